@@ -1,0 +1,121 @@
+"""`Ledger`: the Python interface."""
+
+import os
+import pwd
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+
+from ledger import parsing
+from ledger.errors import BadInput, Code, Refusal
+from ledger.group_commit import GroupCommit
+from ledger.home import Home
+from ledger.judge import Authorizer, Clock, Judge, PromotionRequest
+from ledger.parsing import Invalid, Request
+from ledger.results import Result
+from ledger.settings import load_settings
+from ledger.state.view import State
+from ledger.store import Store
+from ledger.typed import TypedMethods
+from ledger.writer import Writer
+
+if TYPE_CHECKING:
+    from ledger.async_commit import AsyncCommit
+
+__all__ = ["Ledger", "PromotionRequest"]
+
+
+class Ledger(TypedMethods):
+    """One open ledger. Threads and tasks can share it; each process opens its own."""
+
+    def __init__(self, group: GroupCommit) -> None:
+        self._group = group
+
+    @classmethod
+    def open(
+        cls,
+        home: str | os.PathLike[str],
+        clock: Clock | None = None,
+        *,
+        actor: str | None = None,
+        authorizer: Authorizer | None = None,
+    ) -> Self:
+        """Open the ledger in the folder `home`, creating it if need be.
+
+        `clock` returns an aware datetime. `actor` is recorded with every command, and is by default
+        the OS user. `authorizer` has the last word on each promotion.
+        """
+        folder = Home(home)
+        if not folder.has_ledger() and folder.path.exists() and not folder.path.is_dir():
+            raise BadInput(f"{folder.path} is a file, and a home is a folder")
+        actor = _os_user() if actor is None else actor
+        if not (isinstance(actor, str) and 0 < len(actor) <= 200 and actor.isprintable()):
+            raise BadInput(f"an actor is 1 to 200 printable characters, not {actor!r:.60}")
+        timeout_ms = load_settings(folder).lock_timeout_ms
+        return cls(GroupCommit(Writer(folder, Judge(actor, clock, authorizer), timeout_ms)))
+
+    def apply(self, command: object) -> Result:
+        """Apply one command. A refusal is a result, not an exception."""
+        request = _parse(command, imported=False)
+        return self._group.submit([request])[0] if isinstance(request, Request) else request
+
+    def apply_many(self, commands: Iterable[object]) -> list[Result]:
+        """Like `apply` on each in turn, with one flush for every thousand."""
+        return self._apply_all([_parse(command, imported=False) for command in commands])
+
+    def import_many(self, commands: Iterable[object]) -> list[Result]:
+        """`apply_many` for history: each command also has `at`, which serves as the clock."""
+        return self._apply_all([_parse(command, imported=True) for command in commands])
+
+    async def apply_async(self, command: object) -> Result:
+        """`apply` without blocking the event loop. A cancelled call may still take effect."""
+        request = _parse(command, imported=False)
+        return await self._async.submit(request) if isinstance(request, Request) else request
+
+    def intent(self, effect: str) -> dict[str, Any] | None:
+        """The arguments of a promoted effect's call, or None if its ticket had no intent."""
+
+        def fetch(state: State, store: Store) -> bytes | None:
+            found = state.effects.peek(effect)
+            if found is None:
+                raise Refusal(Code.NOT_FOUND, f"there is no effect {effect}")
+            return store.intent(found.ticket)
+
+        content = self._group.with_writer(lambda writer: writer.read(fetch))
+        return None if content is None else msgspec.json.decode(content, type=dict[str, Any])
+
+    def close(self) -> None:
+        self._group.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @cached_property
+    def _async(self) -> "AsyncCommit":
+        from ledger.async_commit import AsyncCommit  # asyncio is slow to import.
+
+        return AsyncCommit(self._group)
+
+    def _apply_all(self, parsed: list[Request | Result]) -> list[Result]:
+        results = iter(self._group.submit([item for item in parsed if isinstance(item, Request)]))
+        return [next(results) if isinstance(item, Request) else item for item in parsed]
+
+
+def _parse(command: object, *, imported: bool) -> Request | Result:
+    try:
+        return parsing.parse(command, imported=imported)
+    except Invalid as fault:
+        return fault.result(parsing.id_of(command))
+
+
+def _os_user() -> str:
+    # Not from the environment, where anyone can claim any name.
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return f"uid:{os.getuid()}"

@@ -1,0 +1,101 @@
+"""One commit in the making: events are stamped, folded into the state, chained and encoded."""
+
+import json
+import uuid
+
+from ledger.bodies import Body
+from ledger.events import Event, LedgerOpened, SchemaPublished, TicketDiscarded, TicketExpired
+from ledger.home import Home
+from ledger.instants import Instant
+from ledger.log import catalog, codec
+from ledger.log.chain import event_hash
+from ledger.state.fold import fold
+from ledger.state.view import State
+from ledger.store import Store
+
+
+class Batch:
+    def __init__(self, home: Home, store: Store, state: State, actor: str) -> None:
+        self._home = home
+        self._store = store
+        self._state = state
+        self._actor = actor
+        self._after = state.head.position
+        self._encoded: list[tuple[str, bytes]] = []
+        self._intents: dict[str, Body] = {}
+        self._losers: set[str] = set()
+        # The newest event waits to be encoded until we know whether it ends its command.
+        self._newest: Event | None = None
+
+    def begin(self, command: str, at: Instant, imported: bool) -> None:
+        self._command, self._at, self._imported = command, at, imported
+        if self._state.head.position == 0:
+            self._open_log()
+
+    def record(self, event: Event) -> None:
+        name = codec.NAMES[type(event)]
+        if name not in self._state.head.schemas:
+            self._publish_schema(name)
+        self._append(event)
+        if isinstance(event, (TicketDiscarded, TicketExpired)):
+            self._delete_bodies(event.ticket)
+
+    def end(self) -> None:
+        assert self._newest is not None
+        self._newest.ends_command = True
+        self._seal(self._newest)
+        self._newest = None
+
+    def keep_intent(self, intent: Body) -> None:
+        self._intents[intent.ticket] = intent
+
+    def intent(self, ticket: str) -> bytes | None:
+        if ticket in self._intents:
+            return self._intents[ticket].content
+        return None if ticket in self._losers else self._store.intent(ticket)
+
+    def event_at(self, position: int) -> Event:
+        if position > self._after:
+            return codec.decode(self._encoded[position - self._after - 1][1], position)
+        return codec.decode(b"".join(self._store.read(position - 1, 1)), position)
+
+    def commit(self) -> None:
+        if self._encoded:
+            self._store.append(self._after, self._encoded, self._intents.values(), self._losers)
+
+    def _append(self, event: Event) -> None:
+        if self._newest is not None:
+            self._seal(self._newest)
+        event.position = self._state.head.position + 1
+        event.at = self._at
+        event.actor = self._actor
+        event.command = self._command
+        event.imported = self._imported
+        fold(self._state, event)
+        self._newest = event
+
+    def _seal(self, event: Event) -> None:
+        head = self._state.head
+        event.previous_hash = head.hash
+        data = codec.encode(event)
+        head.hash = event_hash(data)
+        head.log_bytes += len(data)
+        self._encoded.append((codec.NAMES[type(event)], data))
+
+    def _delete_bodies(self, ticket: str) -> None:
+        has_body = self._state.tickets[ticket].intent_digest is not None
+        if has_body and self._intents.pop(ticket, None) is None:
+            self._losers.add(ticket)
+
+    def _open_log(self) -> None:
+        from ledger.signing import verifier_key  # Slow to import, and needed once.
+
+        ledger_id = uuid.uuid4().hex
+        self._append(LedgerOpened(ledger_id, catalog.FORMAT, verifier_key(self._home, ledger_id)))
+        self._publish_schema(codec.NAMES[SchemaPublished])
+        self._publish_schema(codec.NAMES[LedgerOpened])
+
+    def _publish_schema(self, name: str) -> None:
+        schema = catalog.schema(name)
+        text = json.dumps(schema.definition, separators=(",", ":"))
+        self._append(SchemaPublished(name, schema.fingerprint.hex(), text))

@@ -1,0 +1,210 @@
+"""The command vocabulary: each op's fields, and what makes them well formed.
+
+A command's hash leaves out the fields that are at their defaults. So an optional field can be
+added, but changing a default would turn old retries into conflicts.
+"""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta, Struct, field
+
+Name: TypeAlias = Annotated[str, Meta(min_length=1)]
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Positive: TypeAlias = Annotated[int, Meta(ge=1, le=2**63 - 1)]
+Milliseconds: TypeAlias = Annotated[int, Meta(ge=1, le=10**12)]
+Versions: TypeAlias = dict[Name, str]
+ToolClass: TypeAlias = Literal[
+    "PURE_READ", "ISOLATED_COMPUTE", "DRY_RUN_VERIFIED", "BOUNDED_HOLD", "FORBIDDEN"
+]
+NextState: TypeAlias = Literal["RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE"]
+
+MAIN_STEP = "main"
+
+
+class Fields(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Command(Fields, tag_field="op"):
+    id: str
+
+    @property
+    def op(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class Evidence(Fields):
+    kind: Name
+    ref: Name
+
+
+class Limit(Fields):
+    max_amount: Count
+    max_outstanding: Count
+
+
+class HoldTerms(Fields):
+    auto_expiry: bool
+    query_by_id: bool
+    idempotent_release: bool
+    limits: dict[Name, Limit]
+
+
+class Tool(Fields, kw_only=True):
+    tool: Name
+    digest: Name
+    tool_class: ToolClass = field(name="class")
+    traffic: Annotated[int, Meta(ge=0, le=100)]
+    max_ttl_ms: Milliseconds
+    evidence: list[Evidence]
+    hold: HoldTerms | None = None
+    commits_with: Name | None = None
+    needs_approval: bool = False
+    reinstate: list[Name] = []
+
+    def __post_init__(self) -> None:
+        if self.commits_with == self.tool:
+            self.commits_with = None  # The default, spelled out.
+
+
+class PublishPolicy(Command, tag="publish_policy"):
+    tools: list[Tool]
+
+    def __post_init__(self) -> None:
+        for attribute in ("tool", "digest"):
+            seen = set()
+            for index, tool in enumerate(self.tools):
+                name = getattr(tool, attribute)
+                if name in seen:
+                    raise ValueError(
+                        f"{name!r} is listed twice - at `$.tools[{index}].{attribute}`"
+                    )
+                seen.add(name)
+
+
+class ReportViolation(Command, tag="report_violation"):
+    tool_digest: Name
+    kind: Name
+    detail: str
+
+
+class SetPlan(Command, tag="set_plan"):
+    run: Name
+    principal: Name
+    revision: Positive
+
+
+class SetVersions(Command, tag="set_versions"):
+    versions: Versions
+
+
+class IssueTicket(Command, tag="issue_ticket", kw_only=True):
+    run: Name
+    revision: Positive
+    branch: Name
+    step: Name = MAIN_STEP
+    principal: Name
+    tool_digest: Name
+    input_digest: Name
+    base_versions: Versions = {}
+    sandbox: Name
+    budget: dict[Name, Count] = {}
+    ttl_ms: Milliseconds
+
+    def __post_init__(self) -> None:
+        if self.step == MAIN_STEP:
+            self.step = MAIN_STEP  # msgspec knows a default by identity.
+
+
+class IssueHold(IssueTicket, tag="issue_hold", kw_only=True):
+    resource: Name
+    amount: Positive
+    unit: Name
+
+
+class Advance(Command, tag="advance"):
+    ticket: Name
+    generation: Positive
+    to: NextState
+    result_digest: Name | None = None
+    intent: dict[str, Any] | None = None
+    spent: dict[Name, Count] | None = None
+
+    def __post_init__(self) -> None:
+        if self.to == "PREPARED":
+            if self.result_digest is None:
+                raise ValueError("required when going to PREPARED - at `$.result_digest`")
+            self.spent = self.spent or None
+            return
+        for name in ("result_digest", "intent", "spent"):
+            if getattr(self, name) is not None:
+                raise ValueError(f"only the step to PREPARED takes it - at `$.{name}`")
+
+
+class Discard(Command, tag="discard"):
+    ticket: Name
+    reason: Name
+
+
+class Decide(Command, tag="decide"):
+    run: Name
+    revision: Positive
+    principal: Name
+    branch: Name
+    approval: Name | None = None
+
+
+class Promote(Command, tag="promote"):
+    run: Name
+    revision: Positive
+    principal: Name
+    decision: Name
+    tickets: dict[Name, Positive]
+    base_versions: Versions = {}
+
+
+class ReleaseHold(Command, tag="release_hold"):
+    receipt: Name
+    reason: Name
+    again: bool = False
+
+
+class ConfirmRelease(Command, tag="confirm_release"):
+    hold: Name
+    ref: Name
+
+
+class Expire(Command, tag="expire"):
+    pass
+
+
+class ResetClock(Command, tag="reset_clock"):
+    reason: Name
+
+
+class ClaimEffect(Command, tag="claim_effect"):
+    effect: Name
+    lease_ms: Milliseconds
+
+
+class RecordEffect(Command, tag="record_effect"):
+    effect: Name
+    outcome: Literal["applied", "failed"]
+    ref: Name | None = None
+    attempt: Positive | None = None
+    amount: Positive | None = None
+
+
+class ResumeEffect(Command, tag="resume_effect"):
+    effect: Name
+    reason: Name
+
+
+class Compensate(Command, tag="compensate"):
+    effect: Name
+    reason: Name
+    amount: Positive | None = None
+
+
+_KINDS: list[type[Command]] = [*Command.__subclasses__(), IssueHold]
+OPS = {str(kind.__struct_config__.tag): kind for kind in _KINDS}

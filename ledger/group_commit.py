@@ -1,0 +1,112 @@
+"""Callers that wait at the same time share one commit, and so one flush."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ledger.errors import BadInput, BrokenLog, Code, Unavailable
+from ledger.parsing import Request
+from ledger.results import Result, unrecorded
+from ledger.writer import Writer
+
+T = TypeVar("T")
+
+COMMIT_COMMANDS_MAX = 1_000
+
+
+class _Job:
+    __slots__ = ("outcome", "requests")
+
+    def __init__(self, requests: Sequence[Request]) -> None:
+        self.requests = requests
+        self.outcome: list[Result] | BaseException | None = None
+
+
+class GroupCommit:
+    """Whichever thread has the writer commits for all that are waiting."""
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer: Writer | None = writer
+        self._waiting: deque[_Job] = deque()
+        self._mutex = threading.Lock()
+        self._owner: int | None = None
+        self._process = os.getpid()
+
+    def submit(self, requests: Sequence[Request]) -> list[Result]:
+        """If a commit fails, what follows it is not tried: it would take effect out of order."""
+        results: list[Result] = []
+        try:
+            for start in range(0, len(requests), COMMIT_COMMANDS_MAX):
+                results += self._submit(_Job(requests[start : start + COMMIT_COMMANDS_MAX]))
+        except (Unavailable, BrokenLog) as error:
+            untold = requests[len(results) :]
+            results += (unrecorded(r.command.id, Code.UNAVAILABLE, str(error)) for r in untold)
+        return results
+
+    def with_writer(self, work: Callable[[Writer], T]) -> T:
+        self._check_caller()
+        with self._mutex:
+            return work(self._open_writer())
+
+    def close(self) -> None:
+        if os.getpid() != self._process:
+            return  # The locks and connections are the parent's.
+        self._check_caller()
+        with self._mutex:
+            writer, self._writer = self._writer, None
+            if writer is not None:
+                writer.close()
+
+    def _submit(self, job: _Job) -> list[Result]:
+        self._check_caller()
+        self._waiting.append(job)
+        with self._mutex:
+            while job.outcome is None:
+                self._commit_waiting()
+        if isinstance(job.outcome, BaseException):
+            raise job.outcome
+        return job.outcome
+
+    def _commit_waiting(self) -> None:
+        jobs: list[_Job] = []
+        requests: list[Request] = []
+        self._owner = threading.get_ident()
+        try:
+            while self._waiting and len(requests) < COMMIT_COMMANDS_MAX:
+                jobs.append(self._waiting.popleft())
+                requests += jobs[-1].requests
+            results = self._open_writer().commit(requests)
+            start = 0
+            for job in jobs:
+                job.outcome = results[start : start + len(job.requests)]
+                start += len(job.requests)
+        except Unavailable as error:
+            # Those in line have waited as long, and must not each wait out a timeout of their own.
+            while self._waiting:
+                jobs.append(self._waiting.popleft())
+            _fail(jobs, error)
+        except Exception as error:
+            _fail(jobs, error)
+        except BaseException:
+            _fail(jobs, Unavailable("the commit was interrupted"))
+            raise
+        finally:
+            self._owner = None
+
+    def _open_writer(self) -> Writer:
+        if self._writer is None:
+            raise BadInput("this Ledger is closed")
+        return self._writer
+
+    def _check_caller(self) -> None:
+        if os.getpid() != self._process:
+            raise BadInput("a Ledger cannot cross a fork: open one in each process")
+        if self._owner == threading.get_ident():
+            raise BadInput("a clock or an authorizer cannot call the ledger that is calling it")
+
+
+def _fail(jobs: list[_Job], error: BaseException) -> None:
+    for job in jobs:
+        job.outcome = error

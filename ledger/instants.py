@@ -1,0 +1,38 @@
+"""The ledger's time: whole microseconds since 1970, in UTC."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, TypeAlias
+
+import msgspec
+
+Instant: TypeAlias = int
+
+MILLISECOND = 1_000
+SECOND = 1_000_000
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_AwareDatetime = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+def from_datetime(moment: datetime) -> Instant:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def to_datetime(instant: Instant) -> datetime:
+    return _EPOCH + instant * _MICROSECOND
+
+
+def to_text(instant: Instant) -> str:
+    return to_datetime(instant).isoformat()
+
+
+def parse_datetime(value: object) -> datetime:
+    """Read RFC 3339 with an offset, or raise ValueError."""
+    try:
+        moment: datetime = msgspec.convert(value, _AwareDatetime)
+        return moment.astimezone(UTC)
+    except (msgspec.ValidationError, OverflowError):
+        raise ValueError(
+            f"expected a time with an offset, like 2026-03-01T12:00:00Z, got {value!r:.60}"
+        ) from None

@@ -1,0 +1,186 @@
+"""What every command goes through: replay, the checks of time, due expiries, then its rule."""
+
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+
+from ledger import instants
+from ledger.batch import Batch
+from ledger.bodies import Body
+from ledger.commands import Command, IssueTicket, Promote, ResetClock
+from ledger.errors import BadInput, Code, Refusal
+from ledger.events import CommandRefused, Event, PromotionReceipt, TicketPrepared
+from ledger.instants import SECOND, Instant
+from ledger.parsing import Request
+from ledger.results import Result, result_of, unrecorded
+from ledger.rules import RULES
+from ledger.rules.endings import expire_ticket
+from ledger.state.view import State
+
+CLOCK_LAG_MAX = 5 * SECOND
+_MESSAGE_LENGTH_MAX = 2_000
+
+
+class PromotionRequest(NamedTuple):
+    """What an authorizer is shown: a promotion that has passed every other check."""
+
+    id: str
+    actor: str
+    run: str
+    revision: int
+    principal: str
+    decision: str
+    branch: str
+    approval: str | None
+    tools: dict[str, str]  # The tool's alias, by ticket.
+
+
+Clock: TypeAlias = Callable[[], datetime]
+Authorizer: TypeAlias = Callable[[PromotionRequest], bool]
+
+
+class Judge(msgspec.Struct):
+    actor: str
+    clock: Clock | None
+    authorizer: Authorizer | None
+
+    def judge(self, state: State, batch: Batch, request: Request) -> Result:
+        try:
+            # Replays record nothing, so no snapshot would ever clear them from memory.
+            position = state.receipts.peek(request.command.id)
+            if position is not None:
+                return _replay(batch, request, batch.event_at(position))
+            return self._judge_new(state, batch, request)
+        except Refusal as refusal:
+            return unrecorded(request.command.id, refusal.code, refusal.message)
+
+    def _judge_new(self, state: State, batch: Batch, request: Request) -> Result:
+        command = request.command
+        imported = request.imported_at is not None
+        clock = self._checked_clock(state, request)
+        now = clock if state.head.time is None else max(clock, state.head.time)
+        for ticket in state.take_due(now):
+            batch.begin(f"{ticket.id}/expired", now, imported)
+            for event in expire_ticket(state, ticket):
+                batch.record(event)
+            batch.end()
+
+        events = RULES[type(command)](state, command, now)
+        try:
+            main = next(events)
+            if self.authorizer is not None and isinstance(main, PromotionReceipt):
+                self._authorize(self.authorizer, state, command.id, main)
+        except Refusal as refusal:
+            if refusal.code is Code.UNAVAILABLE:
+                raise  # Not recorded, so that the same id can be tried again.
+            main, events = _refused(request, refusal), iter(())
+        if request.intent is not None and isinstance(main, TicketPrepared):
+            intent = Body.salted(main.ticket, main.generation, request.intent)
+            main.intent_digest = intent.digest
+            batch.keep_intent(intent)
+        main.content_hash = request.content_hash
+
+        batch.begin(command.id, clock if isinstance(command, ResetClock) else now, imported)
+        batch.record(main)
+        for event in events:
+            batch.record(event)
+        batch.end()
+        return result_of(main)
+
+    def _checked_clock(self, state: State, request: Request) -> Instant:
+        clock, last, at = self._read_clock(), state.head.time, request.imported_at
+        if at is None:
+            is_behind = last is not None and last - clock > CLOCK_LAG_MAX
+            if is_behind and isinstance(request.command, (IssueTicket, Promote)):
+                assert last is not None
+                raise Refusal(
+                    Code.CLOCK_BEHIND,
+                    f"the clock says {instants.to_text(clock)}, but the ledger has reached "
+                    f"{instants.to_text(last)}: fix the clock, or reset_clock if it ran ahead",
+                )
+            return clock
+        if state.head.import_closed:
+            raise Refusal(
+                Code.IMPORT_CLOSED, "this ledger has recorded a live command: import into a new one"
+            )
+        if at > clock:
+            raise Refusal(Code.BAD_TIME, f"{instants.to_text(at)} is in the future")
+        if last is not None and at < last:
+            raise Refusal(
+                Code.BAD_TIME,
+                f"{instants.to_text(at)} is before the last recorded time, "
+                f"{instants.to_text(last)}: sort the history by time",
+            )
+        return at
+
+    def _read_clock(self) -> Instant:
+        if self.clock is None:
+            return time.time_ns() // 1000
+        moment = self.clock()
+        if not isinstance(moment, datetime) or moment.utcoffset() is None:
+            raise BadInput(f"the clock must return an aware datetime, not {moment!r}")
+        return instants.from_datetime(moment)
+
+    def _authorize(self, ask: Authorizer, state: State, id: str, receipt: PromotionReceipt) -> None:
+        request = PromotionRequest(
+            id=id,
+            actor=self.actor,
+            run=receipt.run,
+            revision=receipt.revision,
+            principal=receipt.principal,
+            decision=receipt.decision,
+            branch=receipt.branch,
+            approval=receipt.approval,
+            tools={entry.ticket: state.tickets[entry.ticket].tool for entry in receipt.tickets},
+        )
+        try:
+            answer: object = ask(request)
+        except Exception as error:
+            raise Refusal(Code.UNAVAILABLE, f"the authorizer failed: {error!r}") from error
+        if answer is False:
+            raise Refusal(Code.UNAUTHORIZED, f"the authorizer refused promotion {id}")
+        # A coroutine or an error object is truthy, and must not pass for a yes.
+        if answer is not True:
+            kind = type(answer).__name__
+            raise Refusal(Code.UNAVAILABLE, f"the authorizer returned {kind}, not True or False")
+
+
+def _replay(batch: Batch, request: Request, first: Event) -> Result:
+    if first.content_hash != request.content_hash or not _same_intent(batch, request, first):
+        raise Refusal(
+            Code.ID_CONFLICT,
+            f"{request.command.id} is the id of a different command, at position {first.position}",
+        )
+    return {**result_of(first), "replayed": True}
+
+
+def _same_intent(batch: Batch, request: Request, first: Event) -> bool:
+    """An intent that is no longer kept, or never was, cannot be compared."""
+    if isinstance(first, TicketPrepared) and first.intent_digest is not None:
+        return batch.intent(first.ticket) in (None, request.intent)
+    return request.intent is None or (isinstance(first, CommandRefused) and first.had_intent)
+
+
+def _refused(request: Request, refusal: Refusal) -> Event:
+    command = request.command
+    return CommandRefused(
+        op=command.op,
+        code=refusal.code.value,
+        message=refusal.message[:_MESSAGE_LENGTH_MAX],
+        run=getattr(command, "run", None),
+        principal=getattr(command, "principal", None),
+        subjects=_subjects(command),
+        had_intent=request.intent is not None,
+    )
+
+
+def _subjects(command: Command) -> list[str]:
+    names = ("ticket", "receipt", "hold", "effect", "decision", "tool_digest")
+    return [
+        *(getattr(command, name) for name in names if hasattr(command, name)),
+        *sorted(getattr(command, "tickets", ())),
+        *(tool.digest for tool in getattr(command, "tools", ())),
+    ]

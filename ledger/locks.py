@@ -1,0 +1,57 @@
+"""A lock between processes that takes turns, and gives up after a time."""
+
+import fcntl
+import os
+import time
+from pathlib import Path
+
+from ledger.errors import Unavailable
+
+_POLL_SECONDS_MIN = 0.0001
+_POLL_SECONDS_MAX = 0.002
+
+
+class Turnstile:
+    """Whoever waits holds the gate, so the holder cannot take the lock twice running."""
+
+    def __init__(self, folder: Path, name: str, timeout_ms: int) -> None:
+        self._description = f"the {name} lock in {folder}"
+        self._timeout_seconds = timeout_ms / 1000
+        self._gate, self._lock = (
+            os.open(folder / f"{name}.{part}", os.O_RDWR | os.O_CREAT, 0o600)
+            for part in ("gate", "lock")
+        )
+
+    def __enter__(self) -> None:
+        deadline = time.monotonic() + self._timeout_seconds
+        try:
+            self._take(self._gate, deadline)
+            self._take(self._lock, deadline)
+        finally:
+            fcntl.flock(self._gate, fcntl.LOCK_UN)
+
+    def __exit__(self, *_: object) -> None:
+        fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        os.close(self._gate)
+        os.close(self._lock)
+
+    def _take(self, descriptor: int, deadline: float) -> None:
+        # A blocking flock cannot time out.
+        pause = _POLL_SECONDS_MIN
+        while not try_lock(descriptor, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    f"another process has held {self._description} for {self._timeout_seconds:g} s"
+                )
+            time.sleep(pause)
+            pause = min(pause * 2, _POLL_SECONDS_MAX)
+
+
+def try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

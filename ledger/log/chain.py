@@ -1,0 +1,69 @@
+"""The hash chain: each event starts with the hash of the one before it."""
+
+from hashlib import sha256
+from typing import NamedTuple
+
+from ledger.errors import BrokenLog
+from ledger.log import catalog
+from ledger.log.avro import MARKER, PREFIX_BYTES
+
+GENESIS = bytes(32)
+_LINK = slice(PREFIX_BYTES, PREFIX_BYTES + len(GENESIS))
+
+
+class Header(NamedTuple):
+    position: int
+    ends_command: bool
+
+
+def event_hash(data: bytes) -> bytes:
+    """The event's RFC 6962 leaf hash, so that the chain and a Merkle tree share their hashing."""
+    return sha256(b"\x00" + data).digest()
+
+
+def header_of(data: bytes) -> Header | None:
+    """None if the data is not shaped like an event."""
+    if not data.startswith(MARKER):
+        return None
+    try:
+        fields, _ = catalog.header().decode_start(data)
+    except ValueError:
+        return None
+    return Header(fields["position"], fields["ends_command"])
+
+
+class Chain:
+    """The end of a log that is whole so far."""
+
+    def __init__(self, position: int = 0, head: bytes = GENESIS) -> None:
+        self.position = position
+        self.head = head
+
+    def is_next(self, data: bytes) -> bool:
+        return data[_LINK] == self.head
+
+    def extend(self, data: bytes) -> None:
+        if data[_LINK] != self.head:
+            raise self._explain(data)
+        self.position += 1
+        self.head = event_hash(data)
+
+    def _explain(self, data: bytes) -> BrokenLog:
+        expected = self.position + 1
+        header = header_of(data)
+        if header is None:
+            return BrokenLog(expected, f"a foreign record stands where event {expected} should")
+        if header.position == expected:
+            suspect = max(self.position, 1)
+            return BrokenLog(
+                suspect,
+                f"the hash chain breaks between events {self.position} and {expected}: "
+                "one of them was altered, or is another ledger's",
+            )
+        if header.position < expected:
+            return BrokenLog(expected, f"event {header.position} comes after event {self.position}")
+        if expected == 1:
+            return BrokenLog(1, f"the log lost its beginning: it starts at event {header.position}")
+        return BrokenLog(
+            expected, f"there is a gap: event {self.position} is followed by {header.position}"
+        )

@@ -1,0 +1,151 @@
+"""From what a caller sent to a well-formed request. Faults of form need no state to find."""
+
+import math
+import re
+from collections.abc import Mapping
+from functools import cache
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from ledger import instants
+from ledger.commands import OPS, Advance, Command, Fields, Tool
+from ledger.errors import Code, SpecledgerError
+from ledger.results import Result, unrecorded
+
+COMMAND_BYTES_MAX = 256 * 1024
+DEPTH_MAX = 32
+ID_LENGTH_MAX = 200
+
+_canonical_json = msgspec.json.Encoder(order="sorted").encode
+_COMPLAINT = re.compile(r"(?P<problem>.*?)(?: - at (?:`key` in )?`\$\.?(?P<path>[^`]*)`)?", re.S)
+_NAMED_FIELD = re.compile(r"Object (?:missing|contains) (required|unknown) field `(.*)`", re.S)
+
+
+class Invalid(SpecledgerError):
+    """A fault of form. `field` is empty when the fault is the whole command's."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        self.field = field[:ID_LENGTH_MAX].encode(errors="replace").decode()
+        problem = problem[:300].encode(errors="replace").decode()
+        super().__init__(f"{self.field}: {problem}" if field else problem)
+
+    def result(self, id: str | None) -> Result:
+        return {**unrecorded(id, Code.INVALID, str(self)), "field": self.field or None}
+
+
+class Request(msgspec.Struct, gc=False):
+    command: Command
+    content_hash: bytes  # Of everything but the intent.
+    intent: bytes | None
+    imported_at: instants.Instant | None
+
+
+def parse(raw: object, *, imported: bool) -> Request:
+    if not isinstance(raw, (dict, Mapping)):
+        raise Invalid("", f"a command is a JSON object, not {type(raw).__name__}")
+    fields = dict(raw)
+    imported_at = _take_time(fields) if imported else None
+    command = _convert(fields)
+    content, intent = command, None
+    try:
+        if isinstance(command, Advance) and command.intent is not None:
+            _check_json(command.intent, depth=2)
+            intent = _canonical_json(command.intent)
+            content = msgspec.structs.replace(command, intent=None)
+        canonical = _canonical_json(content)
+    except (TypeError, ValueError) as error:
+        raise Invalid(_unencodable_field(fields), f"not JSON in UTF-8 ({error})") from None
+    size = len(canonical) + len(intent or b"")
+    if size > COMMAND_BYTES_MAX:
+        raise Invalid("", f"the command is {size:,} bytes, and the limit is 256 KiB")
+    return Request(command, sha256(canonical).digest(), intent, imported_at)
+
+
+def id_of(raw: object) -> str | None:
+    """The id to quote in the result of a malformed command, if it has one."""
+    id = raw.get("id") if isinstance(raw, Mapping) else None
+    return id.encode(errors="replace").decode() if isinstance(id, str) else None
+
+
+def _take_time(fields: dict[str, Any]) -> instants.Instant:
+    if "at" not in fields:
+        raise Invalid("at", "this field is required in an import")
+    try:
+        return instants.from_datetime(instants.parse_datetime(fields.pop("at")))
+    except ValueError as error:
+        raise Invalid("at", str(error)) from None
+
+
+def _convert(fields: dict[str, Any]) -> Command:
+    op = fields.get("op")
+    kind = OPS.get(op) if isinstance(op, str) else None
+    if kind is None:
+        got = f"{op!r:.60}" if isinstance(op, str) else "no op"
+        raise Invalid("op", f"got {got}, expected one of {', '.join(OPS)}")
+    try:
+        command = msgspec.convert(_plain(fields, kind), kind)
+    except msgspec.ValidationError as error:
+        raise _explain(str(error)) from None
+    except UnicodeError:
+        raise Invalid(_unencodable_field(fields), "not valid Unicode") from None
+    id = command.id
+    if not (0 < len(id) <= ID_LENGTH_MAX and id.isprintable()) or " " in id or "/" in id:
+        raise Invalid("id", "expected 1 to 200 printable characters, with no white space and no /")
+    return command
+
+
+def _plain(fields: dict[str, Any], kind: type[Fields]) -> dict[str, Any]:
+    """Undo two spellings: null for an absent field, and an integer for a version."""
+    optional = _optional_fields(kind)
+    plain = {name: v for name, v in fields.items() if v is not None or name not in optional}
+    for name in ("versions", "base_versions"):
+        if isinstance(versions := plain.get(name), dict):
+            plain[name] = {
+                resource: str(version) if type(version) is int and abs(version) < 2**63 else version
+                for resource, version in versions.items()
+            }
+    if kind is not Tool and isinstance(tools := plain.get("tools"), list | tuple):
+        plain["tools"] = [_plain(tool, Tool) if isinstance(tool, dict) else tool for tool in tools]
+    return plain
+
+
+@cache
+def _optional_fields(kind: type[Fields]) -> set[str]:
+    return {field.encode_name for field in msgspec.structs.fields(kind) if not field.required}
+
+
+def _explain(complaint: str) -> Invalid:
+    parts = _COMPLAINT.fullmatch(complaint)
+    assert parts is not None
+    problem, path = parts["problem"], parts["path"] or ""
+    if named := _NAMED_FIELD.fullmatch(problem):
+        return Invalid(f"{path}.{named[2]}".removeprefix("."), f"this field is {named[1]}")
+    if problem == "Expected `str` of length >= 1":
+        return Invalid(path, "a name or text is empty")
+    return Invalid(path, problem[0].lower() + problem[1:].replace("`", ""))
+
+
+def _check_json(value: object, depth: int) -> None:
+    if isinstance(value, dict | list | tuple):
+        if depth > DEPTH_MAX:
+            raise Invalid("intent", f"the command is nested over {DEPTH_MAX} deep")
+        if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+            raise Invalid("intent", "an object's keys must be text")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_json(item, depth + 1)
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise Invalid("intent", f"{value} is not a JSON number")
+    elif not (value is None or isinstance(value, str | int)):
+        raise Invalid("intent", f"{type(value).__name__} is not a JSON type")
+
+
+def _unencodable_field(fields: dict[str, Any]) -> str:
+    for name, value in fields.items():
+        try:
+            msgspec.json.encode({name: value})
+        except (TypeError, ValueError, RecursionError):
+            return str(name)
+    return ""

@@ -1,0 +1,182 @@
+"""Publishing every event to Kafka, byte for byte and in order.
+
+The relay keeps no cursor. It asks the topic where it ends, so it can be killed at any point.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
+from typing import NoReturn
+
+from kafka import KafkaProducer
+from kafka.errors import KafkaError, MessageSizeTooLargeError
+
+from ledger.errors import Unavailable, UnsafeTopic
+from ledger.home import Home
+from ledger.locks import Turnstile
+from ledger.log.chain import event_hash, header_of
+from ledger.log.source import START, Bookmark, Page
+from ledger.log.stored import StoredLog
+from ledger.log.topic import TopicAddress, TopicLog
+from ledger.topic_setup import prepare_topic
+
+_POLL_SECONDS = 0.1
+_RETRY_SECONDS = 2
+_RECHECK_SECONDS = 60
+_RECORD_OVERHEAD_BYTES = 32
+_BATCH_OVERHEAD_BYTES = 256
+# Only flush() may send a batch. See _send.
+_LINGER_MS = 24 * 3_600_000
+
+
+class Relay:
+    def __init__(self, home: Home, address: TopicAddress, lock_timeout_ms: int) -> None:
+        self._address = address
+        self._log = StoredLog(home, lock_timeout_ms)
+        self._end_offset: int | None = None
+        self._reached = START
+        with ExitStack() as resources:
+            try:
+                self._lock = Turnstile(home.path, "relay", lock_timeout_ms)
+            except OSError as error:
+                raise Unavailable(f"cannot write to {home.path}: {error.strerror}") from error
+            resources.callback(self._lock.close)
+            self._batch_bytes = prepare_topic(address)
+            self._topic = resources.enter_context(closing(TopicLog(address)))
+            with address.reaching():
+                self._producer = KafkaProducer(
+                    **address.client_config(),
+                    acks="all",
+                    enable_idempotence=True,
+                    allow_auto_create_topics=False,
+                    batch_size=self._batch_bytes,
+                    linger_ms=_LINGER_MS,
+                    delivery_timeout_ms=_LINGER_MS + address.timeout_ms,
+                    max_block_ms=address.timeout_ms,
+                )
+            resources.callback(self._close_producer)
+            self._resources = resources.pop_all()
+
+    @property
+    def position(self) -> int:
+        """The last event that the topic is known to hold."""
+        return self._reached.position
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def is_behind(self) -> bool:
+        return self._log.end() != self.position
+
+    def publish(self, progress: Callable[[int, int], None] = lambda done, total: None) -> int:
+        """Publish what the store holds now and the topic lacks. Return how many events that was."""
+        published, total = 0, self._log.end()
+        pages: Iterator[Page] | None = None
+        while True:
+            # Relays of one home take turns, and each notices what another has published.
+            with self._lock:
+                if (end_offset := self._topic.end()) != self._end_offset:
+                    self._resume(end_offset)
+                    pages = None
+                pages = pages or self._log.read(self._reached)
+                if (page := next(pages, None)) is None:
+                    return published
+                for batch in self._batches(page):
+                    self._send(batch)
+            published += len(page)
+            progress(self.position, total)
+
+    def _resume(self, end_offset: int) -> None:
+        self._topic.check_beginning()
+        self._reached = START
+        if end_offset:
+            self._own_position(self._topic.record_at(0))
+            last = self._own_position(self._topic.record_at(end_offset - 1))
+            if last > end_offset:
+                raise UnsafeTopic(f"{self._topic.name} has a gap: relay to a new topic")
+            # The last record may be a late duplicate. The furthest event is at or after its twin.
+            tail = (data for page in self._topic.records(last - 1, end_offset) for _, data in page)
+            furthest = max(tail, key=self._stated_position)
+            position = self._own_position(furthest)
+            self._reached = Bookmark(position, event_hash(furthest), position)
+        self._end_offset = end_offset
+
+    def _stated_position(self, data: bytes | None) -> int:
+        if data is None or (header := header_of(data)) is None or header.position < 1:
+            raise UnsafeTopic(f"{self._topic.name} holds a foreign record: relay to a new topic")
+        return header.position
+
+    def _own_position(self, data: bytes | None) -> int:
+        position = self._stated_position(data)
+        ours = self._log.events(position - 1, 1)
+        if ours == [data]:
+            return position
+        if position == 1:
+            problem = "holds another ledger's events"
+        elif not ours:
+            problem = f"is ahead of this store: it has event {position}"
+        else:
+            problem = f"differs from this store at event {position}: one is a fork of the other"
+        raise UnsafeTopic(f"{self._topic.name} {problem}. Nothing was published to it.")
+
+    def _batches(self, page: Page) -> Iterator[list[bytes]]:
+        batch: list[bytes] = []
+        size = _BATCH_OVERHEAD_BYTES
+        for _, data in page:
+            size += len(data) + _RECORD_OVERHEAD_BYTES
+            if batch and size > self._batch_bytes:
+                yield batch
+                batch, size = [], _BATCH_OVERHEAD_BYTES + len(data) + _RECORD_OVERHEAD_BYTES
+            batch.append(data)
+        yield batch
+
+    def _send(self, batch: list[bytes]) -> None:
+        """Send one Kafka batch, which lands whole or not at all, and wait for it.
+
+        With two in flight, the first could fail and the second land, leaving a gap for ever.
+        """
+        assert self._end_offset is not None
+        send, topic = self._producer.send, self._address.topic
+        with self._address.reaching():
+            futures = [send(topic, data, partition=0) for data in batch]
+            self._producer.flush(self._address.timeout_ms / 1000)
+            try:
+                for future in futures:
+                    if not future.succeeded():
+                        future.get(self._address.timeout_ms / 1000)
+            except MessageSizeTooLargeError:
+                raise UnsafeTopic(
+                    f"event {self.position + 1} is too large for topic {topic}: "
+                    "raise its max.message.bytes to 1048576"
+                ) from None
+        self._end_offset += len(batch)
+        position = self.position + len(batch)
+        self._reached = Bookmark(position, event_hash(batch[-1]), position)
+
+    def _close_producer(self) -> None:
+        with suppress(KafkaError):
+            self._producer.close(timeout=0)
+
+
+def follow(connect: Callable[[], Relay], report: Callable[[str], None]) -> NoReturn:
+    """Publish new events as they come, and outlast outages of the broker."""
+    fault: str | None = ""
+    while True:
+        try:
+            # Connecting again now and then also checks the topic's settings again.
+            with closing(connect()) as relay:
+                relay.publish()
+                if fault is not None:
+                    report(f"The topic is current at event {relay.position:,}. Following.")
+                    fault = None
+                recheck_at = time.monotonic() + _RECHECK_SECONDS
+                while time.monotonic() < recheck_at:
+                    if relay.is_behind():
+                        relay.publish()
+                    else:
+                        time.sleep(_POLL_SECONDS)
+        except Unavailable as error:
+            if str(error) != fault:
+                report(f"{error}. Trying again until it works.")
+            fault = str(error)
+            time.sleep(_RETRY_SECONDS)

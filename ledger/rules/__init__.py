@@ -1,0 +1,36 @@
+"""The rules: `(state, command, now)` gives events, or raises a refusal. No I/O and no clock.
+
+A rule is a generator. Its guards all come before its first event, which is the command's main
+one: the result is made from that event alone. The writer folds each event into the state before
+it asks for the next, so later events see the totals that earlier ones left.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ledger import commands as c
+from ledger.events import Event
+from ledger.instants import Instant
+from ledger.rules import candidates, effects, holds, policy, promotion
+from ledger.state.view import State
+
+RULES: dict[type[c.Command], Callable[[State, Any, Instant], Iterator[Event]]] = {
+    c.PublishPolicy: policy.publish_policy,
+    c.ReportViolation: policy.report_violation,
+    c.SetPlan: candidates.set_plan,
+    c.SetVersions: candidates.set_versions,
+    c.IssueTicket: candidates.issue,
+    c.IssueHold: candidates.issue,
+    c.Advance: candidates.advance,
+    c.Discard: candidates.discard,
+    c.Decide: promotion.decide,
+    c.Promote: promotion.promote,
+    c.ReleaseHold: holds.release_hold,
+    c.ConfirmRelease: holds.confirm_release,
+    c.Expire: holds.expire,
+    c.ResetClock: holds.reset_clock,
+    c.ClaimEffect: effects.claim_effect,
+    c.RecordEffect: effects.record_effect,
+    c.ResumeEffect: effects.resume_effect,
+    c.Compensate: effects.compensate,
+}

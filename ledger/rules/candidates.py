@@ -1,0 +1,167 @@
+"""Plans, and the life of a ticket up to PROMOTABLE."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+from itertools import pairwise
+
+from ledger.commands import Advance, Discard, IssueHold, IssueTicket, SetPlan, SetVersions
+from ledger.errors import Code, Refusal
+from ledger.events import (
+    CommandRepeated,
+    Event,
+    HoldTicket,
+    PlanSet,
+    SpeculationTicket,
+    TicketAdvanced,
+    TicketDropped,
+    TicketPrepared,
+    Tool,
+    VersionsReported,
+    quantity_list,
+    version_list,
+)
+from ledger.instants import MILLISECOND, Instant
+from ledger.rules import guards
+from ledger.rules.endings import discard_live
+from ledger.state.records import LIVE_STATES, Outstanding
+from ledger.state.view import State
+
+_NEXT_STATE = dict(pairwise(LIVE_STATES))
+
+
+def set_plan(state: State, command: SetPlan, now: Instant) -> Iterator[Event]:
+    run = state.runs.get(command.run)
+    if run is not None:
+        guards.check_principal(run, command)
+        if command.revision < run.revision:
+            raise guards.stale_revision(run, command)
+        if command.revision == run.revision:
+            yield CommandRepeated(command.op, command.run)
+            return
+
+    yield PlanSet(command.run, command.revision, command.principal)
+    if run is not None:
+        yield from discard_live(state.live_tickets_of(run), command.op)
+
+
+def set_versions(state: State, command: SetVersions, now: Instant) -> Iterator[Event]:
+    yield VersionsReported(version_list(command.versions))
+
+
+def issue(state: State, command: IssueTicket, now: Instant) -> Iterator[Event]:
+    """`issue_ticket` and `issue_hold`."""
+    run = guards.find_run(state, command.run)
+    guards.check_open_revision(run, command)
+    policy = state.policy
+    tool = policy.tools_by_digest.get(command.tool_digest)
+    if tool is None:
+        raise Refusal(Code.FORBIDDEN_TOOL, f"the policy lacks the digest {command.tool_digest}")
+    if tool.tool_class == "FORBIDDEN":
+        raise Refusal(Code.FORBIDDEN_TOOL, f"{tool.tool} is FORBIDDEN")
+    if (tool.tool_class == "BOUNDED_HOLD") != isinstance(command, IssueHold):
+        right_op = "issue_hold" if tool.tool_class == "BOUNDED_HOLD" else "issue_ticket"
+        raise Refusal(Code.WRONG_CLASS, f"{tool.tool} is {tool.tool_class}: use {right_op}")
+    if _rollout_bucket(command.run, tool.digest) >= tool.traffic:
+        raise Refusal(
+            Code.NOT_IN_ROLLOUT, f"run {command.run} is outside the {tool.traffic}% of {tool.tool}"
+        )
+    if command.ttl_ms > tool.max_ttl_ms:
+        raise Refusal(
+            Code.TTL_TOO_LONG, f"{tool.tool} allows {tool.max_ttl_ms} ms, not {command.ttl_ms}"
+        )
+    for resource, version in command.base_versions.items():
+        reported = state.versions.get(resource)
+        if reported is not None and reported.version != version:
+            raise Refusal(Code.BASE_CHANGED, f"{resource} is at {reported.version}, not {version}")
+
+    ticket = (
+        command.id,
+        command.run,
+        command.revision,
+        command.principal,
+        command.branch,
+        command.step,
+        state.generation(command.run, command.branch, command.step) + 1,
+        tool.tool,
+        tool.digest,
+        policy.generation,
+        policy.digest,
+        command.input_digest,
+        version_list(command.base_versions),
+        command.sandbox,
+        quantity_list(command.budget),
+        now + command.ttl_ms * MILLISECOND,
+    )
+    replaced = run.branches.get(command.branch, {}).get(command.step)
+    if isinstance(command, IssueHold):
+        total = _total_within_limits(state, tool, command)
+        yield HoldTicket(
+            *ticket, command.resource, command.amount, command.unit, total.count, total.amount
+        )
+    else:
+        yield SpeculationTicket(*ticket)
+    if replaced is not None:
+        yield from discard_live([state.tickets[replaced]], command.op)
+
+
+def advance(state: State, command: Advance, now: Instant) -> Iterator[Event]:
+    ticket = guards.find_ticket(state, command.ticket)
+    guards.check_generation(state, ticket, command.generation)
+    guards.check_not_expired(ticket)
+    guards.check_live(ticket)
+    if _NEXT_STATE.get(ticket.state) != command.to:
+        raise Refusal(
+            Code.BAD_TRANSITION, f"ticket {ticket.id} cannot go from {ticket.state} to {command.to}"
+        )
+    if command.to != "PREPARED":
+        yield TicketAdvanced(ticket.id, ticket.generation, command.to)
+        return
+
+    tool = state.policy.tools_by_digest[ticket.tool_digest]
+    if command.intent is not None and tool.tool_class == "PURE_READ":
+        raise Refusal(Code.INTENT_NOT_ALLOWED, f"{tool.tool} is PURE_READ, so it has no effect")
+    spent = command.spent or {}
+    for name, amount in spent.items():
+        if amount > ticket.budget.get(name, amount):
+            raise Refusal(
+                Code.OVER_BUDGET,
+                f"ticket {ticket.id} spent {amount} {name}, of a budget of {ticket.budget[name]}",
+            )
+    assert command.result_digest is not None
+    # The intent's digest needs a random salt, so the writer adds it.
+    yield TicketPrepared(
+        ticket.id, ticket.generation, command.result_digest, None, quantity_list(spent)
+    )
+
+
+def discard(state: State, command: Discard, now: Instant) -> Iterator[Event]:
+    ticket = guards.find_ticket(state, command.ticket)
+    if ticket.state == "PROMOTED":
+        raise Refusal(Code.ALREADY_PROMOTED, f"ticket {ticket.id} was promoted: compensate instead")
+
+    yield TicketDropped(ticket.id, command.reason)
+    yield from discard_live([ticket], command.op)
+
+
+def _rollout_bucket(run: str, tool_digest: str) -> int:
+    return int.from_bytes(sha256(f"{run}\n{tool_digest}".encode()).digest()[:8], "big") % 100
+
+
+def _total_within_limits(state: State, tool: Tool, command: IssueHold) -> Outstanding:
+    assert tool.hold is not None
+    amount, unit = command.amount, command.unit
+    limit = next((limit for limit in tool.hold.limits if limit.unit == unit), None)
+    if limit is None:
+        raise Refusal(Code.OVER_LIMIT, f"{tool.tool} has no limit for {unit}, so it may hold none")
+    if amount > limit.max_amount:
+        raise Refusal(
+            Code.OVER_LIMIT, f"{tool.tool} may hold {limit.max_amount} {unit} at once, not {amount}"
+        )
+    total = state.outstanding(command.resource, unit)
+    if total.amount + amount > limit.max_outstanding:
+        raise Refusal(
+            Code.OVER_LIMIT,
+            f"{command.resource} has {total.amount} {unit} outstanding, "
+            f"and {amount} more would pass {limit.max_outstanding}",
+        )
+    return Outstanding(total.count + 1, total.amount + amount)

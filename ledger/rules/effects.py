@@ -1,0 +1,114 @@
+"""The outbox: claiming effects, recording their outcomes, and compensating them."""
+
+from collections.abc import Iterator
+
+from ledger import instants
+from ledger.commands import ClaimEffect, Compensate, RecordEffect, ResumeEffect
+from ledger.errors import Code, Refusal
+from ledger.events import (
+    CommandRepeated,
+    EffectApplied,
+    EffectClaimed,
+    EffectFailed,
+    EffectResumed,
+    Event,
+    UndoQueued,
+)
+from ledger.instants import MILLISECOND, Instant
+from ledger.rules.endings import ask_release
+from ledger.state.records import Effect
+from ledger.state.view import State
+
+
+def claim_effect(state: State, command: ClaimEffect, now: Instant) -> Iterator[Event]:
+    effect = _find_effect(state, command.effect)
+    if effect.has_ended:
+        raise Refusal(Code.EFFECT_CLOSED, f"{effect.id} is already {effect.state}")
+    if effect.state == "withheld":
+        raise Refusal(Code.WITHHELD, f"{effect.id} is withheld until someone resumes it")
+    if effect.claim_position > state.head.leases_ended_position and now < effect.lease_ends_at:
+        until = instants.to_text(effect.lease_ends_at)
+        raise Refusal(Code.CLAIMED, f"attempt {effect.attempts} has {effect.id} until {until}")
+    if effect.must_wait:
+        raise Refusal(Code.OUT_OF_ORDER, f"an effect that comes before {effect.id} is not applied")
+
+    yield EffectClaimed(effect.id, effect.attempts + 1, now + command.lease_ms * MILLISECOND)
+
+
+def record_effect(state: State, command: RecordEffect, now: Instant) -> Iterator[Event]:
+    effect = _find_effect(state, command.effect)
+    taken = None
+    if command.outcome == "applied" and effect.is_holds_own:
+        assert effect.amount is not None
+        taken = command.amount or effect.amount
+        if taken > effect.amount:
+            raise Refusal(Code.OVER_LIMIT, f"{effect.id} may take {effect.amount}, not {taken}")
+    if effect.has_ended:
+        if (command.outcome, taken) != (effect.state, effect.taken):
+            amount = "" if effect.taken is None else f", for {effect.taken}"
+            raise Refusal(Code.EFFECT_CLOSED, f"{effect.id} is already {effect.state}{amount}")
+        yield CommandRepeated(command.op, effect.id)
+        return
+    if command.outcome == "failed" and effect.attempts and command.attempt != effect.attempts:
+        raise Refusal(
+            Code.CLAIMED,
+            f"{effect.id} may have been sent: only the downstream's refusal of "
+            f"attempt {effect.attempts} can fail it",
+        )
+
+    if command.outcome == "applied":
+        yield EffectApplied(effect.id, command.ref, command.attempt, taken)
+        return
+    yield from _fail(state, effect, EffectFailed(effect.id, command.ref, command.attempt, None))
+    later = effect
+    while later.next is not None:
+        later = state.effects[later.next]
+        if not later.has_ended and not later.attempts:
+            yield from _fail(state, later, EffectFailed(later.id, None, None, caused_by=effect.id))
+
+
+def resume_effect(state: State, command: ResumeEffect, now: Instant) -> Iterator[Event]:
+    effect = _find_effect(state, command.effect)
+    if effect.state != "withheld":
+        raise Refusal(Code.NOT_WITHHELD, f"{effect.id} is {effect.state}, not withheld")
+
+    yield EffectResumed(effect.id, command.reason, "unknown" if effect.attempts else "pending")
+
+
+def compensate(state: State, command: Compensate, now: Instant) -> Iterator[Event]:
+    effect = _find_effect(state, command.effect)
+    if effect.undoes is not None:
+        raise Refusal(Code.NOT_FOUND, f"{effect.id} is an undo, not an effect of a promotion")
+    if effect.state != "applied":
+        raise Refusal(Code.NOT_APPLIED, f"{effect.id} is {effect.state}: there is nothing to undo")
+    left = (effect.taken or 1) - effect.undone
+    if left == 0:
+        raise Refusal(Code.ALREADY_COMPENSATED, f"all of {effect.id} is already compensated")
+    hold = state.tickets[effect.ticket].hold
+    if command.amount is not None and hold is None:
+        raise Refusal(Code.OVER_LIMIT, f"{effect.id} has no hold: undo it whole, with no amount")
+    if command.amount is not None and command.amount > left:
+        raise Refusal(Code.OVER_LIMIT, f"{effect.id} has {left} left to undo, not {command.amount}")
+
+    yield UndoQueued(
+        effect=f"{effect.id}/undo/{effect.undo_count + 1}",
+        undoes=effect.id,
+        ticket=effect.ticket,
+        tool=effect.tool,
+        amount=(command.amount or left) if hold else None,
+        unit=hold.unit if hold else None,
+        reason=command.reason,
+    )
+
+
+def _find_effect(state: State, id: str) -> Effect:
+    effect = state.effects.get(id)
+    if effect is None:
+        raise Refusal(Code.NOT_FOUND, f"there is no effect {id}")
+    return effect
+
+
+def _fail(state: State, effect: Effect, failure: EffectFailed) -> Iterator[Event]:
+    yield failure
+    if effect.is_holds_own:
+        yield from ask_release(state.tickets[effect.ticket], "effect_failed")

@@ -1,0 +1,33 @@
+"""How tickets and holds end, whichever command ends them."""
+
+from collections.abc import Iterable, Iterator
+
+from ledger.events import Event, HoldExpired, ReleaseAsked, TicketDiscarded, TicketExpired
+from ledger.state.records import Hold, Ticket
+from ledger.state.view import State
+
+
+def discard_live(tickets: Iterable[Ticket], cause: str) -> Iterator[Event]:
+    for ticket in tickets:
+        if ticket.is_live:
+            yield TicketDiscarded(ticket.id, cause)
+            yield from ask_release(ticket, "ticket_discarded")
+
+
+def ask_release(ticket: Ticket, cause: str) -> Iterator[Event]:
+    if ticket.hold is not None and ticket.hold.downstream == "held":
+        yield ReleaseAsked(ticket.id, cause)
+
+
+def expire_ticket(state: State, ticket: Ticket) -> Iterator[Event]:
+    if ticket.is_live:
+        yield TicketExpired(ticket.id, ticket.expires_at)
+    if ticket.hold is not None:
+        yield HoldExpired(ticket.id, *closing_figures(state, ticket.hold), ticket.expires_at)
+        yield from ask_release(ticket, "hold_expired")
+
+
+def closing_figures(state: State, hold: Hold) -> tuple[str, int, str, int, int]:
+    """What a hold's ending states: its resource, amount and unit, and the totals without it."""
+    total = state.outstanding(hold.resource, hold.unit)
+    return hold.resource, hold.amount, hold.unit, total.count - 1, total.amount - hold.amount

@@ -1,0 +1,64 @@
+"""Releasing holds, and the two ops about time."""
+
+from collections.abc import Iterator
+
+from ledger.commands import ConfirmRelease, Expire, ReleaseHold, ResetClock
+from ledger.errors import Code, Refusal
+from ledger.events import (
+    ClockReset,
+    Downstream,
+    Event,
+    ExpiriesChecked,
+    HoldReleased,
+    ReleaseAsked,
+    ReleaseOrdered,
+    ReleaseReceipt,
+)
+from ledger.instants import Instant
+from ledger.rules.endings import closing_figures, discard_live
+from ledger.state.records import Hold, Ticket
+from ledger.state.view import State
+
+
+def release_hold(state: State, command: ReleaseHold, now: Instant) -> Iterator[Event]:
+    ticket, hold = _find_releasable(state, command.receipt)
+
+    is_clear = hold.downstream == "clear"
+    downstream: Downstream = "clear" if is_clear and not command.again else "asked"
+    yield ReleaseOrdered(ticket.id, command.reason, command.again, hold.state, downstream)
+    yield from discard_live([ticket], command.op)
+    if is_clear and command.again:
+        yield ReleaseAsked(ticket.id, "again")
+
+
+def confirm_release(state: State, command: ConfirmRelease, now: Instant) -> Iterator[Event]:
+    ticket, hold = _find_releasable(state, command.hold)
+
+    if hold.receipt is not None:
+        yield ReleaseReceipt(ticket.id, command.ref, hold.state, hold.receipt)
+        return
+    yield ReleaseReceipt(ticket.id, command.ref, "released", command.id)
+    yield HoldReleased(ticket.id, *closing_figures(state, hold))
+    yield from discard_live([ticket], command.op)
+
+
+def expire(state: State, command: Expire, now: Instant) -> Iterator[Event]:
+    yield ExpiriesChecked(state.head.expiries_since_command)
+
+
+def reset_clock(state: State, command: ResetClock, now: Instant) -> Iterator[Event]:
+    yield ClockReset(command.reason, was_at=now if state.head.time is None else state.head.time)
+    yield from discard_live(state.live_tickets(), command.op)
+
+
+def _find_releasable(state: State, id: str) -> tuple[Ticket, Hold]:
+    ticket = state.tickets.get(id)
+    if ticket is None or ticket.hold is None:
+        raise Refusal(Code.NOT_FOUND, f"there is no hold {id}")
+    hold = ticket.hold
+    if hold.state == "promoted" and not hold.effect_failed:
+        raise Refusal(
+            Code.ALREADY_PROMOTED,
+            f"hold {id} was promoted by {hold.receipt}: compensate its effect instead",
+        )
+    return ticket, hold

@@ -1,0 +1,121 @@
+"""Which tools may be speculated, and the kill switch."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+
+import msgspec
+
+from ledger import commands
+from ledger.errors import Code, Refusal
+from ledger.events import (
+    EffectWithheld,
+    Event,
+    Evidence,
+    HoldTerms,
+    Limit,
+    PolicyKept,
+    SpeculationPolicy,
+    Tool,
+    ViolationReported,
+)
+from ledger.instants import Instant
+from ledger.rules.endings import discard_live
+from ledger.state.view import State
+
+
+def publish_policy(state: State, command: commands.PublishPolicy, now: Instant) -> Iterator[Event]:
+    tools = sorted(map(_entry, command.tools), key=lambda tool: tool.tool)
+    allowed = [tool for tool in tools if tool.tool_class != "FORBIDDEN"]
+    for tool in allowed:
+        _check_evidence(tool)
+    for tool in allowed:
+        _check_not_shut(state, tool)
+
+    policy = state.policy
+    if policy.generation and tools == list(policy.tools_by_digest.values()):
+        yield PolicyKept(policy.generation)
+        return
+    yield _next_generation(state, tools, violation=None)
+    yield from discard_live(state.live_tickets(), command.op)
+
+
+def report_violation(
+    state: State, command: commands.ReportViolation, now: Instant
+) -> Iterator[Event]:
+    digest = command.tool_digest
+    alias = state.aliases.get(digest)
+    if alias is None:
+        raise Refusal(Code.NOT_FOUND, f"no policy has ever listed the digest {digest}")
+
+    policy = state.policy
+    was_shut = all(state.shut_by(alias=alias, digest=digest))
+    generation = policy.generation if was_shut else policy.generation + 1
+    yield ViolationReported(alias, digest, command.kind, command.detail, generation)
+    for effect in state.open_effects_of(alias=alias, digest=digest):
+        if effect.undoes is None and effect.state != "withheld":
+            yield EffectWithheld(effect.id)
+    if was_shut:
+        return
+    tools = [
+        msgspec.structs.replace(tool, tool_class="FORBIDDEN")
+        if tool.tool == alias or tool.digest == digest
+        else tool
+        for tool in policy.tools_by_digest.values()
+    ]
+    yield _next_generation(state, tools, violation=command.id)
+    yield from discard_live(state.live_tickets(), command.op)
+
+
+def _check_evidence(tool: Tool) -> None:
+    kinds = {evidence.kind for evidence in tool.evidence}
+    terms = tool.hold
+    if not kinds & {"interception", "test", "contract"}:
+        lack = "evidence of kind interception, test or contract"
+    elif tool.tool_class == "DRY_RUN_VERIFIED" and "interception" not in kinds:
+        lack = "evidence of kind interception"
+    elif tool.tool_class == "BOUNDED_HOLD" and "contract" not in kinds:
+        lack = "evidence of kind contract"
+    elif tool.tool_class == "BOUNDED_HOLD" and not (
+        terms and terms.auto_expiry and terms.query_by_id and terms.idempotent_release
+    ):
+        lack = "a hold with auto_expiry, query_by_id and idempotent_release all true"
+    else:
+        return
+    raise Refusal(Code.INSUFFICIENT_EVIDENCE, f"to be {tool.tool_class}, {tool.tool} needs {lack}")
+
+
+def _check_not_shut(state: State, tool: Tool) -> None:
+    for report in state.shut_by(alias=tool.tool, digest=tool.digest):
+        if report is not None and report not in tool.reinstate:
+            raise Refusal(
+                Code.TOOL_SHUT_DOWN,
+                f"violation {report} shut {tool.tool} ({tool.digest}): "
+                "name that report in reinstate, or list the tool as FORBIDDEN",
+            )
+
+
+def _next_generation(state: State, tools: list[Tool], violation: str | None) -> SpeculationPolicy:
+    digest = sha256(msgspec.json.encode(tools, order="sorted")).hexdigest()
+    return SpeculationPolicy(state.policy.generation + 1, f"sha256:{digest}", violation, tools)
+
+
+def _entry(tool: commands.Tool) -> Tool:
+    terms = None
+    if (hold := tool.hold) is not None:
+        limits = [
+            Limit(unit, limit.max_amount, limit.max_outstanding)
+            for unit, limit in sorted(hold.limits.items())
+        ]
+        terms = HoldTerms(hold.auto_expiry, hold.query_by_id, hold.idempotent_release, limits)
+    return Tool(
+        tool=tool.tool,
+        digest=tool.digest,
+        tool_class=tool.tool_class,
+        traffic=tool.traffic,
+        max_ttl_ms=tool.max_ttl_ms,
+        evidence=[Evidence(evidence.kind, evidence.ref) for evidence in tool.evidence],
+        hold=terms,
+        commits_with=tool.commits_with or tool.tool,
+        needs_approval=tool.needs_approval,
+        reinstate=tool.reinstate,
+    )

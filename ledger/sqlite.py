@@ -1,0 +1,90 @@
+"""Opening SQLite files: durably for the writer, and without any write for readers."""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from ledger.errors import Unavailable
+from ledger.home import create_private
+
+T = TypeVar("T")
+
+_READ_ATTEMPTS = 20
+_ROWS_PER_STATEMENT = 64
+
+
+class Cursor(Protocol):
+    def executemany(self, statement: str, rows: Iterable[Sequence[object]], /) -> object: ...
+
+
+def connect(path: Path, timeout_ms: int, *pragmas: str) -> sqlite3.Connection:
+    create_private(path)  # SQLite gives its side files the same mode.
+    database = sqlite3.connect(
+        path, timeout=timeout_ms / 1000, isolation_level=None, check_same_thread=False
+    )
+    try:
+        for pragma in ("journal_mode = WAL", *pragmas):
+            database.execute(f"PRAGMA {pragma}")
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def insert_rows(cursor: Cursor, statement: str, row: str, values: Sequence[object]) -> None:
+    """`row` is like `(?, ?)`, and `values` holds one row's after another's.
+
+    Many rows to a statement halve what `executemany` alone would cost.
+    """
+    width = row.count("?")
+    step = width * _ROWS_PER_STATEMENT
+    bulk = len(values) - len(values) % step
+    if bulk:
+        rows = ", ".join([row] * _ROWS_PER_STATEMENT)
+        chunks = (values[start : start + step] for start in range(0, bulk, step))
+        cursor.executemany(f"{statement} VALUES {rows}", chunks)
+    rest = [values[start : start + width] for start in range(bulk, len(values), width)]
+    cursor.executemany(f"{statement} VALUES {row}", rest)
+
+
+def remove(path: Path) -> None:
+    for suffix in ("-wal", "-shm", ""):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def is_damage(error: BaseException) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def read_only(path: Path, timeout_ms: int, read: Callable[[sqlite3.Connection], T]) -> T:
+    """Call `read` in one transaction, with no need for the right to write. It may be called again.
+
+    With no writer there is no write-ahead log, and SQLite would have to create one. So the file is
+    then read as immutable, and the read is thrown away if a writer turned up meanwhile.
+    """
+    for _ in range(_READ_ATTEMPTS):
+        before = _idle_signature(path)
+        uri = f"{path.as_uri()}?mode=ro" + ("&immutable=1" if before else "")
+        try:
+            with closing(
+                sqlite3.connect(uri, uri=True, timeout=timeout_ms / 1000, isolation_level=None)
+            ) as database:
+                database.execute("BEGIN")
+                result = read(database)
+        except Exception:
+            if _idle_signature(path) == before:
+                raise
+        else:
+            if before is None or _idle_signature(path) == before:
+                return result
+    raise Unavailable(f"{path} kept changing while it was read: try again")
+
+
+def _idle_signature(path: Path) -> tuple[int, int] | None:
+    if Path(f"{path}-wal").exists():
+        return None
+    status = path.stat()
+    return status.st_mtime_ns, status.st_size

@@ -1,0 +1,141 @@
+"""What the rules need to remember. All of it can be rebuilt from the log."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from ledger.events import Downstream, HoldState, Tool
+from ledger.instants import Instant
+
+# Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
+LAYOUT = 1
+
+TicketState: TypeAlias = Literal[
+    "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
+]
+EffectState: TypeAlias = Literal["pending", "withheld", "unknown", "applied", "failed"]
+
+LIVE_STATES = ("ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE")
+
+
+class Record(Struct, array_like=True, gc=False):
+    pass
+
+
+class Head(Record):
+    """The end of the log, and the few facts that belong to no key."""
+
+    position: int = 0
+    hash: bytes = bytes(32)
+    log_bytes: int = 0
+    time: Instant | None = None
+    ledger_id: str | None = None
+    import_closed: bool = False
+    schemas: set[str] = set()
+    leases_ended_position: int = 0
+    expiries_since_command: int = 0
+    live_tickets: int = 0
+    unverified_holds: int = 0
+    holds_by_state: dict[str, int] = {}
+    effects_by_state: dict[str, int] = {}
+
+
+class Policy(Record):
+    generation: int
+    digest: str
+    tools_by_digest: dict[str, Tool]
+
+
+class Decision(Record):
+    id: str
+    position: int
+    branch: str
+    approval: str | None
+
+
+class Run(Record):
+    principal: str
+    revision: int
+    # Each branch's steps in this revision, in the order first issued, and their newest tickets.
+    branches: dict[str, dict[str, str]] = {}
+    decision: Decision | None = None
+    promotion: str | None = None
+
+
+class Hold(Record):
+    resource: str
+    amount: int
+    unit: str
+    state: HoldState = "outstanding"
+    downstream: Downstream = "held"
+    receipt: str | None = None
+    effect_failed: bool = False
+
+
+class Ticket(Record):
+    id: str
+    position: int
+    run: str
+    revision: int
+    branch: str
+    step: str
+    generation: int
+    tool: str
+    tool_digest: str
+    base_versions: dict[str, str]
+    budget: dict[str, int]
+    expires_at: Instant
+    hold: Hold | None = None
+    state: TicketState = "ISSUED"
+    dropped: bool = False
+    intent_digest: str | None = None
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in LIVE_STATES
+
+    @property
+    def deadline(self) -> Instant | None:
+        """When it will expire, if any part of it still can."""
+        can_expire = self.is_live or (self.hold is not None and self.hold.state == "outstanding")
+        return self.expires_at if can_expire else None
+
+
+class Outstanding(Record):
+    count: int
+    amount: int
+
+
+class ReportedVersion(Record):
+    version: str
+    # Where it replaced a different version, or 0.
+    changed_position: int
+
+
+class Effect(Record):
+    id: str
+    position: int
+    ticket: str
+    tool: str
+    # The most that a hold's effect may take, or what an undo gives back.
+    amount: int | None
+    undoes: str | None = None
+    state: EffectState = "pending"
+    # Its promotion's order: the effect after it, and whether one before it is not yet applied.
+    next: str | None = None
+    must_wait: bool = False
+    attempts: int = 0
+    claim_position: int = 0
+    lease_ends_at: Instant = 0
+    taken: int | None = None
+    undo_count: int = 0
+    # What the undos that have not failed add up to. With no hold, the whole counts as 1.
+    undone: int = 0
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ("applied", "failed")
+
+    @property
+    def is_holds_own(self) -> bool:
+        return self.amount is not None and self.undoes is None

@@ -1,0 +1,118 @@
+"""One keyed table of the state: rows in SQLite as of the snapshot, and newer ones in memory."""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Generic, TypeAlias, TypeVar
+
+import msgspec
+
+from ledger import sqlite
+
+Key: TypeAlias = str | bytes
+Row = TypeVar("Row")
+
+CACHED_ROWS_MAX = 30_000
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def compound(*parts: str) -> bytes:
+    return _encode(parts)
+
+
+class Table(Generic[Row]):
+    """`mark` gives open rows a number, and the rest None. Marked rows are indexed by it."""
+
+    def __init__(
+        self,
+        database: sqlite3.Connection,
+        name: str,
+        kind: type[Row],
+        mark: Callable[[Row], int | None] | None = None,
+    ) -> None:
+        self._database = database
+        self._cursor = database.cursor()
+        self._name = name
+        self._mark = mark
+        self._decode = msgspec.msgpack.Decoder(kind).decode
+        self._select = f"SELECT value FROM {name} WHERE key = ?"
+        self._rows: dict[Key, Row] = {}
+        self._changed: set[Key] = set()
+
+    def get(self, key: Key) -> Row | None:
+        row = self._rows.get(key)
+        if row is None and (row := self._load(key)) is not None:
+            self._rows[key] = row
+        return row
+
+    def peek(self, key: Key) -> Row | None:
+        """Like `get`, but a row that it loads does not stay in memory."""
+        row = self._rows.get(key)
+        return self._load(key) if row is None else row
+
+    def __getitem__(self, key: Key) -> Row:
+        row = self.get(key)
+        if row is None:
+            raise KeyError(key)
+        return row
+
+    def put(self, key: Key, row: Row) -> None:
+        self._rows[key] = row
+        self._changed.add(key)
+
+    def edit(self, key: Key) -> Row:
+        """The row, for the fold to change in place."""
+        row = self[key]
+        self._changed.add(key)
+        return row
+
+    def marked(self, wanted: Callable[[Row], bool]) -> list[Row]:
+        """The open rows that are wanted, in no order. Only those stay in memory."""
+        assert self._mark is not None
+        query = f"SELECT key, value FROM {self._name} WHERE mark IS NOT NULL"
+        for key, value in self._database.execute(query):
+            if key not in self._rows and wanted(row := self._decode(value)):
+                self._rows[key] = row
+        return [row for row in self._rows.values() if self._mark(row) is not None and wanted(row)]
+
+    def stored_keys_marked(self, low: int, high: int) -> Iterator[str]:
+        query = f"SELECT key FROM {self._name} WHERE mark BETWEEN ? AND ?"
+        return (key for (key,) in self._database.execute(query, (low, high)))
+
+    def stored_mark_above(self, low: int) -> int | None:
+        query = f"SELECT min(mark) FROM {self._name} WHERE mark > ?"
+        mark: int | None = self._database.execute(query, (low,)).fetchone()[0]
+        return mark
+
+    def recreate(self) -> None:
+        name = self._name
+        self._database.execute(f"DROP TABLE IF EXISTS {name}")
+        self._database.execute(f"CREATE TABLE {name} (key PRIMARY KEY, mark, value) WITHOUT ROWID")
+        self._database.execute(f"CREATE INDEX {name}_open ON {name} (mark) WHERE mark IS NOT NULL")
+
+    def write_changes(self) -> None:
+        rows, mark = self._rows, self._mark
+        # In key order, each page of the tree is visited once however random the ids are.
+        keys = sorted(self._changed)
+        changed = [rows[key] for key in keys]
+        columns: list[Iterable[object]] = [keys, map(_encode, changed)]
+        if mark is not None:
+            columns.append(map(mark, changed))
+        sqlite.insert_rows(
+            self._cursor,
+            f"INSERT OR REPLACE INTO {self._name} (key, value, mark)",
+            "(?, ?, NULL)" if mark is None else "(?, ?, ?)",
+            list(chain.from_iterable(zip(*columns, strict=True))),
+        )
+        self._changed.clear()
+        if len(rows) > CACHED_ROWS_MAX:
+            rows.clear()
+
+    def forget(self) -> None:
+        self._rows.clear()
+        self._changed.clear()
+
+    def _load(self, key: Key) -> Row | None:
+        stored = self._cursor.execute(self._select, (key,)).fetchone()
+        return self._decode(stored[0]) if stored else None

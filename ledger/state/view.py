@@ -1,0 +1,102 @@
+"""The state as the rules see it."""
+
+import heapq
+import sqlite3
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+from ledger.instants import Instant
+from ledger.state.records import (
+    Effect,
+    Head,
+    Outstanding,
+    Policy,
+    ReportedVersion,
+    Run,
+    Ticket,
+)
+from ledger.state.table import Table, compound
+
+POLICY_KEY = "in force"
+
+_BEFORE_ALL = -(2**63)
+_by_position = attrgetter("position")
+
+
+class State:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.head = Head()
+        self.receipts = Table(database, "receipts", int)  # The position of each main event.
+        self.policies = Table(database, "policies", Policy)
+        self.aliases = Table(database, "aliases", str)  # By digest, as last published.
+        self.shutdowns = Table(database, "shutdowns", str)  # The latest report, or "" once open.
+        self.runs = Table(database, "runs", Run)
+        self.generations = Table(database, "generations", int)
+        self.versions = Table(database, "versions", ReportedVersion)
+        self.totals = Table(database, "totals", Outstanding)
+        self.tickets = Table(database, "tickets", Ticket, mark=attrgetter("deadline"))
+        self.effects = Table(
+            database, "effects", Effect, mark=lambda e: None if e.has_ended else e.position
+        )
+        self.tables: list[Table[Any]] = [t for t in vars(self).values() if isinstance(t, Table)]
+        self.forget_deadlines()
+
+    @property
+    def policy(self) -> Policy:
+        return self.policies.get(POLICY_KEY) or Policy(0, "", {})
+
+    def shut_by(self, *, alias: str, digest: str) -> tuple[str | None, str | None]:
+        """The latest report against each of the two names, where that name is still shut."""
+        return (
+            self.shutdowns.get(compound("alias", alias)) or None,
+            self.shutdowns.get(compound("digest", digest)) or None,
+        )
+
+    def generation(self, run: str, branch: str, step: str) -> int:
+        return self.generations.get(compound(run, branch, step)) or 0
+
+    def outstanding(self, resource: str, unit: str) -> Outstanding:
+        return self.totals.get(compound(resource, unit)) or Outstanding(0, 0)
+
+    def live_tickets(self) -> list[Ticket]:
+        if not self.head.live_tickets:
+            return []
+        return sorted(self.tickets.marked(attrgetter("is_live")), key=_by_position)
+
+    def live_tickets_of(self, run: Run) -> list[Ticket]:
+        newest = (self.tickets[id] for steps in run.branches.values() for id in steps.values())
+        return [ticket for ticket in newest if ticket.is_live]
+
+    def open_effects_of(self, *, alias: str, digest: str) -> list[Effect]:
+        def matches(effect: Effect) -> bool:
+            ticket = self.tickets[effect.ticket]
+            return ticket.tool == alias or ticket.tool_digest == digest
+
+        return sorted(self.effects.marked(matches), key=_by_position)
+
+    def watch_deadline(self, ticket: Ticket) -> None:
+        heapq.heappush(self._new_deadlines, (ticket.expires_at, ticket.id))
+
+    def forget_deadlines(self) -> None:
+        """Call this whenever the snapshot has come to hold every ticket."""
+        self._new_deadlines: list[tuple[Instant, str]] = []
+        self._next_stored_deadline: Instant | None = _BEFORE_ALL
+
+    def has_due(self, now: Instant) -> bool:
+        new = (id for deadline, id in self._new_deadlines if deadline <= now)
+        ids = chain(new, self.tickets.stored_keys_marked(_BEFORE_ALL, now))
+        return any(self.tickets[id].deadline is not None for id in ids)
+
+    def take_due(self, now: Instant) -> list[Ticket]:
+        """What must expire by now, earliest first. Each is handed out once."""
+        ids = []
+        while self._new_deadlines and self._new_deadlines[0][0] <= now:
+            ids.append(heapq.heappop(self._new_deadlines)[1])
+        if self._next_stored_deadline is not None and self._next_stored_deadline <= now:
+            ids += self.tickets.stored_keys_marked(self._next_stored_deadline, now)
+            self._next_stored_deadline = self.tickets.stored_mark_above(now)
+        if not ids:
+            return []
+        due = (ticket for id in ids if (ticket := self.tickets[id]).deadline is not None)
+        return sorted(due, key=attrgetter("expires_at", "position"))

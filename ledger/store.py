@@ -1,0 +1,142 @@
+"""The event store: one `eventsourcing` stream in SQLite, whose version is the event's position."""
+
+import sqlite3
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from eventsourcing.persistence import PersistenceError, StoredEvent
+from eventsourcing.sqlite import (
+    SQLiteApplicationRecorder,
+    SQLiteConnection,
+    SQLiteCursor,
+    SQLiteDatastore,
+)
+
+from ledger import sqlite
+from ledger.bodies import Body
+from ledger.errors import Unavailable
+from ledger.home import publish
+from ledger.log.stored import STREAM, select_events
+
+_PRAGMAS = (
+    "synchronous = FULL",
+    "fullfsync = ON",  # On macOS, a plain fsync leaves data in the drive's cache.
+    "secure_delete = ON",
+)
+_COLUMNS = attrgetter("originator_id", "originator_version", "topic", "state")
+
+
+class _Datastore(SQLiteDatastore):
+    """One connection, set up for durability. The writer lock makes a pool needless."""
+
+    def __init__(self, path: Path, database: sqlite3.Connection) -> None:
+        super().__init__(str(path), originator_id_type="text")
+        self._connection = SQLiteConnection(database, max_age=None)
+
+    @contextmanager
+    def get_connection(self, *, commit: bool) -> Iterator[SQLiteConnection]:
+        yield self._connection
+
+
+class _Recorder(SQLiteApplicationRecorder):
+    """Stores and deletes bodies in the same transaction as their events."""
+
+    def construct_create_table_statements(self) -> list[str]:
+        return [
+            *super().construct_create_table_statements(),
+            "CREATE TABLE bodies (ticket TEXT, generation INTEGER, kind TEXT, salt BLOB, "
+            "content BLOB, PRIMARY KEY (ticket, generation, kind))",
+        ]
+
+    def _insert_events(
+        self,
+        c: SQLiteCursor,
+        stored_events: Sequence[StoredEvent],
+        *,
+        intents: Collection[Body] = (),
+        losers: Collection[str] = (),
+        **_: Any,
+    ) -> None:
+        values = list(chain.from_iterable(map(_COLUMNS, stored_events)))
+        sqlite.insert_rows(c, f"INSERT INTO {self.events_table_name}", "(?, ?, ?, ?)", values)
+        if intents:
+            c.executemany("INSERT INTO bodies VALUES (?, ?, 'intent', ?, ?)", intents)
+        if losers:
+            c.executemany("DELETE FROM bodies WHERE ticket = ?", [(id,) for id in losers])
+
+
+class Store:
+    def __init__(self, path: Path, timeout_ms: int) -> None:
+        self._path = path
+        self._has_deleted = False
+        try:
+            self._database = sqlite.connect(path, timeout_ms, *_PRAGMAS)
+        except sqlite3.Error as error:
+            raise self._unavailable(error) from error
+        self._recorder = _Recorder(_Datastore(path, self._database))
+
+    @classmethod
+    def create(cls, path: Path, timeout_ms: int) -> None:
+        draft = path.with_suffix(".draft")
+        sqlite.remove(draft)
+        store = cls(draft, timeout_ms)
+        try:
+            store._recorder.create_table()
+            store._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        except (sqlite3.Error, PersistenceError) as error:
+            raise store._unavailable(error) from error
+        finally:
+            store.close()
+        sqlite.remove(path)  # A lost store's write-ahead log must not be replayed into this one.
+        publish(draft, path)
+
+    def append(
+        self,
+        after: int,
+        events: Sequence[tuple[str, bytes]],
+        intents: Collection[Body],
+        losers: Collection[str],
+    ) -> None:
+        """Commit (type, bytes) pairs. The stream's key refuses a writer that is behind."""
+        stored = [
+            StoredEvent(STREAM, position, name, data)
+            for position, (name, data) in enumerate(events, after + 1)
+        ]
+        try:
+            self._recorder.insert_events(stored, intents=intents, losers=losers)
+        except (sqlite3.Error, PersistenceError) as error:
+            self._database.rollback()
+            raise self._unavailable(error) from error
+        self._has_deleted |= bool(losers)
+
+    def read(self, after: int, limit: int) -> list[bytes]:
+        try:
+            return [data for _, data in select_events(self._database, after, limit)]
+        except sqlite3.Error as error:
+            raise self._unavailable(error) from error
+
+    def intent(self, ticket: str) -> bytes | None:
+        query = "SELECT content FROM bodies WHERE ticket = ? AND kind = 'intent'"
+        try:
+            row = self._database.execute(query, (ticket,)).fetchone()
+        except sqlite3.Error as error:
+            raise self._unavailable(error) from error
+        return row[0] if row else None
+
+    def close(self) -> None:
+        try:
+            if self._has_deleted:
+                # A deleted body's bytes are still in the write-ahead log. Do not wait for readers.
+                self._database.execute("PRAGMA busy_timeout = 100")
+                self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        except sqlite3.Error:
+            pass  # The last connection to close removes that log anyway.
+        finally:
+            self._database.close()
+
+    def _unavailable(self, error: Exception) -> Unavailable:
+        return Unavailable(f"cannot use the store {self._path}: {error}")

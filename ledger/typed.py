@@ -1,0 +1,217 @@
+"""One method for each op. They make ids, return typed results, and raise on a refusal."""
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import msgspec
+
+from ledger.commands import NextState
+from ledger.errors import Code, Refusal
+from ledger.events import Downstream, HoldState
+from ledger.results import Result
+
+Versions: TypeAlias = Mapping[str, str | int]
+
+
+class Receipt(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    replayed: bool = False
+
+
+class Generation(Receipt, frozen=True):
+    generation: int
+
+
+class Ticket(Receipt, frozen=True):
+    generation: int
+    expires_at: datetime
+
+
+class Promotion(Receipt, frozen=True):
+    effects: list[str]
+
+
+class Release(Receipt, frozen=True):
+    state: HoldState
+    downstream: Downstream
+
+
+class Confirmation(Receipt, frozen=True):
+    state: HoldState
+    receipt: str
+
+
+class Expiries(Receipt, frozen=True):
+    expired: int
+
+
+class Claim(Receipt, frozen=True):
+    attempt: int
+
+
+class Undo(Receipt, frozen=True):
+    effect: str
+
+
+R = TypeVar("R", bound=Receipt)
+
+
+def new_id(op: str) -> str:
+    return f"{op.replace('_', '-')}-{uuid.uuid4().hex}"
+
+
+class TypedMethods(ABC):
+    """Each method's parameters are its op's fields. Give `id` to make a retry safe."""
+
+    @abstractmethod
+    def apply(self, command: object) -> Result: ...
+
+    def publish_policy(
+        self, tools: Sequence[Mapping[str, Any]], *, id: str | None = None
+    ) -> Generation:
+        return self._call("publish_policy", Generation, locals())
+
+    def report_violation(
+        self, tool_digest: str, kind: str, detail: str, *, id: str | None = None
+    ) -> Generation:
+        return self._call("report_violation", Generation, locals())
+
+    def set_plan(
+        self, run: str, principal: str, revision: int, *, id: str | None = None
+    ) -> Receipt:
+        return self._call("set_plan", Receipt, locals())
+
+    def set_versions(self, versions: Versions, *, id: str | None = None) -> Receipt:
+        return self._call("set_versions", Receipt, locals())
+
+    def issue_ticket(
+        self,
+        *,
+        run: str,
+        revision: int,
+        branch: str,
+        principal: str,
+        tool_digest: str,
+        input_digest: str,
+        sandbox: str,
+        ttl_ms: int,
+        step: str = "main",
+        base_versions: Versions | None = None,
+        budget: Mapping[str, int] | None = None,
+        id: str | None = None,
+    ) -> Ticket:
+        return self._call("issue_ticket", Ticket, locals())
+
+    def issue_hold(
+        self,
+        *,
+        run: str,
+        revision: int,
+        branch: str,
+        principal: str,
+        tool_digest: str,
+        input_digest: str,
+        sandbox: str,
+        ttl_ms: int,
+        resource: str,
+        amount: int,
+        unit: str,
+        step: str = "main",
+        base_versions: Versions | None = None,
+        budget: Mapping[str, int] | None = None,
+        id: str | None = None,
+    ) -> Ticket:
+        return self._call("issue_hold", Ticket, locals())
+
+    def advance(
+        self,
+        ticket: str,
+        generation: int,
+        to: NextState,
+        *,
+        result_digest: str | None = None,
+        intent: Mapping[str, Any] | None = None,
+        spent: Mapping[str, int] | None = None,
+        id: str | None = None,
+    ) -> Receipt:
+        return self._call("advance", Receipt, locals())
+
+    def discard(self, ticket: str, reason: str, *, id: str | None = None) -> Receipt:
+        return self._call("discard", Receipt, locals())
+
+    def decide(
+        self,
+        *,
+        run: str,
+        revision: int,
+        principal: str,
+        branch: str,
+        approval: str | None = None,
+        id: str | None = None,
+    ) -> Receipt:
+        return self._call("decide", Receipt, locals())
+
+    def promote(
+        self,
+        *,
+        run: str,
+        revision: int,
+        principal: str,
+        decision: str,
+        tickets: Mapping[str, int],
+        base_versions: Versions | None = None,
+        id: str | None = None,
+    ) -> Promotion:
+        return self._call("promote", Promotion, locals())
+
+    def release_hold(
+        self, receipt: str, reason: str, *, again: bool = False, id: str | None = None
+    ) -> Release:
+        return self._call("release_hold", Release, locals())
+
+    def confirm_release(self, hold: str, ref: str, *, id: str | None = None) -> Confirmation:
+        return self._call("confirm_release", Confirmation, locals())
+
+    def expire(self, *, id: str | None = None) -> Expiries:
+        return self._call("expire", Expiries, locals())
+
+    def reset_clock(self, reason: str, *, id: str | None = None) -> Receipt:
+        return self._call("reset_clock", Receipt, locals())
+
+    def claim_effect(self, effect: str, lease_ms: int, *, id: str | None = None) -> Claim:
+        return self._call("claim_effect", Claim, locals())
+
+    def record_effect(
+        self,
+        effect: str,
+        outcome: Literal["applied", "failed"],
+        *,
+        ref: str | None = None,
+        attempt: int | None = None,
+        amount: int | None = None,
+        id: str | None = None,
+    ) -> Receipt:
+        return self._call("record_effect", Receipt, locals())
+
+    def resume_effect(self, effect: str, reason: str, *, id: str | None = None) -> Receipt:
+        return self._call("resume_effect", Receipt, locals())
+
+    def compensate(
+        self, effect: str, reason: str, *, amount: int | None = None, id: str | None = None
+    ) -> Undo:
+        return self._call("compensate", Undo, locals())
+
+    def _call(self, op: str, kind: type[R], arguments: dict[str, Any]) -> R:
+        command = {
+            name: dict(value) if isinstance(value, Mapping) else value
+            for name, value in arguments.items()
+            if name != "self"
+        }
+        command.update(op=op, id=new_id(op) if command["id"] is None else command["id"])
+        result = self.apply(command)
+        if not result["ok"]:
+            raise Refusal(Code(result["code"]), result["message"], result["id"])
+        return msgspec.convert(result, kind)

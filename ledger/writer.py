@@ -1,0 +1,132 @@
+"""The one way into the store: take the lock, catch up, judge, commit."""
+
+import logging
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import TypeVar
+
+import msgspec
+
+from ledger import sqlite
+from ledger.batch import Batch
+from ledger.errors import Unavailable
+from ledger.home import Home, flush
+from ledger.judge import Judge
+from ledger.locks import Turnstile
+from ledger.parsing import Request
+from ledger.results import Result
+from ledger.state.snapshot import Snapshot
+from ledger.state.view import State
+from ledger.store import Store
+
+T = TypeVar("T")
+
+# A process that closes leaves a short tail, so that the next one starts quickly.
+_CLOSING_TAIL_BYTES_MAX = 32 * 2**10
+
+_logger = logging.getLogger("specledger")
+
+
+class Writer:
+    """For one thread at a time."""
+
+    def __init__(self, home: Home, judge: Judge, timeout_ms: int) -> None:
+        self._home = home
+        self._judge = judge
+        self._timeout_ms = timeout_ms
+        self._snapshot: tuple[sqlite3.Connection, Snapshot] | None = None
+        try:
+            with ExitStack() as resources:
+                home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._lock = Turnstile(home.path, "writer", timeout_ms)
+                resources.callback(self._lock.close)
+                if not home.has_ledger():
+                    self._create_store()
+                self._store = Store(home.store, timeout_ms)
+                resources.callback(self._store.close)
+                self._resources = resources.pop_all()
+        except OSError as error:
+            raise Unavailable(f"cannot write to {home.path}: {error.strerror}") from error
+
+    def commit(self, requests: Sequence[Request]) -> list[Result]:
+        """Judge the requests in order, and return their results once they are on disk."""
+
+        def write(snapshot: Snapshot) -> list[Result]:
+            state = snapshot.state
+            batch = Batch(self._home, self._store, state, self._judge.actor)
+            results = [self._judge.judge(state, batch, request) for request in requests]
+            batch.commit()
+            if snapshot.is_due(len(requests)):
+                _write_behind(snapshot)
+            return results
+
+        return self._in_turn(write)
+
+    def read(self, read: Callable[[State, Store], T]) -> T:
+        return self._in_turn(lambda snapshot: read(snapshot.state, self._store))
+
+    def close(self) -> None:
+        with self._resources:
+            if self._snapshot and self._snapshot[1].tail_bytes >= _CLOSING_TAIL_BYTES_MAX:
+                with suppress(Unavailable):
+                    self._in_turn(_write_behind)
+            self._drop_snapshot()
+
+    def _create_store(self) -> None:
+        with self._lock:
+            if not self._home.has_ledger():
+                Store.create(self._home.store, self._timeout_ms)
+                flush(self._home.path.parent)
+
+    def _in_turn(self, work: Callable[[Snapshot], T]) -> T:
+        with self._lock:
+            try:
+                try:
+                    return self._caught_up(work)
+                except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+                    if isinstance(error, sqlite3.Error) and not sqlite.is_damage(error):
+                        raise
+                    _logger.warning("rebuilding %s from the log: %s", self._home.snapshot, error)
+                    sqlite.remove(self._home.snapshot)
+                    return self._caught_up(work)
+            except sqlite3.Error as error:
+                raise Unavailable(f"cannot use {self._home.snapshot}: {error}") from error
+            except OSError as error:
+                raise Unavailable(f"cannot write to {self._home.path}: {error}") from error
+
+    def _caught_up(self, work: Callable[[Snapshot], T]) -> T:
+        try:
+            database, snapshot = self._snapshot or self._open_snapshot()
+            database.execute("BEGIN")
+            if not snapshot.attach():
+                snapshot.start_afresh()
+            snapshot.catch_up(write_behind=True)
+            result = work(snapshot)
+            database.rollback()
+        except BaseException:
+            # The memory may hold events that the log does not.
+            self._drop_snapshot()
+            raise
+        return result
+
+    def _open_snapshot(self) -> tuple[sqlite3.Connection, Snapshot]:
+        # It can be rebuilt, so a crash may cost it recent writes, though not its consistency.
+        pragmas = ("synchronous = NORMAL", "cache_size = -65536")
+        database = sqlite.connect(self._home.snapshot, self._timeout_ms, *pragmas)
+        self._snapshot = database, Snapshot(database, self._store.read)
+        return self._snapshot
+
+    def _drop_snapshot(self) -> None:
+        if self._snapshot is not None:
+            (database, _), self._snapshot = self._snapshot, None
+            database.close()
+
+
+def _write_behind(snapshot: Snapshot) -> None:
+    try:
+        snapshot.write()
+    except sqlite3.Error as error:
+        # The log has the events, so their results stand. The next command meets the fault.
+        _logger.warning("cannot write the state's snapshot: %s", error)
+        snapshot.forget()
