@@ -1,0 +1,32 @@
+"""Where a reader keeps its cache."""
+
+import os
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+import platformdirs
+
+from ledger.home import Home
+
+
+def cache_folder(source_name: str, home: Home | None, scratch: Path) -> Path:
+    """Under the home for its owner, else in the user's own cache, else for this run alone."""
+    own_cache = platformdirs.user_cache_path("specledger")
+    candidates = [own_cache / sha256(os.fsencode(source_name)).hexdigest()[:32]]
+    # Even root must not leave files in another user's home that its owner cannot delete.
+    if home is not None and home.path.stat().st_uid == os.geteuid() and _is_writable(home.path):
+        candidates.insert(0, home.projections)
+    for folder in candidates:
+        with suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if folder.stat().st_uid == os.geteuid() and _is_writable(folder):
+                return folder
+    folder = scratch / "segments"
+    folder.mkdir(mode=0o700)
+    return folder
+
+
+def _is_writable(folder: Path) -> bool:
+    # Root may write anywhere, but a home that was made read-only is evidence to leave alone.
+    return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & 0o200)

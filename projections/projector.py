@@ -1,0 +1,118 @@
+"""Bringing the cache level with a source."""
+
+from collections.abc import Callable
+from itertools import groupby
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from ledger.errors import BrokenLog
+from ledger.log import catalog
+from ledger.log.chain import event_hash, header_of
+from ledger.log.source import START, Bookmark, Page, Source
+from projections.segments import Segment, SegmentCache
+
+Progress: TypeAlias = Callable[[int, int], None]
+# Trust the cache as far as it goes; check the chain from the first event; or ignore the cache.
+Depth: TypeAlias = Literal["new", "verify", "rebuild"]
+
+SEGMENT_EVENTS = 200_000
+_SEGMENT_BYTES = 64 * 2**20
+_SMALL_SEGMENT_EVENTS = 50_000
+_SMALL_SEGMENTS_MAX = 6
+
+
+class Projector:
+    """After `catch_up`, `run` covers the log up to `position`, and `fault` says why not further."""
+
+    def __init__(self, source: Source, cache: SegmentCache, progress: Progress) -> None:
+        self._source = source
+        self._cache = cache
+        self._progress = progress
+        self.run: list[Segment] = []
+        self.fault: BrokenLog | None = None
+
+    @property
+    def position(self) -> int:
+        last = self._last.position
+        return last if self.fault is None else min(last, self.fault.position - 1)
+
+    def catch_up(self, depth: Depth) -> None:
+        starts_afresh = depth == "rebuild"
+        try:
+            if not starts_afresh:
+                self.run = self._cache.longest_run(check_content=depth == "verify")
+            # A copy or a restore of a ledger has the same id, so only the hash can vouch for this.
+            if self.run and not self._source.has(self._last):
+                self.run, starts_afresh = [], True
+            self._project(START if depth == "verify" else self._last)
+        except BrokenLog as fault:
+            self.fault = fault
+        self._compact()
+        self._cache.keep_only(self.run, drop_later=starts_afresh)
+
+    @property
+    def _last(self) -> Bookmark:
+        return self.run[-1].last if self.run else START
+
+    def _project(self, after: Bookmark) -> None:
+        position, cached, total = after.position, self._last.position, self._source.end()
+        pending: Page = []
+        size = 0
+        try:
+            for page in self._source.read(after):
+                new = page[max(cached - position, 0) :]
+                position += len(page)
+                pending += new
+                size += sum(len(data) for _, data in new)
+                if len(pending) >= SEGMENT_EVENTS or size >= _SEGMENT_BYTES:
+                    whole, pending, size = pending, [], 0
+                    pending = self._add_whole_commands(whole)
+                self._progress(position, total)
+        except BrokenLog:
+            self._add_whole_commands(pending)
+            raise
+        self._add_whole_commands(pending)
+
+    def _add_whole_commands(self, records: Page) -> Page:
+        """Make a segment of the whole commands, and return the rest."""
+        count = len(records)
+        while count and not ((header := header_of(records[count - 1][1])) and header.ends_command):
+            count -= 1
+        if count:
+            after = self._last
+            try:
+                self._add(after, records[:count])
+            except BrokenLog as fault:
+                self._add_whole_commands(records[: fault.position - after.position - 1])
+                raise
+        return records[count:]
+
+    def _add(self, after: Bookmark, records: Page) -> None:
+        from projections import parquet  # Slow to import, and not needed when nothing is new.
+
+        offset, data = records[-1]
+        last = Bookmark(after.position + len(records), event_hash(data), offset)
+        catalog.decode(data, last.position)  # No later event may have vouched for this one.
+
+        def write(folder: Path) -> None:
+            parquet.write_events(folder, after.position + 1, [data for _, data in records])
+
+        self.run.append(self._cache.add(after, last, write))
+
+    def _compact(self) -> None:
+        run: list[Segment] = []
+        for is_small, group in groupby(self.run, lambda s: s.length < _SMALL_SEGMENT_EVENTS):
+            segments = list(group)
+            is_closed = segments[-1] is not self.run[-1]
+            if is_small and len(segments) > (1 if is_closed else _SMALL_SEGMENTS_MAX):
+                segments = [self._merge(segments)]
+            run += segments
+        self.run = run
+
+    def _merge(self, segments: list[Segment]) -> Segment:
+        from projections import parquet
+
+        folders = [segment.folder for segment in segments]
+        return self._cache.add(
+            segments[0].after, segments[-1].last, lambda into: parquet.merge(folders, into)
+        )

@@ -1,0 +1,17 @@
+-- Was each hold issued once, and ended at most once, afterwards, for what it was issued for?
+-- This is the equation hold by hold, so that two errors cannot cancel.
+WITH per_hold AS (
+    SELECT hold,
+           count(*) FILTER (direction = 1) AS issues, count(*) FILTER (direction = -1) AS endings,
+           arg_min(direction, position) AS first_direction,
+           min(resource) = max(resource) AND min(unit) = max(unit) AND min(amount) = max(amount)
+               AS agrees
+    FROM hold_movements GROUP BY hold
+    HAVING issues != 1 OR endings > 1 OR first_direction != 1 OR NOT agrees
+)
+SELECT [hold] AS ids, list(position) AS positions,
+       format('hold {} does not balance: {}', hold,
+              string_agg(format('{} {} {} of {}', movement, amount, unit, resource),
+                         ', then ' ORDER BY position)) AS message
+FROM hold_movements SEMI JOIN per_hold USING (hold)
+GROUP BY hold

@@ -1,0 +1,9 @@
+-- Which holds match an operator's filters? A null filter matches all.
+SELECT * FROM holds
+WHERE ($state::VARCHAR IS NULL OR state = $state)
+  AND ($downstream::VARCHAR IS NULL OR downstream = $downstream)
+  AND ($run::VARCHAR IS NULL OR run = $run)
+  AND ($tool::VARCHAR IS NULL OR tool = $tool)
+  AND ($hold::VARCHAR IS NULL OR hold = $hold)
+ORDER BY position
+LIMIT $limit

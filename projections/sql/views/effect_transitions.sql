@@ -1,0 +1,15 @@
+-- Which states did each effect and each undo enter?
+SELECT effect, 'pending' AS state, NULL::VARCHAR AS ref, "at", actor, command, position
+FROM log.effect_queued
+UNION ALL
+SELECT effect, 'pending', NULL, "at", actor, command, position FROM log.undo_queued
+UNION ALL
+SELECT effect, 'unknown', NULL, "at", actor, command, position FROM log.effect_claimed
+UNION ALL
+SELECT effect, 'withheld', NULL, "at", actor, command, position FROM log.effect_withheld
+UNION ALL
+SELECT effect, state, NULL, "at", actor, command, position FROM log.effect_resumed
+UNION ALL
+SELECT effect, 'applied', ref, "at", actor, command, position FROM log.effect_applied
+UNION ALL
+SELECT effect, 'failed', ref, "at", actor, command, position FROM log.effect_failed
