@@ -1,0 +1,79 @@
+"""The command tree, and how errors become exit statuses."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ledger.errors import SpecledgerError
+
+from . import demo, holds, output, policy, reading, relay, writing
+
+app = typer.Typer(
+    rich_markup_mode=None,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+holds_app = typer.Typer(help="List, show and release holds.", no_args_is_help=True)
+policy_app = typer.Typer(help="Publish and show the policy.", no_args_is_help=True)
+
+
+@app.callback()
+def options(
+    context: typer.Context,
+    home: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="SPECLEDGER_HOME",
+            metavar="DIR",
+            help="The ledger's folder; by default ./.specledger.",
+        ),
+    ] = None,
+) -> None:
+    """A ledger and audit service for speculative tool calls. Start with `specledger demo`.
+
+    Exit status: 0 fine; 1 a refusal or a finding; 2 bad usage or unreadable input;
+    3 the store or the broker could not be reached.
+    """
+    context.obj = home
+
+
+app.command()(demo.demo)
+app.command()(writing.init)
+app.command()(reading.status)
+app.command()(writing.apply)
+app.command("import")(writing.import_history)
+app.command()(writing.expire)
+app.command()(reading.audit)
+app.command()(reading.query)
+app.command()(reading.project)
+app.command()(reading.rebuild)
+app.command()(relay.relay)
+holds_app.command("list")(holds.list_holds)
+holds_app.command()(holds.show)
+holds_app.command()(holds.release)
+policy_app.command()(policy.publish)
+policy_app.command()(policy.show)
+app.add_typer(holds_app, name="holds")
+app.add_typer(policy_app, name="policy")
+
+
+def main() -> None:
+    try:
+        try:
+            app(prog_name="specledger")
+        finally:
+            sys.stdout.flush()
+    except SpecledgerError as error:
+        output.warn(f"specledger: {error}")
+        sys.exit(error.exit_status)
+    except OSError as error:
+        # Most likely the output itself failed, and would again as Python exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            output.warn(f"specledger: {error}")
+        sys.exit(3)

@@ -1,0 +1,81 @@
+"""Options that several commands share, and what they open."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ledger.errors import BadInput
+from ledger.home import Home
+
+if TYPE_CHECKING:
+    from ledger import Ledger
+    from ledger.log.source import Source
+    from ledger.log.topic import TopicAddress
+
+DEFAULT_HOME = ".specledger"
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Once = Annotated[bool, typer.Option("--once", help="Catch up and stop, instead of following.")]
+Kafka = Annotated[
+    str | None, typer.Option("--kafka", metavar="HOST:PORT", help="Kafka's bootstrap servers.")
+]
+Topic = Annotated[str | None, typer.Option("--topic", metavar="NAME", help="The ledger's topic.")]
+AsOf = Annotated[
+    str | None,
+    typer.Option(
+        "--as-of", metavar="TIME", help="Read the log as of a time, like 2026-03-31T23:59:59Z."
+    ),
+]
+
+
+def home_of(context: typer.Context) -> Home:
+    return Home(context.obj or DEFAULT_HOME)
+
+
+def open_existing(context: typer.Context) -> "Ledger":
+    from ledger import Ledger
+
+    home = home_of(context)
+    home.require_ledger()
+    return Ledger.open(home.path)
+
+
+def topic_address(home: Home, kafka: str | None, topic: str | None) -> "TopicAddress":
+    from ledger.log.topic import TopicAddress
+    from ledger.settings import load_settings
+
+    settings = load_settings(home).kafka
+    settings.servers = settings.servers if kafka is None else kafka
+    settings.topic = settings.topic if topic is None else topic
+    return TopicAddress.of(settings)
+
+
+@contextmanager
+def open_source(
+    context: typer.Context, kafka: str | None = None, topic: str | None = None
+) -> Iterator[tuple["Source", Home | None]]:
+    """The store, or the topic if the command line mentions Kafka."""
+    from ledger.log.stored import StoredLog
+    from ledger.settings import load_settings
+
+    home = home_of(context)
+    if kafka is None and topic is None:
+        home.require_ledger()
+        yield StoredLog(home, load_settings(home).lock_timeout_ms), home
+        return
+    from ledger.log.topic import TopicLog
+
+    with closing(TopicLog(topic_address(home, kafka, topic))) as log:
+        yield log, None
+
+
+def parse_as_of(text: str | None) -> datetime | None:
+    from ledger.instants import parse_datetime
+
+    try:
+        return None if text is None else parse_datetime(text)
+    except ValueError as error:
+        raise BadInput(f"--as-of: {error}") from None

@@ -1,0 +1,138 @@
+"""Printing. Whatever users wrote reaches the terminal as text, never as a control code."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date, datetime, time
+from decimal import Decimal
+from itertools import chain, islice
+from typing import Any
+
+_MEASURED_ROWS = 1_000
+_PADDED_WIDTH_MAX = 80
+
+
+def plain(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(line: str = "") -> None:
+    print(plain(line))
+
+
+def warn(text: str) -> None:
+    print(*map(plain, text.split("\n")), sep="\n  ", file=sys.stderr, flush=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def _json_value(value: object) -> object:
+    if isinstance(value, datetime | date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        # A float would round a long amount, so that one stays text.
+        if value == value.to_integral_value():
+            return int(value)
+        return float(value) if Decimal(repr(float(value))) == value else str(value)
+    if isinstance(value, bytes):
+        return value.hex()
+    if hasattr(value, "__struct_fields__"):
+        return {name: getattr(value, name) for name in value.__struct_fields__}
+    return str(value)
+
+
+_encode = json.JSONEncoder(default=_json_value, allow_nan=False).encode
+
+
+def to_json(value: object) -> str:
+    try:
+        return _encode(value)
+    except (TypeError, ValueError):
+        return _encode(_within_json(value))
+
+
+def _within_json(value: object) -> object:
+    """SQL has two things that JSON lacks: keys that are not text, and NaN and infinity."""
+    if isinstance(value, dict):
+        return {str(key): _within_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_within_json(item) for item in value]
+    return None if isinstance(value, float) and value - value != 0 else value
+
+
+def print_json(value: object) -> None:
+    print(to_json(value))
+
+
+def print_json_array(values: Iterable[object]) -> None:
+    opening = "["
+    for value in values:
+        sys.stdout.write(opening + to_json(value))
+        opening = ",\n "
+    print("[]" if opening == "[" else "]")
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Nothing is cut or wrapped, so an id can always be copied."""
+    from rich.cells import cell_len
+
+    rows = iter(rows)
+    measured = list(islice(rows, _MEASURED_ROWS))
+    widths = [
+        min(_PADDED_WIDTH_MAX, max(cell_len(_cell(value)) for value in column))
+        for column in zip(columns, *measured, strict=True)
+    ]
+    numeric = [
+        any(type(value) in (int, float, Decimal) for value in column)
+        for column in zip(columns, *measured, strict=True)
+    ]
+    for row in chain([columns, ["-" * width for width in widths]], measured, rows):
+        cells = []
+        for text, width, is_number in zip(map(_cell, row), widths, numeric, strict=True):
+            padding = " " * (width - (len(text) if text.isascii() else cell_len(text)))
+            cells.append(padding + text if is_number else text + padding)
+        print("  ".join(cells).rstrip())
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        print(f"{name:<{width}}  {_cell(value)}".rstrip())
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, datetime):
+        return value.isoformat().replace("+00:00", "Z")
+    return plain(to_json(value) if isinstance(value, bool | list | dict | tuple) else str(value))
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Shown on a terminal, once work has started, and removed when it is done."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task(description, total=None)
+
+    def show(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total or None)
+        if total and done >= total:
+            bar.stop()
+        else:
+            bar.start()
+
+    try:
+        yield show
+    finally:
+        bar.stop()

@@ -1,0 +1,111 @@
+"""Commands for the policy."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ledger.errors import Refusal, Unavailable
+
+from . import output
+from .options import Json, home_of, open_existing
+
+if TYPE_CHECKING:
+    from ledger.home import Home
+
+
+def publish(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="A .toml or .json file with a list, `tools`.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what it would discard, and record nothing.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Put a policy in force. A new generation discards every live ticket.
+
+    Example: specledger policy publish policy.toml --dry-run
+    """
+    from ledger.policy_file import read_policy
+
+    home = home_of(context)
+    home.require_ledger()
+    command = read_policy(file)
+    if dry_run:
+        _preview(home, command, json)
+        return
+    with open_existing(context) as ledger:
+        result = ledger.apply(command)
+    if json:
+        output.print_json(result)
+    if result.get("code") == "unavailable":
+        raise Unavailable(result["message"])
+    if not result["ok"]:
+        raise Refusal(result["code"], result["message"])
+    if not json:
+        output.say(f"Generation {result['generation']} is in force.")
+
+
+def _preview(home: "Home", command: object, json: bool) -> None:
+    from ledger import inspection
+
+    try:
+        preview = inspection.preview_policy(home, command)
+    except Refusal as refusal:
+        if json:
+            output.print_json({"ok": False, "code": refusal.code, "message": refusal.message})
+        raise
+    if json:
+        output.print_json(preview)
+    elif not preview.changed:
+        output.say(f"This is generation {preview.generation}, in force: nothing would change.")
+    else:
+        discards = output.count(len(preview.discards), "live ticket")
+        output.say(f"This would be generation {preview.generation}, and would discard {discards}.")
+        if preview.discards:
+            columns = inspection.Discarded.__struct_fields__
+            output.print_table(
+                columns, ([getattr(d, c) for c in columns] for d in preview.discards)
+            )
+
+
+def show(context: typer.Context, json: Json = False) -> None:
+    """Show the policy in force.
+
+    Example: specledger policy show --json > policy.json
+    """
+    from ledger import inspection
+
+    home = home_of(context)
+    home.require_ledger()
+    policy = inspection.policy_in_force(home)
+    tools = policy.tools_by_digest.values()
+    if json:
+        entries = [inspection.as_published(tool) for tool in tools]
+        digest = policy.digest or None
+        output.print_json({"generation": policy.generation, "digest": digest, "tools": entries})
+        return
+    if not policy.generation:
+        output.say("No policy is published, so every tool is forbidden.")
+        return
+    output.say(f"Generation {policy.generation} ({policy.digest})")
+    output.say()
+    output.print_table(
+        ["tool", "class", "traffic", "max_ttl_ms", "approval", "evidence", "limits", "digest"],
+        (
+            [
+                tool.tool,
+                tool.tool_class,
+                tool.traffic,
+                tool.max_ttl_ms,
+                "needed" if tool.needs_approval else "",
+                ", ".join(evidence.kind for evidence in tool.evidence),
+                "; ".join(
+                    f"{limit.unit}: {limit.max_amount} each, {limit.max_outstanding} in all"
+                    for limit in (tool.hold.limits if tool.hold else ())
+                ),
+                tool.digest,
+            ]
+            for tool in tools
+        ),
+    )

@@ -1,0 +1,167 @@
+"""Commands that only read: they need no right to write to the ledger."""
+
+from enum import StrEnum, auto
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from . import output
+from .options import AsOf, Json, Kafka, Once, Topic, home_of, open_source, parse_as_of
+
+if TYPE_CHECKING:
+    from projections.audit import Audit
+    from projections.projector import Depth
+
+
+class Format(StrEnum):
+    TABLE = auto()
+    JSON = auto()
+
+
+def status(context: typer.Context, json: Json = False) -> None:
+    """Show where the ledger stands, by the writer's own count.
+
+    Example: specledger status --json
+    """
+    from ledger import inspection
+
+    home = home_of(context)
+    home.require_ledger()
+    found = inspection.status(home)
+    if json:
+        output.print_json(found)
+        return
+    output.print_fields(
+        {
+            "home": found.home,
+            "ledger": found.ledger_id or "nothing is recorded yet",
+            "events": f"{found.position:,}",
+            "last recorded": found.last_recorded_at,
+            "import": "open" if found.import_open else "closed",
+            "policy": f"generation {found.policy_generation}"
+            if found.policy_generation
+            else "none",
+            "live tickets": f"{found.live_tickets:,}",
+            "holds": ", ".join(f"{n:,} {state}" for state, n in found.holds.items()),
+            "unverified": f"{output.count(found.unverified, 'release')} asked for, not confirmed",
+            "effects": ", ".join(f"{n:,} {state}" for state, n in found.effects.items()),
+            "expiries": "some are due: run `specledger expire`" if found.expiry_due else "none due",
+        }
+    )
+
+
+def audit(
+    context: typer.Context,
+    json: Json = False,
+    as_of: AsOf = None,
+    kafka: Kafka = None,
+    topic: Topic = None,
+) -> None:
+    """Check the hold equation, the hash chain and every promotion. Exits 1 on a finding.
+
+    Example: specledger audit --kafka 127.0.0.1:9092 --topic books
+    """
+    import projections.audit
+
+    moment = parse_as_of(as_of)
+    with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
+        report = projections.audit.audit(*source, moment, progress)
+    if json:
+        output.print_json(report)
+    else:
+        print_audit(report)
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+def print_audit(report: "Audit") -> None:
+    output.say(f"Holds: {report.holds}")
+    if report.amounts:
+        terms = report.holds.__struct_fields__
+        rows = [[unit, *(getattr(e, term) for term in terms)] for unit, e in report.amounts.items()]
+        output.say()
+        output.print_table(["unit", *terms], rows)
+    output.say()
+    if report.unverified:
+        output.say(
+            f"Unverified: {output.count(report.unverified, 'release')} asked for, not confirmed."
+        )
+    for finding in report.findings:
+        positions = ", ".join(map(str, finding.positions))
+        output.say(f"{finding.kind} at {positions}: {finding.message}")
+    if report.findings_omitted:
+        output.say(f"... and {report.findings_omitted:,} more.")
+    findings = output.count(len(report.findings) + report.findings_omitted, "finding")
+    verdict = "The audit passed" if report.ok else "The audit FAILED"
+    output.say(f"{verdict}: {findings} in {output.count(report.position, 'event')}.")
+
+
+def query(
+    context: typer.Context,
+    sql: Annotated[str, typer.Argument(help="One SELECT, in DuckDB's dialect.")],
+    format: Annotated[Format, typer.Option(help="How to print the rows.")] = Format.TABLE,
+    json: Json = False,
+    as_of: AsOf = None,
+    kafka: Kafka = None,
+    topic: Topic = None,
+) -> None:
+    """Run read-only SQL over the views. `SHOW TABLES` lists them.
+
+    Example: specledger query "SELECT state, count(*) FROM holds GROUP BY state"
+    """
+    from projections.books import open_books
+    from projections.query import run_query
+
+    moment = parse_as_of(as_of)
+    with (
+        open_source(context, kafka, topic) as source,
+        output.progress_bar("Reading") as progress,
+        open_books(*source, as_of=moment, progress=progress) as books,
+    ):
+        columns, rows = run_query(books, sql)
+        if json or format is Format.JSON:
+            output.print_json_array(dict(zip(columns, row, strict=True)) for row in rows)
+        else:
+            output.print_table(columns, rows)
+
+
+def project(
+    context: typer.Context,
+    once: Once = False,
+    json: Json = False,
+    kafka: Kafka = None,
+    topic: Topic = None,
+) -> None:
+    """Keep the projections current, so that readers have nothing to catch up on.
+
+    Example: specledger project --once
+    """
+    from projections.books import follow
+
+    _project(context, "new", json, kafka, topic)
+    if not once:
+        with open_source(context, kafka, topic) as source:
+            follow(*source)
+
+
+def rebuild(
+    context: typer.Context, json: Json = False, kafka: Kafka = None, topic: Topic = None
+) -> None:
+    """Build the projections again from the first event.
+
+    Example: specledger rebuild
+    """
+    _project(context, "rebuild", json, kafka, topic)
+
+
+def _project(
+    context: typer.Context, depth: "Depth", json: bool, kafka: str | None, topic: str | None
+) -> None:
+    from projections import books
+
+    with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
+        position = books.project(*source, depth, progress)
+    if json:
+        output.print_json({"position": position})
+    else:
+        output.say(f"The projections are current at event {position:,}.")

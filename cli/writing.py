@@ -1,0 +1,119 @@
+"""Commands that write to the ledger."""
+
+import os
+import sys
+from collections import Counter
+from io import BufferedReader
+from pathlib import Path
+from typing import Annotated, cast
+
+import typer
+
+from ledger.errors import BadInput, Unavailable
+from ledger.home import create_private
+
+from . import output
+from .options import Json, home_of, open_existing
+
+File = Annotated[str, typer.Argument(help="JSON Lines, one command a line. - is standard input.")]
+
+
+def init(context: typer.Context, json: Json = False) -> None:
+    """Create a ledger, with a settings file. One that exists is left as it is.
+
+    Example: specledger --home books init
+    """
+    from ledger import Ledger, settings
+
+    home = home_of(context)
+    created = not home.has_ledger()
+    with Ledger.open(home.path):
+        create_private(home.settings, settings.TEMPLATE)
+    if json:
+        output.print_json({"home": str(home.path), "created": created})
+    else:
+        output.say(
+            f"{'Created a ledger' if created else 'There is already a ledger'} in {home.path}"
+        )
+
+
+def apply(context: typer.Context, file: File, json: Json = False) -> None:
+    """Apply commands, in order. Running a file again doubles nothing.
+
+    Example: echo '{"op": "expire", "id": "sweep-1"}' | specledger apply --json -
+    """
+    _apply_file(context, file, json, imported=False)
+
+
+def import_history(context: typer.Context, file: File, json: Json = False) -> None:
+    """Apply history: each line also has `at`, which serves as the clock.
+
+    Example: specledger --home books import history.jsonl
+    """
+    _apply_file(context, file, json, imported=True)
+
+
+def expire(context: typer.Context, json: Json = False) -> None:
+    """Record the expiries that are due.
+
+    Example: specledger expire
+    """
+    from ledger.typed import new_id
+
+    with open_existing(context) as ledger:
+        result = ledger.apply({"op": "expire", "id": new_id("expire")})
+    if json:
+        output.print_json(result)
+    if not result["ok"]:
+        raise Unavailable(result["message"])
+    if not json:
+        output.say(
+            f"Expired {output.count(result['expired'], 'ticket')}, with any holds of theirs."
+        )
+
+
+def _apply_file(context: typer.Context, file: str, json: bool, *, imported: bool) -> None:
+    from ledger import Ledger
+    from ledger.jsonl import apply_lines
+
+    outcomes: Counter[str] = Counter()
+    with (
+        _open_input(file) as stream,
+        Ledger.open(home_of(context).path) as ledger,
+        output.progress_bar("Importing" if imported else "Applying") as progress,
+    ):
+        size = os.fstat(stream.fileno()).st_size if stream.seekable() else 0
+        for results in apply_lines(stream, ledger.import_many if imported else ledger.apply_many):
+            fault = None
+            for line, result in results:
+                if json:
+                    output.print_json(result)
+                if result["ok"]:
+                    outcomes["replayed" if "replayed" in result else "applied"] += 1
+                elif result["code"] == "unavailable":
+                    fault = fault or f"stopped at line {line}: {result['message']}"
+                else:
+                    outcomes["refused"] += 1
+                    if not json:
+                        message = result["message"].removeprefix(f"line {line}: ")
+                        output.say(f"line {line}: {result['code']}: {message}")
+            sys.stdout.flush()
+            if fault is not None:
+                raise Unavailable(f"{fault}. Run the same input again to finish.")
+            # Results that go to a terminal, or that someone is typing for, are progress enough.
+            if not (stream.isatty() or (json and sys.stdout.isatty())):
+                progress(stream.tell() if size else 0, size)
+    if not json:
+        output.say(
+            f"{output.count(outcomes.total(), 'command')}: {outcomes['applied']:,} applied, "
+            f"{outcomes['replayed']:,} already applied, {outcomes['refused']:,} refused."
+        )
+    if outcomes["refused"]:
+        raise typer.Exit(1)
+
+
+def _open_input(file: str) -> BufferedReader:
+    try:
+        return cast(BufferedReader, sys.stdin.buffer) if file == "-" else Path(file).open("rb")
+    except OSError as error:
+        raise BadInput(f"cannot read {file}: {error.strerror}") from None
