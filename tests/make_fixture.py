@@ -1,0 +1,88 @@
+"""Write a fixture for a release that adds to the format: `python tests/make_fixture.py FOLDER`.
+
+The ledger uses every event type. A fixture that was released is never written again.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from pathlib import Path
+
+import scenario as s
+from ledger import Ledger
+from ledger.log import catalog, codec
+
+QUERIES = [
+    "SELECT ticket, run, branch, state, generation FROM tickets ORDER BY ticket",
+    "SELECT hold, state, downstream, amount, unit, receipt FROM holds ORDER BY hold",
+    "SELECT effect, state FROM effects ORDER BY effect",
+]
+BOUND = {"base_versions": {"café.txt": "7"}}
+HISTORY = [s.policy(), s.plan(), s.hold("imported", ttl_ms=1000)]
+LIVE = [
+    s.command("expire"),
+    s.policy(),
+    s.plan(),
+    s.versions(**{"café.txt": 7}),
+    *s.ready(s.hold("seat", step="seat", **BOUND), intent={"name": "Ünï\n", "n": 2**70}),
+    *s.ready(s.ticket("pay", tool_digest="#pay", budget={"tokens": 9}), 2, spent={"tokens": 3}),
+    *s.ready(s.ticket("mail", step="mail"), intent={}),
+    *s.ready(s.hold("rival", branch="b"), intent={"deleted": True}),
+    s.ticket("spare", step="spare"),
+    s.discard("spare"),
+    s.decide(approval="approval-1"),
+    s.promote(id="p", tickets={"seat": 1, "pay": 2, "mail": 1}, **BOUND),
+    s.promote("rival"),
+    s.release("rival"),
+    s.confirm("rival"),
+    s.claim("p/seat"),
+    s.violation("seat", "v"),
+    s.resume("p/seat"),
+    s.record("p/seat", "applied", amount=80, ref="booking-1", attempt=1),
+    s.record("p/mail", "failed"),
+    s.compensate("p/seat", amount=30),
+    s.policy(*({**tool, "reinstate": ["v"]} for tool in s.TOOLS)),
+    timedelta(seconds=-30),
+    s.command("reset_clock", reason="the clock ran ahead"),
+]
+
+
+def write_ledger(home):
+    clock, trail = s.Clock(datetime(2026, 1, 1, 12, tzinfo=UTC)), []
+    with Ledger.open(home, clock, actor="fixture") as ledger:
+        imported = ledger.import_many([{**c, "at": "2025-01-01T00:00:00Z"} for c in HISTORY])
+        trail += zip(HISTORY, imported, strict=True)
+        for step in LIVE:
+            if isinstance(step, timedelta):
+                clock.now += step
+            else:
+                trail.append((step, ledger.apply(step)))
+        intents = {effect: ledger.intent(effect) for effect in ("p/seat", "p/mail")}
+    unused = set(codec.NAMES) - {type(event) for event in s.stored_events(home)}
+    assert not unused, f"extend the story to use {unused}"
+    return trail, intents
+
+
+def main(folder):
+    folder.mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        home = Path(scratch)
+        trail, intents = write_ledger(home)
+        shutil.copyfile(home / "ledger.sqlite", folder / "ledger.sqlite")
+        queries = {sql: s.cli_json(home, "query", sql) for sql in QUERIES}
+        expected = {"audit": s.cli_json(home, "audit"), "queries": queries, "intents": intents}
+    schemas = {
+        name: sha256((s.ROOT / f"schemas/{name}.avsc").read_bytes()).hexdigest()
+        for name in catalog.names()
+    }
+    steps = ({"command": command, "result": result} for command, result in trail)
+    (folder / "trail.jsonl").write_text(s.json_lines(steps))
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    (folder / "schemas.json").write_text(json.dumps(schemas, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,121 @@
+import asyncio
+import inspect
+import os
+import pwd
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ledger import BadInput, Code, Ledger, Refusal
+from ledger.commands import OPS
+from ledger.store import Store
+from scenario import (
+    HOUR_MS,
+    PLAN,
+    Scenario,
+    decide,
+    hold,
+    plan,
+    promote,
+    ready,
+    rows,
+    ticket,
+    wait,
+)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_each_op_has_a_method_with_its_fields(op):
+    parameters = set(inspect.signature(getattr(Ledger, op)).parameters) - {"self"}
+    assert parameters == set(OPS[op].__struct_fields__)
+
+
+def test_typed_methods_make_ids_and_return_typed_results(scene):
+    ledger = scene.ledger
+    terms = {name: value for name, value in hold("h").items() if name not in ("op", "id")}
+    seat = ledger.issue_hold(**terms)
+    assert seat.expires_at == scene.clock.now + wait(milliseconds=HOUR_MS)
+    scene.given(ready(hold(seat.id))[1:])
+
+    decision = ledger.decide(**PLAN, branch="a")
+    promotion = ledger.promote(**PLAN, decision=decision.id, tickets={seat.id: seat.generation})
+    [effect] = promotion.effects
+
+    assert ledger.claim_effect(effect, 1000).attempt == 1
+    assert not ledger.record_effect(effect, "applied", id="done").replayed
+    assert ledger.record_effect(effect, "applied", id="done").replayed
+    assert ledger.compensate(effect, "a refund").effect == f"{effect}/undo/1"
+    with pytest.raises(Refusal) as raised:
+        ledger.release_hold(seat.id, "too late", id="late")
+    assert (raised.value.code, raised.value.id) == (Code.ALREADY_PROMOTED, "late")
+
+
+def test_the_actor_is_the_given_one_or_the_os_user(home, monkeypatch):
+    monkeypatch.setenv("USER", "impostor")
+    monkeypatch.setenv("LOGNAME", "impostor")
+    for actor in ("selector-1", None):
+        with Ledger.open(home, actor=actor) as ledger:
+            ledger.expire()
+    actors = rows(home, "SELECT actor FROM events WHERE is_main")
+    assert actors == [("selector-1",), (pwd.getpwuid(os.getuid()).pw_name,)]
+
+
+@pytest.mark.parametrize("fault", ["raises", "is truthy", "calls back"])
+def test_a_failed_authorizer_leaves_the_id_free(home, fault):
+    asked = []
+
+    def authorizer(promotion):
+        asked.append(promotion)
+        if len(asked) > 1:
+            return True
+        if fault == "raises":
+            raise ConnectionError
+        return "yes" if fault == "is truthy" else scene.ledger.expire()
+
+    scene = Scenario(home, authorizer=authorizer)
+    with scene.ledger:
+        scene.given(ready(ticket("t")), decide())
+        assert scene.code(promote("t", id="p")) == "unavailable"
+        assert scene.given(promote("t", id="p")) == {"id": "p", "ok": True, "effects": []}
+    assert (asked[0].principal, asked[0].tools) == ("user", {"t": "edit"})
+
+
+def test_threads_share_one_ledger_and_one_bound(scene):
+    holds = [hold(f"h{n}", branch=str(n), amount=10) for n in range(300)]
+    with ThreadPoolExecutor(16) as pool:
+        results = list(pool.map(scene.ledger.apply, holds))
+
+    assert [result["id"] for result in results] == [command["id"] for command in holds]
+    assert sum(result["ok"] for result in results) == 100
+
+
+def test_async_callers_share_commits_and_survive_a_cancelled_one(scene, monkeypatch):
+    commits = []
+    append = Store.append
+    monkeypatch.setattr(Store, "append", lambda *args: (commits.append(1), append(*args)))
+
+    async def callers(prefix):
+        plans = [plan(f"{prefix}{n}", run=str(n)) for n in range(50)]
+        tasks = [asyncio.create_task(scene.ledger.apply_async(c)) for c in [*plans, {}]]
+        await asyncio.sleep(0)
+        tasks[0].cancel()
+        return [result["id"] for result in await asyncio.gather(*tasks[1:])]
+
+    for prefix in "ab":
+        assert asyncio.run(callers(prefix)) == [*(f"{prefix}{n}" for n in range(1, 50)), None]
+    assert len(commits) == 2
+
+
+def test_a_closed_ledger_says_so(scene):
+    scene.ledger.close()
+    with pytest.raises(BadInput, match="closed"):
+        scene.ledger.apply(plan())
+    with pytest.raises(BadInput, match="closed"):
+        asyncio.run(scene.ledger.apply_async(plan()))
+
+
+def test_another_eventsourcing_apps_environment_is_ignored(home, monkeypatch):
+    monkeypatch.setenv("PERSISTENCE_MODULE", "eventsourcing.popo")
+    with Ledger.open(home) as ledger:
+        ledger.expire()
+    assert rows(home, "SELECT count(*) FROM events WHERE is_main") == [(1,)]

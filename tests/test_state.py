@@ -1,0 +1,101 @@
+"""The snapshot is only a cache: however it is written, shared or lost, the answers are the same."""
+
+import random
+import shutil
+
+import msgspec
+import pytest
+from wanderer import wander
+
+from ledger import Ledger, inspection
+from ledger.home import Home
+from scenario import Clock, audit_of, confirm, many_holds, plan, policy, rows, stored_events
+
+
+def facts(home):
+    """The log, without what is random: the ledger's id and key, salts, and so the hashes."""
+    chance = {"previous_hash", "ledger_id", "verifier_key", "intent_digest"}
+    return [
+        (type(event), {k: v for k, v in msgspec.structs.asdict(event).items() if k not in chance})
+        for event in stored_events(home)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_writers_that_take_turns_and_reopen_give_one_writers_log(
+    scene, tmp_path, monkeypatch, seed
+):
+    start = scene.clock.now
+    trail = wander(scene, seed, rounds=60)
+    monkeypatch.setattr("ledger.state.snapshot.TAIL_BYTES_MAX", 3_000)
+    monkeypatch.setattr("ledger.state.table.CACHED_ROWS_MAX", 5)
+    rng, home, clock = random.Random(seed), tmp_path / "twin", Clock(start)
+    writers = [Ledger.open(home, clock) for _ in range(3)]
+    writers[0].apply_many([policy(id="policy"), plan("plan")])
+
+    done = 0
+    while done < len(trail):
+        clock.now = trail[done][0]
+        batch = trail[done : done + rng.choice([1, 1, 2, 30])]
+        cut = next((n for n, step in enumerate(batch) if step[0] != clock.now), len(batch))
+        turn = rng.randrange(3)
+        results = writers[turn].apply_many([command for _, command, _ in batch[:cut]])
+        assert results == [result for _, _, result in batch[:cut]]
+        done += cut
+        if rng.random() < 0.05:
+            writers[turn].close()
+            writers[turn] = Ledger.open(home, clock)
+    for writer in writers:
+        writer.close()
+
+    assert facts(home) == facts(scene.home)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_projections_agree_with_the_writer(scene, seed):
+    wander(scene, seed, rounds=150)
+
+    report, status = audit_of(scene.home), inspection.status(Home(scene.home))
+
+    assert report.findings == []
+    assert msgspec.structs.asdict(report.holds) == status.holds
+    assert min(status.holds["promoted"], status.holds["released"], status.holds["expired"]) > 0
+    assert report.unverified == status.unverified
+    effects = dict(scene.rows("SELECT state, count(*) FROM effects GROUP BY state"))
+    assert effects == {state: count for state, count in status.effects.items() if count}
+
+
+@pytest.mark.parametrize("fate", ["deleted", "garbage", "half garbage", "another ledger's"])
+def test_a_snapshot_that_cannot_be_used_is_rebuilt(home, tmp_path, fate):
+    commands, other = many_holds(300), tmp_path / "other"
+    for folder in (home, other):
+        with Ledger.open(folder) as ledger:
+            ledger.apply_many(commands if folder == home else commands[:600])
+    snapshot = home / "state.sqlite"
+    if fate == "deleted":
+        snapshot.unlink()
+    elif fate == "another ledger's":
+        shutil.copy(other / "state.sqlite", snapshot)
+    else:
+        kept = snapshot.read_bytes()[: 0 if fate == "garbage" else 20_480]
+        snapshot.write_bytes(kept.ljust(snapshot.stat().st_size, b"x"))
+
+    assert inspection.status(Home(home)).holds["released"] == 300
+    with Ledger.open(home) as ledger:
+        assert all(result.get("replayed") for result in ledger.apply_many(commands))
+        assert ledger.apply(confirm("h299"))["receipt"] == "c299"
+
+
+def test_a_snapshot_ahead_of_a_restored_store_is_dropped(home, tmp_path):
+    commands = many_holds(200)
+    with Ledger.open(home) as ledger:
+        ledger.apply_many(commands[:301])
+    backup = shutil.copy(home / "ledger.sqlite", tmp_path)
+    with Ledger.open(home) as ledger:
+        ledger.apply_many(commands)
+    assert rows(home, "SELECT count(*) FROM holds") == [(200,)]
+    shutil.copy(backup, home)
+
+    assert rows(home, "SELECT count(*) FROM holds") == [(100,)]
+    with Ledger.open(home) as ledger:
+        assert ledger.apply(commands[-3]) == {"id": "plan-199", "ok": True}
