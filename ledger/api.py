@@ -78,7 +78,7 @@ class Ledger(TypedMethods):
         """The arguments of a promoted effect's call, or None if its ticket had no intent."""
 
         def fetch(state: State, store: Store) -> bytes | None:
-            found = state.effects.peek(effect)
+            found = state.effects.get(effect)
             if found is None:
                 raise Refusal(Code.NOT_FOUND, f"there is no effect {effect}")
             return store.intent(found.ticket)

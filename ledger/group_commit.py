@@ -30,8 +30,8 @@ class GroupCommit:
     def __init__(self, writer: Writer) -> None:
         self._writer: Writer | None = writer
         self._waiting: deque[_Job] = deque()
-        self._mutex = threading.Lock()
-        self._owner: int | None = None
+        self._turn_ended = threading.Condition(threading.Lock())
+        self._owner: int | None = None  # The thread that has the writer.
         self._process = os.getpid()
 
     def submit(self, requests: Sequence[Request]) -> list[Result]:
@@ -47,32 +47,55 @@ class GroupCommit:
 
     def with_writer(self, work: Callable[[Writer], T]) -> T:
         self._check_caller()
-        with self._mutex:
+        try:
+            self._take_turn()
             return work(self._open_writer())
+        finally:
+            self._end_turn()
 
     def close(self) -> None:
         if os.getpid() != self._process:
             return  # The locks and connections are the parent's.
         self._check_caller()
-        with self._mutex:
+        try:
+            self._take_turn()
             writer, self._writer = self._writer, None
             if writer is not None:
                 writer.close()
+        finally:
+            self._end_turn()
 
     def _submit(self, job: _Job) -> list[Result]:
         self._check_caller()
         self._waiting.append(job)
-        with self._mutex:
-            while job.outcome is None:
-                self._commit_waiting()
+        while job.outcome is None:
+            try:
+                if self._take_turn(unless_done=job):
+                    self._commit_waiting()
+            finally:
+                self._end_turn()
         if isinstance(job.outcome, BaseException):
             raise job.outcome
         return job.outcome
 
+    def _take_turn(self, unless_done: _Job | None = None) -> bool:
+        with self._turn_ended:
+            while unless_done is None or unless_done.outcome is None:
+                if self._owner is None:
+                    self._owner = threading.get_ident()
+                    return True
+                self._turn_ended.wait()
+        return False
+
+    def _end_turn(self) -> None:
+        if self._owner == threading.get_ident():
+            with self._turn_ended:
+                self._owner = None
+                self._turn_ended.notify_all()
+
     def _commit_waiting(self) -> None:
         jobs: list[_Job] = []
         requests: list[Request] = []
-        self._owner = threading.get_ident()
         try:
             while self._waiting and len(requests) < COMMIT_COMMANDS_MAX:
                 jobs.append(self._waiting.popleft())
@@ -92,8 +115,6 @@ class GroupCommit:
         except BaseException:
             _fail(jobs, Unavailable("the commit was interrupted"))
             raise
-        finally:
-            self._owner = None
 
     def _open_writer(self) -> Writer:
         if self._writer is None:

@@ -33,7 +33,10 @@ def apply_lines(
             values = [_value_or_fault(line) for _, line in group]
             applied = iter(apply_many([v for v in values if not isinstance(v, Invalid)]))
             results = [v.result(None) if isinstance(v, Invalid) else next(applied) for v in values]
-            yield [(n, _located(result, n)) for (n, _), result in zip(group, results, strict=True)]
+            yield [
+                (n, result if result["ok"] else _located(result, n))
+                for (n, _), result in zip(group, results, strict=True)
+            ]
 
 
 def parse_json(data: bytes) -> object:
@@ -69,7 +72,7 @@ def _value_or_fault(line: bytes) -> object:
 
 
 def _located(result: Result, line: int) -> Result:
-    if result["ok"] or result["code"] != "invalid":
+    if result["code"] != "invalid":
         return result
     return {**result, "message": f"line {line}: {result['message']}", "line": line}
 

@@ -1,7 +1,7 @@
 """What every command goes through: replay, the checks of time, due expiries, then its rule."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import NamedTuple, TypeAlias
 
@@ -47,17 +47,24 @@ class Judge(msgspec.Struct):
     clock: Clock | None
     authorizer: Authorizer | None
 
-    def judge(self, state: State, batch: Batch, request: Request) -> Result:
-        try:
-            # Replays record nothing, so no snapshot would ever clear them from memory.
-            position = state.receipts.peek(request.command.id)
-            if position is not None:
-                return _replay(batch, request, batch.event_at(position))
-            return self._judge_new(state, batch, request)
-        except Refusal as refusal:
-            return unrecorded(request.command.id, refusal.code, refusal.message)
+    def judge(self, state: State, batch: Batch, requests: Sequence[Request]) -> list[Result]:
+        receipts = state.receipts.get_many([request.command.id for request in requests])
+        results = []
+        for request in requests:
+            id = request.command.id
+            try:
+                if id in receipts:
+                    results.append(_replay(batch, request, batch.event_at(receipts[id])))
+                else:
+                    main = self._record(state, batch, request)
+                    receipts[id] = main.position
+                    results.append(result_of(main))
+            except Refusal as refusal:
+                results.append(unrecorded(id, refusal.code, refusal.message))
+        return results
 
-    def _judge_new(self, state: State, batch: Batch, request: Request) -> Result:
+    def _record(self, state: State, batch: Batch, request: Request) -> Event:
+        """Return the command's main event, or raise a refusal that is not recorded."""
         command = request.command
         imported = request.imported_at is not None
         clock = self._checked_clock(state, request)
@@ -88,7 +95,7 @@ class Judge(msgspec.Struct):
         for event in events:
             batch.record(event)
         batch.end()
-        return result_of(main)
+        return main
 
     def _checked_clock(self, state: State, request: Request) -> Instant:
         clock, last, at = self._read_clock(), state.head.time, request.imported_at

@@ -85,7 +85,10 @@ def _convert(fields: dict[str, Any]) -> Command:
         got = f"{op!r:.60}" if isinstance(op, str) else "no op"
         raise Invalid("op", f"got {got}, expected one of {', '.join(OPS)}")
     try:
-        command = msgspec.convert(_plain(fields, kind), kind)
+        try:
+            command = msgspec.convert(fields, kind)
+        except msgspec.ValidationError:
+            command = msgspec.convert(_plain(fields, kind), kind)
     except msgspec.ValidationError as error:
         raise _explain(str(error)) from None
     except UnicodeError:

@@ -8,12 +8,15 @@ from ledger.errors import Code
 
 Result: TypeAlias = dict[str, Any]
 
+# Spared the walk through every case below.
+_COMMON_AND_BARE = {e.TicketAdvanced, e.TicketPrepared, e.PlanSet, e.BranchDecided, e.EffectApplied}
+
 
 def result_of(event: e.Event) -> Result:
     result: Result = {"id": event.command, "ok": True}
+    if type(event) in _COMMON_AND_BARE:
+        return result
     match event:
-        case e.TicketAdvanced() | e.TicketPrepared() | e.PlanSet() | e.BranchDecided():
-            pass  # The commonest, so they are matched first.
         case e.SpeculationTicket():
             result["generation"] = event.generation
             result["expires_at"] = instants.to_text(event.expires_at)

@@ -55,7 +55,7 @@ class Writer:
         def write(snapshot: Snapshot) -> list[Result]:
             state = snapshot.state
             batch = Batch(self._home, self._store, state, self._judge.actor)
-            results = [self._judge.judge(state, batch, request) for request in requests]
+            results = self._judge.judge(state, batch, requests)
             batch.commit()
             if snapshot.is_due(len(requests)):
                 _write_behind(snapshot)

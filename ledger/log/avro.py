@@ -29,12 +29,9 @@ class Schema:
         return MARKER + self.fingerprint
 
     @cached_property
-    def _write(self) -> Writer:
-        return writer_for(self.definition)
-
-    def encode(self, record: object) -> bytes:
-        """The record has an attribute for each field."""
-        return self.prefix + self._write(record)
+    def encode(self) -> Writer:
+        """Takes a record with an attribute for each field."""
+        return writer_for(self.definition, self.prefix)
 
     def decode(self, data: bytes) -> Any:
         """Raise ValueError unless the data is exactly one record of this schema."""

@@ -1,13 +1,12 @@
 """Avro's binary encoding, for the types that our schemas use.
 
 fastavro reads everything, but as a writer it walks the schema again for each record, which was
-over a quarter of a command's cost. Here a schema is walked once, and records are read by attribute.
-A property test holds the two to the same bytes.
+over a quarter of a command's cost. Here a schema is compiled once, the way a dataclass is, to one
+expression that reads a record by attribute. A property test holds the two to the same bytes.
 """
 
 from collections.abc import Callable
 from functools import lru_cache
-from operator import attrgetter, call
 from typing import Any, TypeAlias
 
 Writer: TypeAlias = Callable[[Any], bytes]
@@ -26,45 +25,39 @@ def write_long(value: int) -> bytes:
     return bytes(digits)
 
 
-def _write_bytes(value: bytes) -> bytes:
-    return write_long(len(value)) + value
+_SHORT_LENGTHS = [write_long(length) for length in range(256)]
 
 
-def _write_string(value: str) -> bytes:
-    data = value.encode()
-    return write_long(len(data)) + data
+def writer_for(schema: Any, prefix: bytes = b"") -> Writer:
+    """Only for schemas that we ship: their field names become code."""
+    names: dict[str, object] = {"long": write_long, "short": _SHORT_LENGTHS, "join": b"".join}
 
+    def named(value: object) -> str:
+        names[name := f"_{len(names)}"] = value
+        return name
 
-_PRIMITIVES: dict[str, Writer] = {
-    "boolean": (b"\x00", b"\x01").__getitem__,
-    "bytes": _write_bytes,
-    "int": write_long,
-    "long": write_long,
-    "string": _write_string,
-}
+    def pieces(schema: Any, value: str) -> str:
+        match schema:
+            case "boolean":
+                return rf"b'\1' if {value} else b'\0'"
+            case "int" | "long":
+                return f"long({value})"
+            case "bytes":
+                return f"short[n] if (n := len(data := {value})) < 256 else long(n), data"
+            case "string":
+                return pieces("bytes", f"{value}.encode()")
+            case ["null", other]:
+                return rf"b'\0' if {value} is None else join((b'\2', {pieces(other, value)}))"
+            case {"type": "fixed"}:
+                return value
+            case {"type": "enum", "symbols": symbols}:
+                return f"{named({s: write_long(i) for i, s in enumerate(symbols)})}[{value}]"
+            case {"type": "array", "items": items}:
+                block = f"long(len({value})), *map({named(writer_for(items))}, {value})"
+                return rf"join(({block}, b'\0')) if {value} else b'\0'"
+            case {"type": "record", "fields": fields}:
+                return ", ".join(pieces(f["type"], f"{value}.{f['name']}") for f in fields)
+        raise ValueError(f"no writer for the Avro type {schema}")
 
-
-def writer_for(schema: Any) -> Writer:
-    match schema:
-        case str():
-            return _PRIMITIVES[schema]
-        case ["null", other]:
-            write = writer_for(other)
-            return lambda value: b"\x00" if value is None else b"\x02" + write(value)
-        case {"type": "fixed"}:
-            return bytes
-        case {"type": "enum", "symbols": symbols}:
-            return {symbol: write_long(index) for index, symbol in enumerate(symbols)}.__getitem__
-        case {"type": "array", "items": items}:
-            write = writer_for(items)
-            return lambda values: (
-                b"".join([write_long(len(values)), *map(write, values), b"\x00"])
-                if values
-                else b"\x00"
-            )
-        case {"type": "record", "fields": fields}:
-            writers = [writer_for(field["type"]) for field in fields]
-            # The spare name makes attrgetter give a tuple even for one field. map() drops it.
-            values_of = attrgetter(*(field["name"] for field in fields), "__class__")
-            return lambda record: b"".join(map(call, writers, values_of(record)))
-    raise ValueError(f"no writer for the Avro type {schema}")
+    writer: Writer = eval(f"lambda value: join(({prefix!r}, {pieces(schema, 'value')}))", names)
+    return writer

@@ -15,10 +15,11 @@ def _class_of(name: str) -> type[Event]:
 
 CLASSES = {name: _class_of(name) for name in catalog.names()}
 NAMES = {kind: name for name, kind in CLASSES.items()}
+_SCHEMAS = {kind: catalog.schema(name) for name, kind in CLASSES.items()}
 
 
 def encode(event: Event) -> bytes:
-    return catalog.schema(NAMES[type(event)]).encode(event)
+    return _SCHEMAS[type(event)].encode(event)
 
 
 def decode(data: bytes, position: int) -> Event:

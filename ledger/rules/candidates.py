@@ -92,7 +92,7 @@ def issue(state: State, command: IssueTicket, now: Instant) -> Iterator[Event]:
         quantity_list(command.budget),
         now + command.ttl_ms * MILLISECOND,
     )
-    replaced = run.branches.get(command.branch, {}).get(command.step)
+    replaced = run.newest_ticket(command.branch, command.step)
     if isinstance(command, IssueHold):
         total = _total_within_limits(state, tool, command)
         yield HoldTicket(

@@ -82,7 +82,12 @@ def _violation(state: State, event: e.ViolationReported) -> None:
 
 @_on(e.PlanSet)
 def _plan(state: State, event: e.PlanSet) -> None:
-    state.runs.put(event.run, Run(event.principal, event.revision))
+    earlier = state.runs.get(event.run)
+    for branch, steps in earlier.branches.items() if earlier else ():
+        for step, id in steps.items():
+            key = compound(event.run, branch, step)
+            state.earlier_generations.put(key, state.tickets[id].generation)
+    state.runs.put(event.run, Run(event.principal, event.revision, earlier is not None))
 
 
 @_on(e.VersionsReported)
@@ -119,7 +124,6 @@ def _ticket_issued(state: State, event: e.SpeculationTicket) -> None:
     state.tickets.put(ticket.id, ticket)
     state.watch_deadline(ticket)
     state.head.live_tickets += 1
-    state.generations.put(compound(event.run, event.branch, event.step), event.generation)
     state.runs.edit(event.run).branches.setdefault(event.branch, {})[event.step] = ticket.id
 
 

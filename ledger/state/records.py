@@ -56,10 +56,15 @@ class Decision(Record):
 class Run(Record):
     principal: str
     revision: int
+    has_earlier_revision: bool
     # Each branch's steps in this revision, in the order first issued, and their newest tickets.
     branches: dict[str, dict[str, str]] = {}
     decision: Decision | None = None
     promotion: str | None = None
+
+    def newest_ticket(self, branch: str, step: str) -> str | None:
+        steps = self.branches.get(branch)
+        return None if steps is None else steps.get(step)
 
 
 class Hold(Record):

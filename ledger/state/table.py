@@ -1,7 +1,7 @@
 """One keyed table of the state: rows in SQLite as of the snapshot, and newer ones in memory."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Generic, TypeAlias, TypeVar
 
@@ -42,14 +42,15 @@ class Table(Generic[Row]):
 
     def get(self, key: Key) -> Row | None:
         row = self._rows.get(key)
-        if row is None and (row := self._load(key)) is not None:
-            self._rows[key] = row
+        if row is None and (stored := self._cursor.execute(self._select, (key,)).fetchone()):
+            row = self._rows[key] = self._decode(stored[0])
         return row
 
-    def peek(self, key: Key) -> Row | None:
-        """Like `get`, but a row that it loads does not stay in memory."""
-        row = self._rows.get(key)
-        return self._load(key) if row is None else row
+    def get_many(self, keys: Sequence[Key]) -> dict[Key, Row]:
+        """The rows that exist, in one query. They do not stay in memory."""
+        query = f"SELECT key, value FROM {self._name} WHERE key IN ({'?,' * len(keys)}NULL)"
+        found = {key: self._decode(value) for key, value in self._cursor.execute(query, keys)}
+        return found | {key: self._rows[key] for key in keys if key in self._rows}
 
     def __getitem__(self, key: Key) -> Row:
         row = self.get(key)
@@ -112,7 +113,3 @@ class Table(Generic[Row]):
     def forget(self) -> None:
         self._rows.clear()
         self._changed.clear()
-
-    def _load(self, key: Key) -> Row | None:
-        stored = self._cursor.execute(self._select, (key,)).fetchone()
-        return self._decode(stored[0]) if stored else None

@@ -32,7 +32,7 @@ class State:
         self.aliases = Table(database, "aliases", str)  # By digest, as last published.
         self.shutdowns = Table(database, "shutdowns", str)  # The latest report, or "" once open.
         self.runs = Table(database, "runs", Run)
-        self.generations = Table(database, "generations", int)
+        self.earlier_generations = Table(database, "earlier_generations", int)
         self.versions = Table(database, "versions", ReportedVersion)
         self.totals = Table(database, "totals", Outstanding)
         self.tickets = Table(database, "tickets", Ticket, mark=attrgetter("deadline"))
@@ -53,8 +53,14 @@ class State:
             self.shutdowns.get(compound("digest", digest)) or None,
         )
 
-    def generation(self, run: str, branch: str, step: str) -> int:
-        return self.generations.get(compound(run, branch, step)) or 0
+    def generation(self, run_name: str, branch: str, step: str) -> int:
+        """That of the step's newest ticket, or 0."""
+        run = self.runs[run_name]
+        if (newest := run.newest_ticket(branch, step)) is not None:
+            return self.tickets[newest].generation
+        if not run.has_earlier_revision:
+            return 0
+        return self.earlier_generations.get(compound(run_name, branch, step)) or 0
 
     def outstanding(self, resource: str, unit: str) -> Outstanding:
         return self.totals.get(compound(resource, unit)) or Outstanding(0, 0)
