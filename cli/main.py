@@ -1,13 +1,13 @@
 """The command tree, and how errors become exit statuses."""
 
+import logging
 import os
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ledger.errors import SpecledgerError
+from ledger.errors import BadInput, SpecledgerError
 
 from . import demo, holds, output, policy, reading, relay, writing
 
@@ -26,7 +26,7 @@ policy_app = typer.Typer(help="Publish and show the policy.", no_args_is_help=Tr
 def options(
     context: typer.Context,
     home: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
             envvar="SPECLEDGER_HOME",
             metavar="DIR",
@@ -39,6 +39,8 @@ def options(
     Exit status: 0 fine; 1 a refusal or a finding; 2 bad usage or unreadable input;
     3 the store or the broker could not be reached.
     """
+    if home == "":
+        raise BadInput("--home is empty")
     context.obj = home
 
 
@@ -62,9 +64,16 @@ app.add_typer(holds_app, name="holds")
 app.add_typer(policy_app, name="policy")
 
 
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        output.warn(f"specledger: {record.getMessage()}")
+
+
 def main() -> None:
+    logging.getLogger("specledger").addHandler(_Warnings())
     try:
         try:
+            _check_arguments()
             app(prog_name="specledger")
         finally:
             sys.stdout.flush()
@@ -77,3 +86,9 @@ def main() -> None:
         if not isinstance(error, BrokenPipeError):
             output.warn(f"specledger: {error}")
         sys.exit(3)
+
+
+def _check_arguments() -> None:
+    for argument in sys.argv[1:]:
+        if argument != argument.encode(errors="replace").decode():
+            raise BadInput(f"the argument {argument} is not UTF-8")

@@ -99,7 +99,7 @@ def _apply_file(context: typer.Context, file: str, json: bool, *, imported: bool
                         output.say(f"line {line}: {result['code']}: {message}")
             sys.stdout.flush()
             if fault is not None:
-                raise Unavailable(f"{fault}. Run the same input again to finish.")
+                raise Unavailable(f"{fault}. Once that is fixed, run the same input again.")
             # Results that go to a terminal, or that someone is typing for, are progress enough.
             if not (stream.isatty() or (json and sys.stdout.isatty())):
                 progress(stream.tell() if size else 0, size)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 
 from ledger import parsing
-from ledger.errors import BadInput, Code, Refusal
+from ledger.errors import BadInput, BrokenLog, Code, Refusal
 from ledger.group_commit import GroupCommit
 from ledger.home import Home
 from ledger.judge import Authorizer, Clock, Judge, PromotionRequest
@@ -81,7 +81,14 @@ class Ledger(TypedMethods):
             found = state.effects.get(effect)
             if found is None:
                 raise Refusal(Code.NOT_FOUND, f"there is no effect {effect}")
-            return store.intent(found.ticket)
+            digest = state.tickets[found.ticket].intent_digest
+            if digest is None:
+                return None
+            body = store.intent(found.ticket)
+            if body is None or body.digest != digest:
+                problem = "is no longer stored" if body is None else "was altered"
+                raise BrokenLog(found.position, f"the intent of {effect} {problem}")
+            return body.content
 
         content = self._group.with_writer(lambda writer: writer.read(fetch))
         return None if content is None else msgspec.json.decode(content, type=dict[str, Any])

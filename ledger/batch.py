@@ -50,9 +50,10 @@ class Batch:
         self._intents[intent.ticket] = intent
 
     def intent(self, ticket: str) -> bytes | None:
-        if ticket in self._intents:
-            return self._intents[ticket].content
-        return None if ticket in self._losers else self._store.intent(ticket)
+        if ticket in self._losers:
+            return None
+        body = self._intents.get(ticket) or self._store.intent(ticket)
+        return None if body is None else body.content
 
     def event_at(self, position: int) -> Event:
         if position > self._after:

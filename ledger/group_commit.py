@@ -42,7 +42,8 @@ class GroupCommit:
                 results += self._submit(_Job(requests[start : start + COMMIT_COMMANDS_MAX]))
         except (Unavailable, BrokenLog) as error:
             untold = requests[len(results) :]
-            results += (unrecorded(r.command.id, Code.UNAVAILABLE, str(error)) for r in untold)
+            message = f"the log is broken: {error}" if isinstance(error, BrokenLog) else str(error)
+            results += (unrecorded(r.command.id, Code.UNAVAILABLE, message) for r in untold)
         return results
 
     def with_writer(self, work: Callable[[Writer], T]) -> T:

@@ -8,7 +8,7 @@ from ledger.errors import BadInput, Unavailable
 
 class Home:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (that one can raise)
         self.store = self.path / "ledger.sqlite"
         self.snapshot = self.path / "state.sqlite"
         self.signing_key = self.path / "signing.key"

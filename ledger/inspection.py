@@ -122,7 +122,7 @@ def inspect(home: Home, read: Callable[[State], T]) -> T:
         snapshot = Snapshot(database, log.events)
         if not snapshot.attach():
             return None
-        snapshot.catch_up(write_behind=False)
+        snapshot.catch_up(write_behind=False, until=log.end())
         return (read(snapshot.state),)
 
     with suppress(sqlite3.Error, OSError, msgspec.DecodeError):
@@ -134,7 +134,7 @@ def inspect(home: Home, read: Callable[[State], T]) -> T:
             database.execute("BEGIN")
             snapshot = Snapshot(database, log.events)
             snapshot.start_afresh()
-            snapshot.catch_up(write_behind=True)
+            snapshot.catch_up(write_behind=True, until=log.end())
             return read(snapshot.state)
     except sqlite3.Error as error:
         raise Unavailable(f"cannot rebuild the state in a temporary file: {error}") from error

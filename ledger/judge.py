@@ -22,6 +22,7 @@ from ledger.state.view import State
 
 CLOCK_LAG_MAX = 5 * SECOND
 _MESSAGE_LENGTH_MAX = 2_000
+_YEAR_MAX = 9_900  # The longest TTL must still end in a year that Python can print.
 
 
 class PromotionRequest(NamedTuple):
@@ -80,6 +81,8 @@ class Judge(msgspec.Struct):
             main = next(events)
             if self.authorizer is not None and isinstance(main, PromotionReceipt):
                 self._authorize(self.authorizer, state, command.id, main)
+                if not imported:
+                    self._check_still_live(state, main)
         except Refusal as refusal:
             if refusal.code is Code.UNAVAILABLE:
                 raise  # Not recorded, so that the same id can be tried again.
@@ -129,7 +132,16 @@ class Judge(msgspec.Struct):
         moment = self.clock()
         if not isinstance(moment, datetime) or moment.utcoffset() is None:
             raise BadInput(f"the clock must return an aware datetime, not {moment!r}")
+        if moment.year > _YEAR_MAX:
+            raise BadInput(f"the clock says {moment}, which is past the year {_YEAR_MAX}")
         return instants.from_datetime(moment)
+
+    def _check_still_live(self, state: State, receipt: PromotionReceipt) -> None:
+        clock = self._read_clock()
+        for entry in receipt.tickets:
+            if clock >= state.tickets[entry.ticket].expires_at:
+                message = f"ticket {entry.ticket} expired while the authorizer was deciding"
+                raise Refusal(Code.UNAVAILABLE, message)
 
     def _authorize(self, ask: Authorizer, state: State, id: str, receipt: PromotionReceipt) -> None:
         request = PromotionRequest(

@@ -27,7 +27,8 @@ def read_policy(path: Path) -> dict[str, Any]:
         fields = content if isinstance(content, dict) else {"tools": content}
         # What `policy show --json` prints can be edited and published.
         fields = {name: v for name, v in fields.items() if name not in ("generation", "digest")}
-        command = {"id": new_id("publish_policy"), **fields, "op": "publish_policy"}
+        # An id in the file would make publishing it again a replay, and not put it in force.
+        command = {**fields, "op": "publish_policy", "id": new_id("publish_policy")}
         parsing.parse(command, imported=False)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None

@@ -82,58 +82,69 @@ class Relay:
                 if (page := next(pages, None)) is None:
                     return published
                 for batch in self._batches(page):
-                    self._send(batch)
-            published += len(page)
+                    published += len(batch)
+                    if not self._send(batch):
+                        break
             progress(self.position, total)
 
     def _resume(self, end_offset: int) -> None:
         self._topic.check_beginning()
         self._reached = START
         if end_offset:
-            self._own_position(self._topic.record_at(0))
-            last = self._own_position(self._topic.record_at(end_offset - 1))
-            if last > end_offset:
-                raise UnsafeTopic(f"{self._topic.name} has a gap: relay to a new topic")
-            # The last record may be a late duplicate. The furthest event is at or after its twin.
-            tail = (data for page in self._topic.records(last - 1, end_offset) for _, data in page)
-            furthest = max(tail, key=self._stated_position)
-            position = self._own_position(furthest)
-            self._reached = Bookmark(position, event_hash(furthest), position)
+            first = self._probe(0)
+            if first.position != 1:
+                raise self._unsafe("has lost its beginning")
+            self._reached = self._furthest(first, self._probe(end_offset - 1), first)
+        self._reached = self._reached._replace(
+            offset=self._reached.position
+        )  # As the store has it.
         self._end_offset = end_offset
 
-    def _stated_position(self, data: bytes | None) -> int:
-        if data is None or (header := header_of(data)) is None or header.position < 1:
-            raise UnsafeTopic(f"{self._topic.name} holds a foreign record: relay to a new topic")
-        return header.position
+    def _furthest(self, low: Bookmark, high: Bookmark, furthest: Bookmark) -> Bookmark:
+        """Bisect to each place where offsets and positions fall out of step, and check it."""
+        if high.position - low.position != high.offset - low.offset:
+            if high.offset > low.offset + 1:
+                middle = self._probe((low.offset + high.offset) // 2)
+                return self._furthest(middle, high, self._furthest(low, middle, furthest))
+            if high.position > furthest.position + 1:
+                raise self._unsafe(f"has a gap after event {furthest.position}")
+        return max(furthest, high)
 
-    def _own_position(self, data: bytes | None) -> int:
-        position = self._stated_position(data)
+    def _probe(self, offset: int) -> Bookmark:
+        """The topic's record at that offset, which must be one of this store's events."""
+        data = self._topic.record_at(offset)
+        if data is None or (header := header_of(data)) is None or header.position < 1:
+            raise self._unsafe(f"holds a foreign record at offset {offset}")
+        position = header.position
         ours = self._log.events(position - 1, 1)
         if ours == [data]:
-            return position
+            return Bookmark(position, event_hash(data), offset)
         if position == 1:
-            problem = "holds another ledger's events"
-        elif not ours:
-            problem = f"is ahead of this store: it has event {position}"
-        else:
-            problem = f"differs from this store at event {position}: one is a fork of the other"
-        raise UnsafeTopic(f"{self._topic.name} {problem}. Nothing was published to it.")
+            raise self._unsafe("holds another ledger's events")
+        if not ours:
+            raise self._unsafe(f"is ahead of this store, with event {position}")
+        raise self._unsafe(f"has another event {position}, of a fork or of another ledger")
+
+    def _unsafe(self, problem: str) -> UnsafeTopic:
+        return UnsafeTopic(f"{self._topic.name} {problem}: check --topic, or relay to a new one")
 
     def _batches(self, page: Page) -> Iterator[list[bytes]]:
         batch: list[bytes] = []
         size = _BATCH_OVERHEAD_BYTES
         for _, data in page:
             size += len(data) + _RECORD_OVERHEAD_BYTES
-            if batch and size > self._batch_bytes:
+            # The first event goes alone, in case another ledger is claiming the topic too.
+            if batch and (size > self._batch_bytes or self.position == 0):
                 yield batch
                 batch, size = [], _BATCH_OVERHEAD_BYTES + len(data) + _RECORD_OVERHEAD_BYTES
             batch.append(data)
         yield batch
 
-    def _send(self, batch: list[bytes]) -> None:
+    def _send(self, batch: list[bytes]) -> bool:
         """Send one Kafka batch, which lands whole or not at all, and wait for it.
 
         With two in flight, the first could fail and the second land, leaving a gap for ever.
+        Return False if someone else has written to the topic, which then needs another look.
         """
         assert self._end_offset is not None
         send, topic = self._producer.send, self._address.topic
@@ -149,9 +160,13 @@ class Relay:
                     f"event {self.position + 1} is too large for topic {topic}: "
                     "raise its max.message.bytes to 1048576"
                 ) from None
+        if futures[0].value.offset != self._end_offset:
+            self._end_offset = None
+            return False
         self._end_offset += len(batch)
         position = self.position + len(batch)
         self._reached = Bookmark(position, event_hash(batch[-1]), position)
+        return True
 
     def _close_producer(self) -> None:
         with suppress(KafkaError):

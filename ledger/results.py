@@ -1,5 +1,6 @@
 """A command's result, made from its main event alone so that a retry gets the same one."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from ledger import events as e
@@ -8,38 +9,40 @@ from ledger.errors import Code
 
 Result: TypeAlias = dict[str, Any]
 
-# Spared the walk through every case below.
-_COMMON_AND_BARE = {e.TicketAdvanced, e.TicketPrepared, e.PlanSet, e.BranchDecided, e.EffectApplied}
+
+def _issued(event: e.SpeculationTicket) -> Result:
+    return {"generation": event.generation, "expires_at": instants.to_text(event.expires_at)}
+
+
+def _promoted(event: e.PromotionReceipt) -> Result:
+    tickets = (entry.ticket for entry in event.tickets if entry.has_effect)
+    return {"effects": [e.effect_id(event.command, ticket) for ticket in tickets]}
+
+
+def _fields(*names: str) -> Callable[[e.Event], Result]:
+    return lambda event: {name: getattr(event, name) for name in names}
+
+
+_DETAILS: dict[type[e.Event], Callable[[Any], Result]] = {
+    e.CommandRefused: lambda event: {"ok": False, "code": event.code, "message": event.message},
+    e.SpeculationPolicy: _fields("generation"),
+    e.PolicyKept: _fields("generation"),
+    e.ViolationReported: _fields("generation"),
+    e.SpeculationTicket: _issued,
+    e.HoldTicket: _issued,
+    e.PromotionReceipt: _promoted,
+    e.ReleaseOrdered: _fields("state", "downstream"),
+    e.ReleaseReceipt: _fields("state", "receipt"),
+    e.ExpiriesChecked: _fields("expired"),
+    e.EffectClaimed: _fields("attempt"),
+    e.UndoQueued: _fields("effect"),
+}
 
 
 def result_of(event: e.Event) -> Result:
     result: Result = {"id": event.command, "ok": True}
-    if type(event) in _COMMON_AND_BARE:
-        return result
-    match event:
-        case e.SpeculationTicket():
-            result["generation"] = event.generation
-            result["expires_at"] = instants.to_text(event.expires_at)
-        case e.PromotionReceipt():
-            result["effects"] = [
-                e.effect_id(event.command, entry.ticket)
-                for entry in event.tickets
-                if entry.has_effect
-            ]
-        case e.ReleaseOrdered():
-            result.update(state=event.state, downstream=event.downstream)
-        case e.ReleaseReceipt():
-            result.update(state=event.state, receipt=event.receipt)
-        case e.EffectClaimed():
-            result["attempt"] = event.attempt
-        case e.CommandRefused():
-            result.update(ok=False, code=event.code, message=event.message)
-        case e.SpeculationPolicy() | e.PolicyKept() | e.ViolationReported():
-            result["generation"] = event.generation
-        case e.UndoQueued():
-            result["effect"] = event.effect
-        case e.ExpiriesChecked():
-            result["expired"] = event.expired
+    if details := _DETAILS.get(type(event)):
+        result |= details(event)
     return result
 
 

@@ -20,6 +20,8 @@ class Cursor(Protocol):
 
 
 def connect(path: Path, timeout_ms: int, *pragmas: str) -> sqlite3.Connection:
+    if not path.exists():
+        remove(path)  # A lost file's write-ahead log must not be replayed into the new one.
     create_private(path)  # SQLite gives its side files the same mode.
     database = sqlite3.connect(
         path, timeout=timeout_ms / 1000, isolation_level=None, check_same_thread=False
@@ -56,7 +58,7 @@ def remove(path: Path) -> None:
 
 def is_damage(error: BaseException) -> bool:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or "no such table" in str(error)
 
 
 def read_only(path: Path, timeout_ms: int, read: Callable[[sqlite3.Connection], T]) -> T:

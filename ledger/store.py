@@ -119,13 +119,16 @@ class Store:
         except sqlite3.Error as error:
             raise self._unavailable(error) from error
 
-    def intent(self, ticket: str) -> bytes | None:
-        query = "SELECT content FROM bodies WHERE ticket = ? AND kind = 'intent'"
+    def intent(self, ticket: str) -> Body | None:
+        query = (
+            "SELECT ticket, generation, salt, CAST(content AS BLOB) FROM bodies "
+            "WHERE ticket = ? AND kind = 'intent'"
+        )
         try:
             row = self._database.execute(query, (ticket,)).fetchone()
         except sqlite3.Error as error:
             raise self._unavailable(error) from error
-        return row[0] if row else None
+        return Body(*row) if row else None
 
     def close(self) -> None:
         try:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from ledger.errors import BadInput
 from ledger.home import Home
 from ledger.log.source import Source
 from projections.books import Books, open_books, sql_text
@@ -60,6 +61,9 @@ def audit(
     as_of: datetime | None = None,
     progress: Progress = lambda done, total: None,
 ) -> Audit:
+    started = datetime.now(UTC)  # What is written from here on may not be read.
+    if home is None and source.end() == 0:
+        raise BadInput(f"{source.name} is empty: check --topic, or run `specledger relay`")
     # The cache cannot vouch for a source that was altered after it was read, so read it all again.
     with open_books(source, home, as_of=as_of, depth="verify", progress=progress) as books:
         findings = []
@@ -74,8 +78,7 @@ def audit(
         if fault is None:
             # Whether a hold was left outstanding is a question about the whole log.
             books.show_up_to(books.end)
-            now = datetime.now(UTC)
-            time = min(now, as_of or now)
+            time = min(started, as_of or started)
             omitted += _run_check(
                 books, "overdue", "overdue", findings, time=time, position=books.position
             )

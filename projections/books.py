@@ -1,6 +1,7 @@
 """`Books`: the log of a store or a topic, caught up and open in DuckDB."""
 
 import glob
+import logging
 import tempfile
 import time
 from collections.abc import Iterator
@@ -137,11 +138,16 @@ def project(source: Source, home: Home | None, depth: Depth, progress: Progress)
 
 
 def follow(source: Source, home: Home | None) -> NoReturn:
-    seen = None
+    seen = fault = None
     while True:
-        if (end := source.end()) != seen:
-            project(source, home, "new", lambda done, total: None)
-            seen = end
+        try:
+            if (end := source.end()) != seen:
+                project(source, home, "new", lambda done, total: None)
+            seen, fault = end, None
+        except Unavailable as error:
+            if str(error) != fault:
+                logging.getLogger("specledger").warning("%s. Trying again until it works.", error)
+            fault = str(error)
         time.sleep(_FOLLOW_SECONDS)
 
 

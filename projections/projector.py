@@ -1,5 +1,6 @@
 """Bringing the cache level with a source."""
 
+import logging
 from collections.abc import Callable
 from itertools import groupby
 from pathlib import Path
@@ -19,6 +20,8 @@ SEGMENT_EVENTS = 200_000
 _SEGMENT_BYTES = 64 * 2**20
 _SMALL_SEGMENT_EVENTS = 50_000
 _SMALL_SEGMENTS_MAX = 6
+
+_logger = logging.getLogger("specledger")
 
 
 class Projector:
@@ -43,6 +46,12 @@ class Projector:
                 self.run = self._cache.longest_run(check_content=depth == "verify")
             # A copy or a restore of a ledger has the same id, so only the hash can vouch for this.
             if self.run and not self._source.has(self._last):
+                _logger.warning(
+                    "%s no longer has the event %d that was read from it before: it was "
+                    "restored, cut short or rewritten. Reading it afresh.",
+                    self._source.name,
+                    self._last.position,
+                )
                 self.run, starts_afresh = [], True
             self._project(START if depth == "verify" else self._last)
         except BrokenLog as fault:

@@ -42,15 +42,12 @@ def run_query(books: Books, sql: str) -> Answer:
 
 def _parseable(sql: str) -> str:
     """DuckDB reserves the word `at`, which is one of our columns: quote it where it is meant so."""
-    try:
-        text = sql.encode()
-    except UnicodeEncodeError:
-        raise BadInput("the query is not UTF-8") from None
+    text = sql.encode()
     starts = [start for start, _ in duckdb.tokenize(sql)]
     pieces = [text[start:end] for start, end in zip([0, *starts], [*starts, None], strict=True)]
     for index, piece in enumerate(pieces):
-        following = b"".join(pieces[index + 1 : index + 2]).lower()
-        if piece.strip().lower() == b"at" and not following.startswith((b"time", b"(")):
+        following = b"".join(pieces[index + 1 : index + 2]).strip().lower()
+        if piece.strip().lower() == b"at" and following not in (b"time", b"("):
             pieces[index] = b'"at"' + piece[2:]
     return b"".join(pieces).decode()
 

@@ -112,6 +112,15 @@ FORGERIES = [
     ("unpromoted_effect", "lost", lambda log: log.add(e.EffectQueued, effect="p/x", ticket="lost")),
     ("unpromoted_effect", "p/lost",
      lambda log: log.append(e.EffectApplied("p/lost", None, None, None))),
+    ("wrong_effect", "p/won", lambda log: log.change(e.EffectQueued, amount=5000)),
+    ("wrong_effect", "p/won", lambda log: log.change(e.EffectQueued, tool="wipe")),
+    ("wrong_effect", "p/won", lambda log: log.add(e.EffectQueued)),
+    ("wrong_effect", "p/extra", lambda log: log.add(e.EffectQueued, effect="p/extra")),
+    ("wrong_effect", "p/won", lambda log: log.append(e.EffectApplied("p/won", None, None, 101))),
+    ("unfounded_ending", "lost", lambda log: log.drop(e.ReleaseReceipt)),
+    ("unfounded_ending", "lost", lambda log: log.append(e.TicketExpired("lost", 5))),
+    ("time_went_back", "p", lambda log: log.change(e.PromotionReceipt, at=2**55)),
+    ("time_went_back", "d", lambda log: log.change(e.BranchDecided, {"command": "d"}, at=5)),
     ("hold_without_ticket", "lost", lambda log: log.change(e.HoldPromoted, hold="lost")),
     ("hold_without_ticket", "won", lambda log: log.drop(e.HoldPromoted)),
 ]
@@ -199,6 +208,15 @@ def test_nothing_is_rebuilt_from_a_broken_chain(sound):
         rows(sound, "SELECT 1")
     with Ledger.open(sound) as ledger:
         assert ledger.apply(plan())["code"] == "unavailable"
+
+
+def test_a_store_cut_short_behind_the_cache_is_mentioned(sound, caplog):
+    position = audit_of(sound).position
+    first = Log(stored_events(sound)).find(e.BranchDecided, command="d").position
+    store_bytes(sound, stored_bytes(sound)[:first])
+
+    assert audit_of(sound).position == first
+    assert f"no longer has the event {position}" in caplog.text
 
 
 def test_a_store_that_ends_inside_a_command_is_broken(sound):

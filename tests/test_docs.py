@@ -55,7 +55,7 @@ def test_a_console_example_prints_what_it_shows(checkout, transcript):
         printed = subprocess.check_output(
             command, shell=True, cwd=checkout, env={**os.environ, "PATH": path}, text=True
         )
-        assert [line for line in shown if line not in printed] == [], printed
+        assert [line for line in shown if f"\n{line}" not in f"\n{printed}"] == [], printed
 
 
 @pytest.mark.parametrize(

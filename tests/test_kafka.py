@@ -16,7 +16,11 @@ from kafka.admin import ConfigResource, ConfigResourceType
 from wanderer import wander
 
 from ledger import Ledger
+from ledger.errors import UnsafeTopic
+from ledger.home import Home
 from ledger.log import catalog
+from ledger.log.topic import TopicAddress
+from ledger.relay import Relay
 from projections.books import VIEWS
 from scenario import (
     ROOT,
@@ -230,6 +234,7 @@ def test_readers_fail_loudly(scene, kafka, raw, nowhere, complaint, arrange):
     [finding] = cli_json(nowhere, "audit", *kafka, status=1)["findings"]
     assert finding["kind"] == "broken_log" and complaint in finding["message"]
     assert complaint in cli(nowhere, "query", "SELECT 1", *kafka, status=1).stderr
+    cli(scene.home, "relay", *kafka, "--once", status=1)
 
 
 def test_a_beginning_that_is_lost_later_is_noticed(scene, kafka, raw, nowhere):
@@ -247,6 +252,17 @@ def test_a_mistyped_topic_is_not_a_clean_audit(kafka, raw, nowhere):
     assert "there is no topic" in cli(nowhere, "audit", *kafka, status=2).stderr
     with raw.admin() as admin:
         assert raw.name not in admin.list_topics()
+    raw.create()
+    assert "is empty" in cli(nowhere, "audit", *kafka, status=2).stderr
+
+
+def test_a_relay_stops_when_a_rival_takes_its_empty_topic(scene, broker, raw, monkeypatch):
+    send = Relay._send
+    monkeypatch.setattr(Relay, "_send", lambda *args: raw.put([b"rival"]) or send(*args))
+    address = TopicAddress(broker.address, raw.name, 10_000)
+    with closing(Relay(Home(scene.home), address, 1_000)) as relay, pytest.raises(UnsafeTopic):
+        relay.publish()
+    assert raw.length() == 2
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["refuses", "silent"])

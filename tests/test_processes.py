@@ -3,11 +3,11 @@
 import fcntl
 import json
 import multiprocessing
-import os
 import resource
 import signal
 import sqlite3
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -168,7 +168,11 @@ def test_a_locked_store_is_unavailable_until_it_is_let_go(scene, monkeypatch, lo
         assert ledger.apply(plan("p0")) == {"id": "p0", "ok": True}
 
 
-def test_a_ledger_refuses_to_cross_a_fork(scene, monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(Exception, match="fork"):
-        patch.setattr(os, "getpid", lambda: -1)
-        scene.ledger.apply(plan())
+def test_a_ledger_refuses_to_cross_a_fork(home):
+    script = (
+        "import os, sys; from ledger import Ledger; ledger = Ledger.open(sys.argv[1])\n"
+        "if os.fork(): os.wait()\n"
+        "print(ledger.expire().expired)"
+    )
+    done = subprocess.run([sys.executable, "-c", script, home], capture_output=True, text=True)
+    assert (done.stdout, "cannot cross a fork" in done.stderr) == ("0\n", True)

@@ -80,6 +80,13 @@ def test_a_failed_authorizer_leaves_the_id_free(home, fault):
     assert (asked[0].principal, asked[0].tools) == ("user", {"t": "edit"})
 
 
+def test_a_ticket_that_expires_while_the_authorizer_decides_is_not_promoted(home):
+    scene = Scenario(home, authorizer=lambda promotion: scene.given(wait(hours=1)) or True)
+    with scene.ledger:
+        scene.given(ready(ticket("t")), decide())
+        assert [scene.code(promote("t", id="p")) for _ in "12"] == ["unavailable", "expired"]
+
+
 def test_threads_share_one_ledger_and_one_bound(scene):
     holds = [hold(f"h{n}", branch=str(n), amount=10) for n in range(300)]
     with ThreadPoolExecutor(16) as pool:

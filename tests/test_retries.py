@@ -1,8 +1,11 @@
 """The id is the receipt, and intents stay out of the log."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
-from ledger import Ledger, Refusal
+from ledger import BrokenLog, Ledger, Refusal
 from scenario import (
     advance,
     decide,
@@ -85,6 +88,15 @@ def test_only_a_promotion_opens_an_intent(scene):
 
     assert scene.ledger.intent("p/t") == SECRET
     assert not any(b"4242-secret" in event for event in stored_bytes(scene.home))
+
+
+@pytest.mark.parametrize("sql", ["UPDATE bodies SET content = '{}'", "DELETE FROM bodies"])
+def test_an_intent_that_was_tampered_with_is_not_handed_out(scene, sql):
+    scene.given(ready(ticket("t"), intent=SECRET), decide(), promote("t", id="p"))
+    with closing(sqlite3.connect(scene.home / "ledger.sqlite")) as database, database:
+        database.execute(sql)
+    with pytest.raises(BrokenLog, match="intent of p/t"):
+        scene.ledger.intent("p/t")
 
 
 def test_equal_intents_have_different_digests(scene):

@@ -9,7 +9,7 @@ from wanderer import wander
 
 from ledger import Ledger, inspection
 from ledger.home import Home
-from scenario import Clock, audit_of, confirm, many_holds, plan, policy, rows, stored_events
+from scenario import Clock, audit_of, cli, confirm, many_holds, plan, policy, rows, stored_events
 
 
 def facts(home):
@@ -84,6 +84,14 @@ def test_a_snapshot_that_cannot_be_used_is_rebuilt(home, tmp_path, fate):
     with Ledger.open(home) as ledger:
         assert all(result.get("replayed") for result in ledger.apply_many(commands))
         assert ledger.apply(confirm("h299"))["receipt"] == "c299"
+
+
+def test_a_snapshot_can_be_deleted_under_a_writer(scene):
+    scene.given(many_holds(5)[1:])
+    (scene.home / "state.sqlite").unlink()
+
+    cli(scene.home, "expire")
+    assert scene.given(confirm("h4"))["receipt"] == "c4"
 
 
 def test_a_snapshot_ahead_of_a_restored_store_is_dropped(home, tmp_path):

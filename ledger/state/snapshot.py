@@ -1,6 +1,7 @@
 """Keeping a state level with the log, and writing it behind so that start-up stays quick."""
 
 import sqlite3
+import sys
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -68,10 +69,11 @@ class Snapshot:
         self.state.head = Head()
         self.write()
 
-    def catch_up(self, *, write_behind: bool) -> None:
+    def catch_up(self, *, write_behind: bool, until: int = sys.maxsize) -> None:
+        """A reader has no lock, so it gives `until`, or it could chase a writer for ever."""
         head = self.state.head
         is_whole = True
-        while page := self._read_events(head.position, _PAGE_EVENTS):
+        while page := self._read_events(head.position, min(_PAGE_EVENTS, until - head.position)):
             chain = Chain(head.position, head.hash)
             for data in page:
                 chain.extend(data)
