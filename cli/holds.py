@@ -84,7 +84,7 @@ def show(
         no_filters = dict.fromkeys(("state", "downstream", "run", "tool"))
         hold = next(books.rows("holds_list", hold=receipt, limit=1, **no_filters), None)
         if hold is None:
-            raise Refusal(Code.NOT_FOUND, f"there is no hold {receipt}")
+            raise Refusal(Code.NOT_FOUND, f"no hold was issued with the receipt {receipt}")
         history = list(books.rows("hold_history", hold=receipt))
     if json:
         output.print_json({**hold, "history": history})

@@ -11,6 +11,8 @@ from ledger.errors import BadInput, SpecledgerError
 
 from . import demo, holds, output, policy, reading, relay, writing
 
+_CLOSED_PIPE = 141
+
 app = typer.Typer(
     rich_markup_mode=None,
     no_args_is_help=True,
@@ -30,7 +32,7 @@ def options(
         typer.Option(
             envvar="SPECLEDGER_HOME",
             metavar="DIR",
-            help="The ledger's folder; by default ./.specledger.",
+            help="The ledger's folder; by default ./.specledger. It goes before the command.",
         ),
     ] = None,
 ) -> None:
@@ -77,14 +79,18 @@ def main() -> None:
             app(prog_name="specledger")
         finally:
             sys.stdout.flush()
+    except SystemExit as exit:
+        # Typer's status for a closed pipe is 1, which would read as a finding.
+        sys.exit(_CLOSED_PIPE if isinstance(exit.__context__, BrokenPipeError) else exit.code)
     except SpecledgerError as error:
         output.warn(f"specledger: {error}")
         sys.exit(error.exit_status)
     except OSError as error:
         # Most likely the output itself failed, and would again as Python exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
-            output.warn(f"specledger: {error}")
+        if isinstance(error, BrokenPipeError):
+            sys.exit(_CLOSED_PIPE)
+        output.warn(f"specledger: {error}")
         sys.exit(3)
 
 

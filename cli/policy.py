@@ -26,6 +26,7 @@ def publish(
 
     Example: specledger policy publish policy.toml --dry-run
     """
+    from ledger import inspection
     from ledger.policy_file import read_policy
 
     home = home_of(context)
@@ -34,6 +35,7 @@ def publish(
     if dry_run:
         _preview(home, command, json)
         return
+    before = inspection.policy_in_force(home).generation
     with open_existing(context) as ledger:
         result = ledger.apply(command)
     if json:
@@ -43,7 +45,9 @@ def publish(
     if not result["ok"]:
         raise Refusal(result["code"], result["message"])
     if not json:
-        output.say(f"Generation {result['generation']} is in force.")
+        verb = "was already" if result["generation"] == before else "is"
+        tools = output.count(len(command["tools"]), "tool")
+        output.say(f"Generation {result['generation']} {verb} in force, with {tools}.")
 
 
 def _preview(home: "Home", command: object, json: bool) -> None:
@@ -101,7 +105,7 @@ def show(context: typer.Context, json: Json = False) -> None:
                 "needed" if tool.needs_approval else "",
                 ", ".join(evidence.kind for evidence in tool.evidence),
                 "; ".join(
-                    f"{limit.unit}: {limit.max_amount} each, {limit.max_outstanding} in all"
+                    f"{limit.unit}: {limit.max_amount} a hold, {limit.max_outstanding} a resource"
                     for limit in (tool.hold.limits if tool.hold else ())
                 ),
                 tool.digest,

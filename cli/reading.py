@@ -7,6 +7,7 @@ import typer
 
 from . import output
 from .options import AsOf, Json, Kafka, Once, Topic, home_of, open_source, parse_as_of
+from .signals import on_signal
 
 if TYPE_CHECKING:
     from projections.audit import Audit
@@ -117,6 +118,7 @@ def query(
         open_source(context, kafka, topic) as source,
         output.progress_bar("Reading") as progress,
         open_books(*source, as_of=moment, progress=progress) as books,
+        on_signal(books.database.interrupt),
     ):
         columns, rows = run_query(books, sql)
         if json or format is Format.JSON:

@@ -3,9 +3,12 @@
 import os
 import sys
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from io import BufferedReader
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +19,9 @@ from . import output
 from .options import Json, home_of, open_existing
 
 File = Annotated[str, typer.Argument(help="JSON Lines, one command a line. - is standard input.")]
+Check = Annotated[
+    bool, typer.Option("--check", help="Only look for invalid lines, and record nothing.")
+]
 
 
 def init(context: typer.Context, json: Json = False) -> None:
@@ -37,20 +43,22 @@ def init(context: typer.Context, json: Json = False) -> None:
         )
 
 
-def apply(context: typer.Context, file: File, json: Json = False) -> None:
+def apply(context: typer.Context, file: File, check: Check = False, json: Json = False) -> None:
     """Apply commands, in order. Running a file again doubles nothing.
 
     Example: echo '{"op": "expire", "id": "sweep-1"}' | specledger apply --json -
     """
-    _apply_file(context, file, json, imported=False)
+    _apply_file(context, file, check, json, imported=False)
 
 
-def import_history(context: typer.Context, file: File, json: Json = False) -> None:
+def import_history(
+    context: typer.Context, file: File, check: Check = False, json: Json = False
+) -> None:
     """Apply history: each line also has `at`, which serves as the clock.
 
     Example: specledger --home books import history.jsonl
     """
-    _apply_file(context, file, json, imported=True)
+    _apply_file(context, file, check, json, imported=True)
 
 
 def expire(context: typer.Context, json: Json = False) -> None:
@@ -72,18 +80,19 @@ def expire(context: typer.Context, json: Json = False) -> None:
         )
 
 
-def _apply_file(context: typer.Context, file: str, json: bool, *, imported: bool) -> None:
-    from ledger import Ledger
+def _apply_file(
+    context: typer.Context, file: str, check: bool, json: bool, *, imported: bool
+) -> None:
     from ledger.jsonl import apply_lines
 
     outcomes: Counter[str] = Counter()
     with (
         _open_input(file) as stream,
-        Ledger.open(home_of(context).path) as ledger,
+        _applier(context, check, imported) as apply_many,
         output.progress_bar("Importing" if imported else "Applying") as progress,
     ):
         size = os.fstat(stream.fileno()).st_size if stream.seekable() else 0
-        for results in apply_lines(stream, ledger.import_many if imported else ledger.apply_many):
+        for results in apply_lines(stream, apply_many):
             fault = None
             for line, result in results:
                 if json:
@@ -96,14 +105,17 @@ def _apply_file(context: typer.Context, file: str, json: bool, *, imported: bool
                     outcomes["refused"] += 1
                     if not json:
                         message = result["message"].removeprefix(f"line {line}: ")
-                        output.say(f"line {line}: {result['code']}: {message}")
+                        earlier = " (the first answer: use a new id)" * ("replayed" in result)
+                        output.say(f"line {line}: {result['code']}: {message}{earlier}")
             sys.stdout.flush()
             if fault is not None:
                 raise Unavailable(f"{fault}. Once that is fixed, run the same input again.")
             # Results that go to a terminal, or that someone is typing for, are progress enough.
             if not (stream.isatty() or (json and sys.stdout.isatty())):
                 progress(stream.tell() if size else 0, size)
-    if not json:
+    if check and not json:
+        output.say(f"{output.count(outcomes.total(), 'command')}: {outcomes['refused']:,} invalid.")
+    elif not json:
         output.say(
             f"{output.count(outcomes.total(), 'command')}: {outcomes['applied']:,} applied, "
             f"{outcomes['replayed']:,} already applied, {outcomes['refused']:,} refused."
@@ -112,8 +124,21 @@ def _apply_file(context: typer.Context, file: str, json: bool, *, imported: bool
         raise typer.Exit(1)
 
 
+@contextmanager
+def _applier(
+    context: typer.Context, check: bool, imported: bool
+) -> Iterator[Callable[[list[object]], list[dict[str, Any]]]]:
+    from ledger.api import Ledger, check_forms
+
+    if check:
+        yield partial(check_forms, imported=imported)
+        return
+    with Ledger.open(home_of(context).path) as ledger:
+        yield ledger.import_many if imported else ledger.apply_many
+
+
 def _open_input(file: str) -> BufferedReader:
     try:
-        return cast(BufferedReader, sys.stdin.buffer) if file == "-" else Path(file).open("rb")
+        return os.fdopen(0, "rb") if file == "-" else Path(file).open("rb")
     except OSError as error:
         raise BadInput(f"cannot read {file}: {error.strerror}") from None

@@ -52,7 +52,7 @@ def parse_json(data: bytes) -> object:
         raise Invalid("", f"nested over {DEPTH_MAX} deep") from None
     except msgspec.DecodeError as error:
         problem = str(error).removeprefix("JSON is malformed: ").lower()
-        raise Invalid("", f"not JSON in UTF-8: {problem}") from None
+        raise Invalid("", f"expected one whole JSON value in UTF-8: {problem}") from None
     return value
 
 

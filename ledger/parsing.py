@@ -44,8 +44,10 @@ class Request(msgspec.Struct, gc=False):
 
 def parse(raw: object, *, imported: bool) -> Request:
     if not isinstance(raw, (dict, Mapping)):
-        raise Invalid("", f"a command is a JSON object, not {type(raw).__name__}")
+        raise Invalid("", f"a command is one JSON object, not a {type(raw).__name__}")
     fields = dict(raw)
+    if "at" in fields and not imported:
+        raise Invalid("at", "only history has this field: use import")
     imported_at = _take_time(fields) if imported else None
     command = _convert(fields)
     content, intent = command, None

@@ -5,11 +5,11 @@ The relay keeps no cursor. It asks the topic where it ends, so it can be killed 
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from typing import NoReturn
 
 from kafka import KafkaProducer
-from kafka.errors import KafkaError, MessageSizeTooLargeError
+from kafka.errors import MessageSizeTooLargeError
 
 from ledger.errors import Unavailable, UnsafeTopic
 from ledger.home import Home
@@ -29,6 +29,13 @@ _BATCH_OVERHEAD_BYTES = 256
 _LINGER_MS = 24 * 3_600_000
 
 
+class _Producer(KafkaProducer):  # type: ignore[misc]
+    def flush(self, timeout: float | None = None) -> None:
+        # close() flushes first, and is left half done if that fails. What is unsent can be dropped.
+        if timeout != 0:
+            super().flush(timeout)
+
+
 class Relay:
     def __init__(self, home: Home, address: TopicAddress, lock_timeout_ms: int) -> None:
         self._address = address
@@ -44,7 +51,7 @@ class Relay:
             self._batch_bytes = prepare_topic(address)
             self._topic = resources.enter_context(closing(TopicLog(address)))
             with address.reaching():
-                self._producer = KafkaProducer(
+                self._producer = _Producer(
                     **address.client_config(),
                     acks="all",
                     enable_idempotence=True,
@@ -54,7 +61,7 @@ class Relay:
                     delivery_timeout_ms=_LINGER_MS + address.timeout_ms,
                     max_block_ms=address.timeout_ms,
                 )
-            resources.callback(self._close_producer)
+            resources.callback(self._producer.close, timeout=0)
             self._resources = resources.pop_all()
 
     @property
@@ -167,10 +174,6 @@ class Relay:
         position = self.position + len(batch)
         self._reached = Bookmark(position, event_hash(batch[-1]), position)
         return True
-
-    def _close_producer(self) -> None:
-        with suppress(KafkaError):
-            self._producer.close(timeout=0)
 
 
 def follow(connect: Callable[[], Relay], report: Callable[[str], None]) -> NoReturn:

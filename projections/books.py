@@ -1,5 +1,6 @@
 """`Books`: the log of a store or a topic, caught up and open in DuckDB."""
 
+import errno
 import glob
 import logging
 import tempfile
@@ -18,7 +19,7 @@ from ledger.home import Home
 from ledger.log import catalog
 from ledger.log.source import Source
 from projections import columns
-from projections.location import cache_folder
+from projections.location import cache_folders
 from projections.projector import Depth, Progress, Projector
 from projections.segments import Segment, SegmentCache
 
@@ -71,6 +72,7 @@ class Books:
         self.show_up_to(self.position)
 
     def close(self) -> None:
+        self.database.interrupt()  # Or a query that Ctrl-C abandoned would run to its end.
         self.database.close()
 
     def show_up_to(self, position: int) -> None:
@@ -125,6 +127,10 @@ def open_books(
         try:
             with closing(Books(projector, scratch, as_of)) as books:
                 yield books
+        except RuntimeError as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):
+                raise error.__cause__ from None
+            raise
         except duckdb.Error as error:
             raise Unavailable(
                 f"cannot read the projections ({error}): `specledger rebuild` makes them afresh"
@@ -158,10 +164,16 @@ def _projected(
     with ExitStack() as resources:
         try:
             scratch = Path(resources.enter_context(tempfile.TemporaryDirectory("-specledger")))
-            cache = SegmentCache(cache_folder(source.name, home, scratch))
-            resources.callback(cache.close)
-            projector = Projector(source, cache, progress)
-            projector.catch_up(depth)
+            for folder in cache_folders(source.name, home, scratch):
+                cache = resources.enter_context(closing(SegmentCache(folder)))
+                projector = Projector(source, cache, progress)
+                try:
+                    projector.catch_up(depth)
+                    break
+                except OSError as error:
+                    # A full disk is just when people need to read the ledger.
+                    if error.errno not in (errno.ENOSPC, errno.EDQUOT) or scratch in folder.parents:
+                        raise
         except OSError as error:
             raise Unavailable(f"cannot write the projections: {error}") from error
         if projector.fault is not None and depth != "verify":

@@ -1,6 +1,7 @@
 """Where a reader keeps its cache."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -10,8 +11,8 @@ import platformdirs
 from ledger.home import Home
 
 
-def cache_folder(source_name: str, home: Home | None, scratch: Path) -> Path:
-    """Under the home for its owner, else in the user's own cache, else for this run alone."""
+def cache_folders(source_name: str, home: Home | None, scratch: Path) -> Iterator[Path]:
+    """Best first: under the home for its owner, in the user's own cache, or for this run alone."""
     own_cache = platformdirs.user_cache_path("specledger")
     candidates = [own_cache / sha256(os.fsencode(source_name)).hexdigest()[:32]]
     # Even root must not leave files in another user's home that its owner cannot delete.
@@ -21,10 +22,10 @@ def cache_folder(source_name: str, home: Home | None, scratch: Path) -> Path:
         with suppress(OSError):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if folder.stat().st_uid == os.geteuid() and _is_writable(folder):
-                return folder
+                yield folder
     folder = scratch / "segments"
     folder.mkdir(mode=0o700)
-    return folder
+    yield folder
 
 
 def _is_writable(folder: Path) -> bool:

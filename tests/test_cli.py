@@ -3,8 +3,10 @@ import os
 import pty
 import re
 import shlex
+import signal
 import stat
 import subprocess
+import time
 from contextlib import suppress
 
 import pytest
@@ -108,6 +110,33 @@ def test_bad_lines_are_reported_and_the_others_apply(home, tmp_path):
     assert "8 commands: 0 applied, 2 already applied, 6 refused." in text
 
 
+def test_a_file_can_be_checked_first_and_a_replayed_refusal_says_so(home):
+    lines = json_lines([{**plan("p"), "revision": "one"}, ticket("t")])
+    assert (
+        "2 commands: 1 invalid" in cli(home, "apply", "--check", "-", input=lines, status=1).stdout
+    )
+    assert not home.exists()
+
+    assert "new id" not in cli(home, "apply", "-", input=lines, status=1).stdout
+    assert "new id" in cli(home, "apply", "-", input=lines, status=1).stdout
+
+
+@pytest.mark.parametrize(("ending", "status"), [("Ctrl-C", 130), ("a closed pipe", 141)])
+def test_a_query_that_is_stopped_is_not_a_finding(scene, ending, status):
+    sql = "FROM range(10000000000000)" + " WHERE hash(range) = 1" * (ending == "Ctrl-C")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([SPECLEDGER, "--home", scene.home, "query", sql], **pipes) as process:
+        if ending == "Ctrl-C":
+            time.sleep(3)
+            process.send_signal(signal.SIGINT)
+        else:
+            process.stdout.close()
+        try:
+            assert (process.wait(30), process.stderr.read().strip()) == (status, b"")
+        finally:
+            process.kill()
+
+
 def test_a_program_can_write_a_line_and_wait_for_its_result(home):
     arguments = [SPECLEDGER, "--home", home, "apply", "--json", "-"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -184,7 +213,7 @@ def test_what_policy_show_prints_can_be_published(scene, tmp_path):
 
     assert len(json.loads(file.read_text("utf-8-sig"))["tools"]) == len(TOOLS)
     assert "nothing would change" in cli(scene.home, "policy", "publish", file, "--dry-run").stdout
-    assert "EUR: 500 each" in cli(scene.home, "policy", "show").stdout
+    assert "EUR: 500 a hold" in cli(scene.home, "policy", "show").stdout
 
 
 @pytest.mark.parametrize("dry_run", [[], ["--dry-run"]])

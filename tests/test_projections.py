@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ import pytest
 from wanderer import wander
 
 from ledger import BadInput, Ledger
+from projections import parquet
 from projections.books import VIEWS, open_books, project
 from projections.query import run_query
 from scenario import (
@@ -99,6 +101,17 @@ def test_a_damaged_segment_is_made_again(scene, damage):
 
     assert audit_of(scene.home).holds.issued == 1
     assert segment not in segments(scene.home)
+
+
+def test_a_full_home_does_not_stop_a_reader(scene, monkeypatch):
+    def write_unless_in_home(frame, path, write=parquet._write):
+        if scene.home in path.parents:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(frame, path)
+
+    monkeypatch.setattr(parquet, "_write", write_unless_in_home)
+    assert audit_of(scene.home).position > 0
+    assert segments(scene.home) == []
 
 
 def test_a_reader_keeps_its_segments_through_a_rebuild(scene):
