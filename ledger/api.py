@@ -2,9 +2,9 @@
 
 import os
 import pwd
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from ledger.async_commit import AsyncCommit
 
 __all__ = ["Ledger", "PromotionRequest"]
+
+T = TypeVar("T")
 
 
 class Ledger(TypedMethods):
@@ -76,22 +78,13 @@ class Ledger(TypedMethods):
 
     def intent(self, effect: str) -> dict[str, Any] | None:
         """The arguments of a promoted effect's call, or None if its ticket had no intent."""
+        return self._group.with_writer(
+            lambda writer: writer.read(lambda state, store: _intent(state, store, effect))
+        )
 
-        def fetch(state: State, store: Store) -> bytes | None:
-            found = state.effects.get(effect)
-            if found is None:
-                raise Refusal(Code.NOT_FOUND, f"there is no effect {effect}")
-            digest = state.tickets[found.ticket].intent_digest
-            if digest is None:
-                return None
-            body = store.intent(found.ticket)
-            if body is None or body.digest != digest:
-                problem = "is no longer stored" if body is None else "was altered"
-                raise BrokenLog(found.position, f"the intent of {effect} {problem}")
-            return body.content
-
-        content = self._group.with_writer(lambda writer: writer.read(fetch))
-        return None if content is None else msgspec.json.decode(content, type=dict[str, Any])
+    def read_state(self, read: Callable[[State], T]) -> T:
+        """For specledger's own workers: the state, caught up and still, while `read` runs."""
+        return self._group.with_writer(lambda writer: writer.read(lambda state, _: read(state)))
 
     def close(self) -> None:
         self._group.close()
@@ -111,6 +104,21 @@ class Ledger(TypedMethods):
     def _apply_all(self, parsed: list[Request | Result]) -> list[Result]:
         results = iter(self._group.submit([item for item in parsed if isinstance(item, Request)]))
         return [next(results) if isinstance(item, Request) else item for item in parsed]
+
+
+def _intent(state: State, store: Store, id: str) -> dict[str, Any] | None:
+    effect = state.effects.get(id)
+    if effect is None:
+        raise Refusal(Code.NOT_FOUND, f"there is no effect {id}")
+    digest = state.tickets[effect.ticket].intent_digest
+    # A break's undo can be for a ticket that lost, or that is still live.
+    if digest is None or effect.is_for_break:
+        return None
+    body = store.intent(effect.ticket)
+    if body is None or body.digest != digest:
+        problem = "is no longer stored" if body is None else "was altered"
+        raise BrokenLog(effect.position, f"the intent of {id} {problem}")
+    return msgspec.json.decode(body.content, type=dict[str, Any])
 
 
 def _parse(command: object, *, imported: bool) -> Request | Result:

@@ -4,6 +4,7 @@ A command's hash leaves out the fields that are at their defaults. So an optiona
 added, but changing a default would turn old retries into conflicts.
 """
 
+from datetime import datetime
 from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct, field
@@ -17,6 +18,19 @@ ToolClass: TypeAlias = Literal[
     "PURE_READ", "ISOLATED_COMPUTE", "DRY_RUN_VERIFIED", "BOUNDED_HOLD", "FORBIDDEN"
 ]
 NextState: TypeAlias = Literal["RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE"]
+Time: TypeAlias = Annotated[datetime, Meta(tz=True)]
+SourceName: TypeAlias = Annotated[str, Meta(pattern=r"\A[\w.-]{1,100}\Z")]
+BreakKind: TypeAlias = Literal[
+    "still_held",
+    "unpromoted_effect",
+    "failed_but_applied",
+    "duplicate",
+    "amount_mismatch",
+    "unknown_to_ledger",
+    "missing_downstream",
+    "undo_missing",
+    "stuck",
+]
 
 MAIN_STEP = "main"
 
@@ -204,7 +218,73 @@ class Compensate(Command, tag="compensate"):
     effect: Name
     reason: Name
     amount: Positive | None = None
+    expected_left: Positive | None = None
 
 
-_KINDS: list[type[Command]] = [*Command.__subclasses__(), IssueHold]
-OPS = {str(kind.__struct_config__.tag): kind for kind in _KINDS}
+class Timed(Command):
+    """A command with times in it. It is not an op itself."""
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            value = getattr(self, name)
+            if isinstance(value, datetime) and not 1 < value.year < 9999:
+                raise ValueError(f"the year is out of range - at `$.{name}`")
+
+
+class RecordReconciliation(Timed, tag="record_reconciliation"):
+    source: SourceName
+    statement_digest: Name
+    rows: Count
+    ledger_position: Count
+    taken_at: Time
+    zone: Name
+    grace_seconds: Count
+    complete: bool
+    open_breaks: Count
+    since: Time | None = None
+    until: Time | None = None
+    tools: list[Name] = []
+
+
+class ReportBreak(Timed, tag="report_break"):
+    source: SourceName
+    kind: BreakKind
+    subject: Name
+    detail: Name
+    reconciliation: Name
+    occurred_at: Time | None = None
+    ticket: Name | None = None
+    excess: Positive | None = None
+    unit: Name | None = None
+
+
+class CloseBreak(Command, tag="close_break"):
+    key: Name
+    reconciliation: Name
+
+
+class AcceptBreak(Timed, tag="accept_break"):
+    key: Name
+    reason: Name
+    until: Time
+
+
+class CompensateBreak(Command, tag="compensate_break"):
+    key: Name
+    reason: Name
+    amount: Positive | None = None
+    expected_left: Positive | None = None
+
+
+class RecordJob(Timed, tag="record_job"):
+    job: Name
+    cron: Name
+    zone: Name
+    scheduled_at: Time
+    started_at: Time
+    missed: Count
+    exit_status: Count
+
+
+_KINDS: list[type[Command]] = [*Command.__subclasses__(), *Timed.__subclasses__(), IssueHold]
+OPS = {str(kind.__struct_config__.tag): kind for kind in _KINDS if kind is not Timed}

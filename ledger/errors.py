@@ -18,6 +18,7 @@ class Code(StrEnum):
     APPROVAL_REQUIRED = auto()
     BAD_TRANSITION = auto()
     BASE_CHANGED = auto()
+    BREAK_CLOSED = auto()
     CLAIMED = auto()
     EFFECT_CLOSED = auto()
     EXPIRED = auto()
@@ -36,6 +37,7 @@ class Code(StrEnum):
     OVER_LIMIT = auto()
     STALE_DECISION = auto()
     STALE_GENERATION = auto()
+    STALE_PLAN = auto()
     STALE_REVISION = auto()
     TICKET_CLOSED = auto()
     TOOL_SHUT_DOWN = auto()
@@ -88,6 +90,6 @@ class BadInput(SpecledgerError):
 
 
 class Unavailable(SpecledgerError):
-    """The store or the broker could not be reached."""
+    """The store, the broker or a downstream could not be reached."""
 
     exit_status = 3

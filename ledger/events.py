@@ -309,6 +309,68 @@ class UndoQueued(Event):
     reason: str
 
 
+class ReconciliationRan(Event):
+    source: str
+    statement_digest: str
+    rows: int
+    ledger_position: int
+    taken_at: Instant
+    since_at: Instant | None
+    until_at: Instant | None
+    zone: str
+    grace_seconds: int
+    complete: bool
+    tools: list[str]
+    open_breaks: int
+
+
+class BreakFound(Event):
+    key: str
+    source: str
+    kind: str
+    subject: str
+    detail: str
+    reconciliation: str
+    first_seen_at: Instant
+    occurred_at: Instant | None
+    ticket: str | None
+    tool: str | None
+    excess: int | None
+    unit: str | None
+
+
+class BreakClosed(Event):
+    key: str
+    reconciliation: str
+
+
+class BreakAccepted(Event):
+    key: str
+    reason: str
+    until_at: Instant
+
+
+class BreakUndoQueued(Event):
+    effect: str
+    key: str
+    undoes: str
+    ticket: str
+    tool: str
+    amount: int | None
+    unit: str | None
+    reason: str
+
+
+class JobRan(Event):
+    job: str
+    cron: str
+    zone: str
+    scheduled_at: Instant
+    started_at: Instant
+    missed: int
+    exit_status: int
+
+
 def version_list(versions: dict[str, str]) -> list[Version]:
     return [Version(*pair) for pair in sorted(versions.items())]
 

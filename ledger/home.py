@@ -13,6 +13,8 @@ class Home:
         self.snapshot = self.path / "state.sqlite"
         self.signing_key = self.path / "signing.key"
         self.settings = self.path / "specledger.toml"
+        self.delivery_errors = self.path / "delivery.sqlite"
+        self.jobs = self.path / "jobs"
         self.projections = self.path / "projections"
 
     def has_ledger(self) -> bool:

@@ -1,14 +1,13 @@
 """Questions that the writer's state answers at once, with no lock and no right to write."""
 
 import sqlite3
-import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import TypeVar
 
 import msgspec
 
-from ledger import instants, parsing, sqlite
+from ledger import parsing, sqlite
 from ledger.commands import PublishPolicy
 from ledger.errors import Unavailable
 from ledger.events import PolicyKept, SpeculationPolicy, Tool
@@ -21,20 +20,6 @@ from ledger.state.snapshot import Snapshot
 from ledger.state.view import State
 
 T = TypeVar("T")
-
-
-class Status(msgspec.Struct):
-    home: str
-    ledger_id: str | None
-    position: int
-    last_recorded_at: str | None
-    import_open: bool
-    policy_generation: int
-    live_tickets: int
-    holds: dict[str, int]
-    unverified: int
-    effects: dict[str, int]
-    expiry_due: bool
 
 
 class Discarded(msgspec.Struct):
@@ -50,29 +35,6 @@ class PolicyPreview(msgspec.Struct):
     generation: int
     changed: bool
     discards: list[Discarded]
-
-
-def status(home: Home) -> Status:
-    def read(state: State) -> Status:
-        head = state.head
-        hold_states = ("promoted", "released", "expired", "outstanding")
-        holds = {name: head.holds_by_state.get(name, 0) for name in hold_states}
-        effect_states = ("pending", "withheld", "unknown", "applied", "failed")
-        return Status(
-            home=str(home.path),
-            ledger_id=head.ledger_id,
-            position=head.position,
-            last_recorded_at=None if head.time is None else instants.to_text(head.time),
-            import_open=not head.import_closed,
-            policy_generation=state.policy.generation,
-            live_tickets=head.live_tickets,
-            holds={"issued": sum(holds.values()), **holds},
-            unverified=head.unverified_holds,
-            effects={name: head.effects_by_state.get(name, 0) for name in effect_states},
-            expiry_due=state.has_due(_now(state)),
-        )
-
-    return inspect(home, read)
 
 
 def policy_in_force(home: Home) -> Policy:
@@ -93,7 +55,7 @@ def preview_policy(home: Home, raw: object) -> PolicyPreview:
     assert isinstance(command, PublishPolicy)
 
     def read(state: State) -> PolicyPreview:
-        now = _now(state)
+        now = state.now()
         main = next(publish_policy(state, command, now))
         assert isinstance(main, SpeculationPolicy | PolicyKept)
         changed = isinstance(main, SpeculationPolicy)
@@ -138,7 +100,3 @@ def inspect(home: Home, read: Callable[[State], T]) -> T:
             return read(snapshot.state)
     except sqlite3.Error as error:
         raise Unavailable(f"cannot rebuild the state in a temporary file: {error}") from error
-
-
-def _now(state: State) -> instants.Instant:
-    return max(time.time_ns() // 1000, state.head.time or 0)

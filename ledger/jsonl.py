@@ -6,6 +6,7 @@ from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Callable, Iterator
 from io import BufferedIOBase
+from typing import Any
 
 import msgspec
 
@@ -17,6 +18,8 @@ from ledger.results import Result
 # Escapes and spaces can make a line several times longer than its command.
 LINE_BYTES_MAX = 8 * COMMAND_BYTES_MAX
 _READ_BYTES = 2**20
+_DECODER = msgspec.json.Decoder()
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def apply_lines(
@@ -39,12 +42,12 @@ def apply_lines(
             ]
 
 
-def parse_json(data: bytes) -> object:
+def parse_json(data: bytes, decoder: "msgspec.json.Decoder[Any]" = _DECODER) -> object:
     """Strict JSON in UTF-8: a repeated key is ambiguous, so it is a fault."""
     try:
-        value = msgspec.json.decode(data)
+        value = decoder.decode(data)
         # A key that was overwritten takes its quotes with it. Only then look for it, slowly.
-        if msgspec.json.encode(value).count(b'"') != data.count(b'"') or b"\\u0022" in data:
+        if _encode(value).count(b'"') != data.count(b'"') or b"\\u0022" in data:
             json.loads(data, object_pairs_hook=_refuse_repeated_keys)
     except UnicodeDecodeError:
         raise Invalid("", "not UTF-8: save the file as UTF-8") from None

@@ -197,7 +197,7 @@ def _refused(request: Request, refusal: Refusal) -> Event:
 
 
 def _subjects(command: Command) -> list[str]:
-    names = ("ticket", "receipt", "hold", "effect", "decision", "tool_digest")
+    names = ("ticket", "receipt", "hold", "effect", "decision", "tool_digest", "key")
     return [
         *(getattr(command, name) for name in names if hasattr(command, name)),
         *sorted(getattr(command, "tickets", ())),

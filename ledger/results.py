@@ -36,6 +36,7 @@ _DETAILS: dict[type[e.Event], Callable[[Any], Result]] = {
     e.ExpiriesChecked: _fields("expired"),
     e.EffectClaimed: _fields("attempt"),
     e.UndoQueued: _fields("effect"),
+    e.BreakUndoQueued: _fields("effect"),
 }
 
 

@@ -2,8 +2,10 @@
 
 import os
 import tomllib
+from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -11,6 +13,8 @@ from ledger.errors import BadInput
 from ledger.home import Home
 
 _Timeout = Annotated[int, msgspec.Meta(ge=100, le=3_600_000)]
+_Scale = Annotated[int, msgspec.Meta(ge=0, le=18)]
+_Name = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.-]{0,99}\Z")]
 
 
 class KafkaSettings(msgspec.Struct, forbid_unknown_fields=True):
@@ -19,9 +23,110 @@ class KafkaSettings(msgspec.Struct, forbid_unknown_fields=True):
     timeout_ms: _Timeout = 10_000
 
 
+class StatementColumns(msgspec.Struct, forbid_unknown_fields=True):
+    """Each is a header, or several whose cells are joined."""
+
+    id: str | list[str] = "id"
+    state: str | list[str] = "state"
+    amount: str | list[str] = "amount"
+    unit: str | list[str] = "unit"
+    time: str | list[str] = []
+
+
+class StateWords(msgspec.Struct, forbid_unknown_fields=True):
+    held: list[str] = msgspec.field(default_factory=lambda: ["held"])
+    applied: list[str] = msgspec.field(default_factory=lambda: ["applied"])
+    released: list[str] = msgspec.field(default_factory=lambda: ["released"])
+    ignored: list[str] = []
+
+
+class StatementMapping(msgspec.Struct, forbid_unknown_fields=True):
+    columns: StatementColumns = msgspec.field(default_factory=StatementColumns)
+    states: StateWords = msgspec.field(default_factory=StateWords)
+    state: Literal["held", "applied", "released"] | None = None
+    unit: str | None = None
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    scale: _Scale = 0
+    scales: dict[str, _Scale] = {}
+    negate: bool = False
+    date_format: str | None = None
+    zone: str | None = None
+    skip_rows_without_id: bool = False
+
+    def __post_init__(self) -> None:
+        if self.decimal is None and (self.scale or self.scales):
+            raise ValueError('a scale needs `decimal`, which is "." or ","')
+        if self.zone is not None:
+            time_zone(self.zone)
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise ValueError(f"there is no encoding {self.encoding!r}") from None
+        lists = msgspec.structs.astuple(self.states)
+        words = [word for given in lists for word in {word.strip().lower() for word in given}]
+        if repeated := [word for word in words if words.count(word) > 1]:
+            raise ValueError(f"the state word {repeated[0]!r} has two meanings in `states`")
+
+
+class DownstreamSettings(msgspec.Struct, forbid_unknown_fields=True):
+    tools: Annotated[list[str], msgspec.Meta(min_length=1)]
+    url: str | None = None
+    token_env: str | None = None
+    class_name: str | None = msgspec.field(name="class", default=None)
+    options: dict[str, Any] = {}
+    timeout_ms: _Timeout = 10_000
+    concurrency: Annotated[int, msgspec.Meta(ge=1, le=256)] = 8
+    calls_per_second: Annotated[float, msgspec.Meta(ge=0.01)] = 100
+    short_ids: bool = False
+    complete: bool = False
+    statement: StatementMapping = msgspec.field(default_factory=StatementMapping)
+
+    def __post_init__(self) -> None:
+        if self.url is not None and self.class_name is not None:
+            raise ValueError("give `url` or `class`, not both")
+
+    @property
+    def is_live(self) -> bool:
+        return self.url is not None or self.class_name is not None
+
+
+class JobSettings(msgspec.Struct, forbid_unknown_fields=True):
+    cron: str
+    zone: str
+    run: Annotated[list[str], msgspec.Meta(min_length=1)]
+    timeout_ms: Annotated[int, msgspec.Meta(ge=100, le=10**9)] = 3_600_000
+
+    def __post_init__(self) -> None:
+        time_zone(self.zone)
+
+
 class Settings(msgspec.Struct, forbid_unknown_fields=True):
     lock_timeout_ms: _Timeout = 10_000
     kafka: KafkaSettings = msgspec.field(default_factory=KafkaSettings)
+    downstreams: dict[_Name, DownstreamSettings] = {}
+    jobs: dict[_Name, JobSettings] = {}
+
+    def __post_init__(self) -> None:
+        bound = Counter(tool for d in self.downstreams.values() for tool in set(d.tools))
+        if twice := [tool for tool, count in bound.items() if count > 1]:
+            raise ValueError(f"the tool {twice[0]} is bound to two downstreams")
+
+    def downstream(self, name: str) -> DownstreamSettings:
+        if name not in self.downstreams:
+            known = ", ".join(self.downstreams) or "none"
+            raise BadInput(f"specledger.toml has no [downstreams.{name}]. It has: {known}")
+        return self.downstreams[name]
+
+    def live_downstreams_by_tool(self) -> dict[str, str]:
+        return {t: name for name, d in self.downstreams.items() if d.is_live for t in d.tools}
+
+
+def time_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, OSError, ValueError):
+        raise ValueError(f"there is no time zone {name!r}: use one like Europe/Berlin") from None
 
 
 TEMPLATE = b"""\
@@ -34,6 +139,15 @@ TEMPLATE = b"""\
 # servers = "127.0.0.1:9092"
 # topic = "specledger"
 # timeout_ms = 10000
+
+# [downstreams.inventory]
+# url = "http://127.0.0.1:8700"
+# tools = ["airline.seat@1"]
+
+# [jobs.nightly]
+# cron = "0 3 * * *"
+# zone = "UTC"
+# run = ["reconcile", "--source", "inventory", "--fix"]
 """
 
 
@@ -42,7 +156,7 @@ def load_settings(home: Home) -> Settings:
     try:
         settings = msgspec.convert(stated, Settings)
     except msgspec.ValidationError as error:
-        raise BadInput(f"{home.settings}: {error}") from None
+        raise BadInput(f"{home.settings}: {_naming_section(stated, error)}") from None
     _override(settings, "SPECLEDGER")
     return settings
 
@@ -62,8 +176,20 @@ def _override(section: msgspec.Struct, prefix: str) -> None:
         current = getattr(section, field.name)
         if isinstance(current, msgspec.Struct):
             _override(current, variable)
-        elif text := os.environ.get(variable):
+        elif not isinstance(current, dict) and (text := os.environ.get(variable)):
             try:
                 setattr(section, field.name, msgspec.convert(text, field.type, strict=False))
             except msgspec.ValidationError as error:
                 raise BadInput(f"{variable}={text}: {error}") from None
+
+
+def _naming_section(stated: dict[str, Any], error: msgspec.ValidationError) -> str:
+    """msgspec writes `[...]` for the name of the downstream or job at fault."""
+    for table in ("downstreams", "jobs"):
+        if f"$.{table}[...]" in str(error):
+            for name, section in stated[table].items():
+                try:
+                    msgspec.convert({table: {name: section}}, Settings)
+                except msgspec.ValidationError as found:
+                    return str(found).replace(f"$.{table}[...]", f"{table}.{name}")
+    return str(error).replace("`$.", "`")

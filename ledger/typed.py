@@ -1,4 +1,4 @@
-"""One method for each op. They make ids, return typed results, and raise on a refusal."""
+"""The ops that applications send, as methods. They make ids, and raise on a refusal."""
 
 import uuid
 from abc import ABC, abstractmethod
@@ -200,9 +200,31 @@ class TypedMethods(ABC):
         return self._call("resume_effect", Receipt, locals())
 
     def compensate(
-        self, effect: str, reason: str, *, amount: int | None = None, id: str | None = None
+        self,
+        effect: str,
+        reason: str,
+        *,
+        amount: int | None = None,
+        expected_left: int | None = None,
+        id: str | None = None,
     ) -> Undo:
         return self._call("compensate", Undo, locals())
+
+    def accept_break(
+        self, key: str, reason: str, until: datetime, *, id: str | None = None
+    ) -> Receipt:
+        return self._call("accept_break", Receipt, locals())
+
+    def compensate_break(
+        self,
+        key: str,
+        reason: str,
+        *,
+        amount: int | None = None,
+        expected_left: int | None = None,
+        id: str | None = None,
+    ) -> Undo:
+        return self._call("compensate_break", Undo, locals())
 
     def _call(self, op: str, kind: type[R], arguments: dict[str, Any]) -> R:
         command = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ledger import instants
-from ledger.commands import ClaimEffect, Compensate, RecordEffect, ResumeEffect
+from ledger.commands import ClaimEffect, Compensate, CompensateBreak, RecordEffect, ResumeEffect
 from ledger.errors import Code, Refusal
 from ledger.events import (
     CommandRepeated,
@@ -26,7 +26,7 @@ def claim_effect(state: State, command: ClaimEffect, now: Instant) -> Iterator[E
         raise Refusal(Code.EFFECT_CLOSED, f"{effect.id} is already {effect.state}")
     if effect.state == "withheld":
         raise Refusal(Code.WITHHELD, f"{effect.id} is withheld until someone resumes it")
-    if effect.claim_position > state.head.leases_ended_position and now < effect.lease_ends_at:
+    if now < state.lease_end(effect):
         until = instants.to_text(effect.lease_ends_at)
         raise Refusal(Code.CLAIMED, f"attempt {effect.attempts} has {effect.id} until {until}")
     if effect.must_wait:
@@ -81,24 +81,34 @@ def compensate(state: State, command: Compensate, now: Instant) -> Iterator[Even
         raise Refusal(Code.NOT_FOUND, f"{effect.id} is an undo, not an effect of a promotion")
     if effect.state != "applied":
         raise Refusal(Code.NOT_APPLIED, f"{effect.id} is {effect.state}: there is nothing to undo")
-    left = (effect.taken or 1) - effect.undone
-    if left == 0:
-        raise Refusal(Code.ALREADY_COMPENSATED, f"all of {effect.id} is already compensated")
-    hold = state.tickets[effect.ticket].hold
-    if command.amount is not None and hold is None:
-        raise Refusal(Code.OVER_LIMIT, f"{effect.id} has no hold: undo it whole, with no amount")
-    if command.amount is not None and command.amount > left:
-        raise Refusal(Code.OVER_LIMIT, f"{effect.id} has {left} left to undo, not {command.amount}")
+    amount = amount_to_undo(effect.id, (effect.taken or 1) - effect.undone, effect.unit, command)
 
     yield UndoQueued(
         effect=f"{effect.id}/undo/{effect.undo_count + 1}",
         undoes=effect.id,
         ticket=effect.ticket,
         tool=effect.tool,
-        amount=(command.amount or left) if hold else None,
-        unit=hold.unit if hold else None,
+        amount=amount,
+        unit=effect.unit,
         reason=command.reason,
     )
+
+
+def amount_to_undo(
+    name: str, left: int, unit: str | None, command: Compensate | CompensateBreak
+) -> int | None:
+    """None where there is no unit, and so a call is undone whole."""
+    if left <= 0:
+        raise Refusal(Code.ALREADY_COMPENSATED, f"all of {name} is already compensated")
+    if command.amount is not None and unit is None:
+        raise Refusal(Code.OVER_LIMIT, f"{name} has no amount: undo it whole")
+    if command.amount is not None and command.amount > left:
+        raise Refusal(Code.OVER_LIMIT, f"{name} has {left} left to undo, not {command.amount}")
+    if command.expected_left not in (None, left):
+        raise Refusal(
+            Code.STALE_PLAN, f"{name} has {left} left to undo, not {command.expected_left}"
+        )
+    return None if unit is None else command.amount or left
 
 
 def _find_effect(state: State, id: str) -> Effect:

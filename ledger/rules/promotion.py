@@ -77,7 +77,7 @@ def promote(state: State, command: Promote, now: Instant) -> Iterator[Event]:
             yield EffectQueued(
                 effect=effect,
                 ticket=ticket.id,
-                tool=tools[ticket.tool_digest].commits_with,
+                tool=ticket.commits_with,
                 after=previous_effect,
                 base_versions=version_list(ticket.base_versions),
                 intent_digest=ticket.intent_digest,

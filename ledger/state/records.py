@@ -8,7 +8,7 @@ from ledger.events import Downstream, HoldState, Tool
 from ledger.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 1
+LAYOUT = 2
 
 TicketState: TypeAlias = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
@@ -87,6 +87,7 @@ class Ticket(Record):
     generation: int
     tool: str
     tool_digest: str
+    commits_with: str
     base_versions: dict[str, str]
     budget: dict[str, int]
     expires_at: Instant
@@ -117,6 +118,34 @@ class ReportedVersion(Record):
     changed_position: int
 
 
+class Release(Record):
+    """The outbox's entry for a hold."""
+
+    hold: str
+    position: int
+    imported: bool
+    is_open: bool = True
+
+
+class Break(Record):
+    key: str
+    position: int
+    subject: str
+    detail: str
+    first_seen_at: Instant
+    ticket: str | None
+    excess: int | None
+    unit: str | None
+    is_open: bool = True
+    accepted_until: Instant | None = None
+
+
+class JobRun(Record):
+    scheduled_at: Instant
+    finished_at: Instant
+    exit_status: int
+
+
 class Effect(Record):
     id: str
     position: int
@@ -124,7 +153,11 @@ class Effect(Record):
     tool: str
     # The most that a hold's effect may take, or what an undo gives back.
     amount: int | None
+    unit: str | None
+    imported: bool
     undoes: str | None = None
+    is_for_break: bool = False
+    changed_position: int = 0
     state: EffectState = "pending"
     # Its promotion's order: the effect after it, and whether one before it is not yet applied.
     next: str | None = None

@@ -77,6 +77,17 @@ class Table(Generic[Row]):
                 self._rows[key] = row
         return [row for row in self._rows.values() if self._mark(row) is not None and wanted(row)]
 
+    def marked_above(self, low: int) -> Iterator[Row]:
+        """The open rows with a higher mark, in no order. They do not stay in memory."""
+        assert self._mark is not None
+        query = f"SELECT key, value FROM {self._name} WHERE mark > ?"
+        for key, value in self._database.execute(query, (low,)):
+            if key not in self._changed:
+                yield self._decode(value)
+        for key in self._changed:
+            if (mark := self._mark(row := self._rows[key])) is not None and mark > low:
+                yield row
+
     def stored_keys_marked(self, low: int, high: int) -> Iterator[str]:
         query = f"SELECT key FROM {self._name} WHERE mark BETWEEN ? AND ?"
         return (key for (key,) in self._database.execute(query, (low, high)))

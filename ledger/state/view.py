@@ -2,16 +2,20 @@
 
 import heapq
 import sqlite3
+import time
 from itertools import chain
 from operator import attrgetter
 from typing import Any
 
 from ledger.instants import Instant
 from ledger.state.records import (
+    Break,
     Effect,
     Head,
+    JobRun,
     Outstanding,
     Policy,
+    Release,
     ReportedVersion,
     Run,
     Ticket,
@@ -22,6 +26,10 @@ POLICY_KEY = "in force"
 
 _BEFORE_ALL = -(2**63)
 _by_position = attrgetter("position")
+
+
+def _position_if_open(row: Release | Break) -> int | None:
+    return row.position if row.is_open else None
 
 
 class State:
@@ -37,8 +45,13 @@ class State:
         self.totals = Table(database, "totals", Outstanding)
         self.tickets = Table(database, "tickets", Ticket, mark=attrgetter("deadline"))
         self.effects = Table(
-            database, "effects", Effect, mark=lambda e: None if e.has_ended else e.position
+            database, "effects", Effect, mark=lambda e: None if e.has_ended else e.changed_position
         )
+        self.releases = Table(database, "releases", Release, mark=_position_if_open)
+        self.breaks = Table(database, "breaks", Break, mark=_position_if_open)
+        # By ticket, since two sources can report one fault: what its breaks' undos add up to.
+        self.excess_undone = Table(database, "excess_undone", int)
+        self.jobs = Table(database, "jobs", JobRun)
         self.tables: list[Table[Any]] = [t for t in vars(self).values() if isinstance(t, Table)]
         self.forget_deadlines()
 
@@ -80,6 +93,14 @@ class State:
             return ticket.tool == alias or ticket.tool_digest == digest
 
         return sorted(self.effects.marked(matches), key=_by_position)
+
+    def lease_end(self, effect: Effect) -> Instant:
+        was_ended = effect.claim_position <= self.head.leases_ended_position
+        return _BEFORE_ALL if was_ended else effect.lease_ends_at
+
+    def now(self) -> Instant:
+        """The ledger's time by the system's clock, for readers. Rules are given theirs."""
+        return max(time.time_ns() // 1000, self.head.time or 0)
 
     def watch_deadline(self, ticket: Ticket) -> None:
         heapq.heappush(self._new_deadlines, (ticket.expires_at, ticket.id))

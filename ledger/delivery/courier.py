@@ -1,0 +1,139 @@
+"""One try at one release or effect."""
+
+import time
+from typing import NamedTuple
+
+import msgspec
+
+from ledger.api import Ledger
+from ledger.delivery import outbox
+from ledger.delivery.link import Link
+from ledger.downstream import Call, Entry, Refused
+from ledger.errors import Code, Refusal, SpecledgerError
+from ledger.instants import SECOND
+from ledger.state.records import Effect
+from ledger.state.view import State
+
+# A lease outlasts a call that times out, and leaves room to try again without a new claim.
+LEASE_TIMEOUTS = 3
+
+
+class Conflict(SpecledgerError):
+    """The downstream answered, but not with something that can be recorded."""
+
+
+class Leased(NamedTuple):
+    seconds: float
+
+
+class _Lease(NamedTuple):
+    attempt: int
+    ends: float
+
+
+class Courier:
+    def __init__(self, ledger: Ledger, link: Link) -> None:
+        self._ledger = ledger
+        self._link = link
+        self._leases: dict[str, _Lease] = {}
+
+    def deliver(self, task: outbox.Task) -> bool | Leased:
+        """True if it is now settled, and False if there was nothing to do. Failures are raised."""
+        self._link.wait_turn()
+        outcome = self._release(task.id) if task.kind == "release" else self._run(task.id)
+        if not isinstance(outcome, Leased):
+            self._leases.pop(task.id, None)
+        return outcome
+
+    def _release(self, hold: str) -> bool:
+        if self._ledger.read_state(lambda state: outbox.release_task(state, hold)) is None:
+            return False
+        entry = self._link.release(hold)
+        if entry.state != "released":
+            raise Conflict(f"after a release, it says that the hold is {entry.state}")
+        self._ledger.confirm_release(hold, entry.ref or self._link.name)
+        return True
+
+    def _run(self, id: str) -> bool | Leased:
+        if (found := self._read(id)) is None:
+            return False
+        effect, call, _ = found
+        if effect.attempts:
+            # It may have been sent, so ask before sending again.
+            if (entry := self._link.look_up(id)) is not None:
+                return self._record_applied(effect, entry, effect.attempts)
+            self._link.wait_turn()
+        call = msgspec.structs.replace(call, arguments=self._ledger.intent(id))
+
+        attempt = self._permission(effect)
+        if isinstance(attempt, Leased):
+            return attempt
+        try:
+            entry = self._link.send(call)
+        except Refused:
+            # Its words may quote the intent, and the log is for ever.
+            ref = f"refused by {self._link.name}"
+            self._ledger.record_effect(id, "failed", attempt=attempt, ref=ref)
+            raise
+        return self._record_applied(effect, entry, attempt)
+
+    def _permission(self, seen: Effect) -> int | Leased:
+        """The attempt under which it may be sent now, or how long to wait before looking again."""
+        timeout = self._link.timeout_seconds
+        lease = self._leases.get(seen.id)
+        if seen.attempts:
+            # The look-up took time: a kill switch or another worker may have come in between.
+            found = self._read(seen.id)
+            if found is None or found[0].attempts != seen.attempts:
+                return Leased(0)
+            if lease and lease.attempt == seen.attempts and lease.ends > time.monotonic() + timeout:
+                return lease.attempt
+            if found[2] > 0:
+                return Leased(found[2])
+        ends = time.monotonic() + LEASE_TIMEOUTS * timeout
+        try:
+            claim = self._ledger.claim_effect(seen.id, round(LEASE_TIMEOUTS * timeout * 1000))
+        except Refusal as refusal:
+            if refusal.code is Code.UNAVAILABLE:
+                raise
+            return Leased(timeout / 10)
+        self._leases[seen.id] = _Lease(claim.attempt, ends)
+        # Someone else may have sent it since we looked, or the claim itself was too slow.
+        is_safe = claim.attempt == seen.attempts + 1 and ends > time.monotonic() + timeout
+        return claim.attempt if is_safe else Leased(0)
+
+    def _record_applied(self, effect: Effect, entry: Entry, attempt: int) -> bool:
+        if entry.state != "applied":
+            raise Conflict(f"it says that the effect is {entry.state}")
+        amount = effect.amount if entry.amount is None else entry.amount
+        if effect.amount is not None and effect.unit is not None:
+            least = 1 if effect.is_holds_own else effect.amount
+            unit = entry.unit or effect.unit
+            if not least <= (amount or 0) <= effect.amount or unit.lower() != effect.unit.lower():
+                raise Conflict(f"it applied {amount} {unit}, for {effect.amount} {effect.unit}")
+        taken = amount if effect.is_holds_own else None
+        ref = entry.ref or None
+        self._ledger.record_effect(effect.id, "applied", attempt=attempt, amount=taken, ref=ref)
+        return True
+
+    def _read(self, id: str) -> tuple[Effect, Call, float] | None:
+        """The effect as it is now, its call, and the seconds left of any lease on it."""
+
+        def read(state: State) -> tuple[Effect, Call, float] | None:
+            effect = state.effects[id]
+            if not outbox.is_deliverable(effect):
+                return None
+            ticket = state.tickets[effect.ticket]
+            call = Call(
+                id=id,
+                tool=effect.tool,
+                hold=ticket.id if effect.is_holds_own else None,
+                undoes=effect.undoes,
+                amount=effect.amount,
+                unit=effect.unit,
+                base_versions={} if effect.undoes else dict(ticket.base_versions),
+            )
+            left = state.lease_end(effect) - state.now()
+            return msgspec.structs.replace(effect), call, left / SECOND
+
+        return self._ledger.read_state(read)

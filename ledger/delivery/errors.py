@@ -1,0 +1,81 @@
+"""The last error of each delivery that is failing, for `status`.
+
+They stay out of the log: an outage would flood it, and a downstream's words may quote an intent.
+"""
+
+import logging
+import sqlite3
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+
+from ledger import sqlite
+from ledger.home import Home
+
+_TIMEOUT_MS = 1_000
+_ERROR_LENGTH_MAX = 500
+
+
+class DeliveryError(msgspec.Struct):
+    id: str
+    downstream: str
+    failures: int
+    since: str
+    last_at: str
+    error: str
+
+
+class ErrorBoard:
+    """Losing it loses nothing else, so its own faults never stop a delivery."""
+
+    def __init__(self, home: Home) -> None:
+        self._path = home.delivery_errors
+        self._database: sqlite3.Connection | None = None
+        self._has_warned = False
+        self.ids = {error.id for error in read_errors(home)}
+
+    def post(self, id: str, downstream: str, error: str) -> None:
+        self.ids.add(id)
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        text = error[:_ERROR_LENGTH_MAX].encode(errors="replace").decode()
+        self._write(
+            "INSERT INTO errors VALUES (?, ?, 1, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
+            "failures = failures + 1, last_at = excluded.last_at, error = excluded.error",
+            (id, downstream, now, now, text),
+        )
+
+    def clear(self, id: str) -> None:
+        if id in self.ids:
+            self.ids.remove(id)
+            self._write("DELETE FROM errors WHERE id = ?", (id,))
+
+    def close(self) -> None:
+        if self._database is not None:
+            self._database.close()
+
+    def _write(self, statement: str, values: tuple[str, ...]) -> None:
+        try:
+            if self._database is None:
+                pragmas = ("synchronous = NORMAL", "secure_delete = ON")
+                database = sqlite.connect(self._path, _TIMEOUT_MS, *pragmas)
+                database.execute(
+                    "CREATE TABLE IF NOT EXISTS errors "
+                    "(id TEXT PRIMARY KEY, downstream, failures, since, last_at, error)"
+                )
+                self._database = database
+            self._database.execute(statement, values)
+        except (sqlite3.Error, OSError) as error:
+            if not self._has_warned:
+                logging.getLogger("specledger").warning("cannot write %s: %s", self._path, error)
+            self._has_warned = True
+
+
+def read_errors(home: Home) -> list[DeliveryError]:
+    def read(database: sqlite3.Connection) -> list[DeliveryError]:
+        rows = database.execute("SELECT * FROM errors ORDER BY since, id")
+        return [DeliveryError(*row) for row in rows]
+
+    with suppress(sqlite3.Error, OSError):
+        return sqlite.read_only(home.delivery_errors, _TIMEOUT_MS, read)
+    return []

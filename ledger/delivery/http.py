@@ -1,0 +1,117 @@
+"""A downstream that speaks our wire format: JSON, by POST."""
+
+import ipaddress
+import os
+import ssl
+from collections.abc import Iterator
+from typing import TypeVar
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from ledger.downstream import Call, Entry, Hold, Refused
+from ledger.errors import BadInput, Unavailable
+from ledger.settings import DownstreamSettings
+
+T = TypeVar("T")
+
+ANSWER_BYTES_MAX = 32 * 2**20
+_REFUSED = 409
+
+
+class _Found(msgspec.Struct):
+    entry: Entry | None
+
+
+class _Page(msgspec.Struct):
+    entries: list[Entry]
+    next: str | None
+
+
+class _Refusal(msgspec.Struct):
+    refused: str
+
+
+class HttpDownstream:
+    def __init__(self, settings: DownstreamSettings) -> None:
+        try:
+            url = httpx.URL(settings.url or "")
+        except httpx.InvalidURL as error:
+            raise BadInput(f"the url is not valid: {error}") from None
+        if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query:
+            raise BadInput("a url is http(s)://HOST[:PORT][/PATH], with any secret in `token_env`")
+        headers = {"Content-Type": "application/json"}
+        if settings.token_env is not None:
+            headers["Authorization"] = f"Bearer {_token(settings.token_env, url)}"
+        self._client = httpx.Client(
+            base_url=url,
+            headers=headers,
+            timeout=settings.timeout_ms / 1000,
+            limits=httpx.Limits(
+                max_connections=None, max_keepalive_connections=settings.concurrency
+            ),
+            verify=ssl.create_default_context(),
+            trust_env=False,  # Intents go to the configured host, and not to some ambient proxy.
+        )
+
+    def place(self, hold: Hold) -> Entry:
+        return self._post("place", hold, Entry, key=hold.id)
+
+    def look_up(self, id: str) -> Entry | None:
+        return self._post("look-up", {"id": id}, _Found).entry
+
+    def release(self, id: str) -> Entry:
+        return self._post("release", {"id": id}, Entry)
+
+    def apply(self, call: Call) -> Entry:
+        return self._post("apply", call, Entry, key=call.id)
+
+    def undo(self, call: Call) -> Entry:
+        return self._post("undo", call, Entry, key=call.id)
+
+    def entries(self) -> Iterator[Entry]:
+        cursors: set[str | None] = set()
+        cursor = None
+        while cursor not in cursors:
+            cursors.add(cursor)
+            page = self._post("list", {"cursor": cursor}, _Page)
+            yield from page.entries
+            if (cursor := page.next) is None:
+                return
+        raise Unavailable("/list gave the same cursor twice")
+
+    def _post(self, path: str, body: object, kind: type[T], key: str | None = None) -> T:
+        headers = {} if key is None else {"Idempotency-Key": quote(key)}
+        answer = bytearray()
+        request = msgspec.json.encode(body)
+        with self._client.stream("POST", path, content=request, headers=headers) as response:
+            for chunk in response.iter_bytes():
+                answer += chunk
+                if len(answer) > ANSWER_BYTES_MAX:
+                    raise Unavailable(f"/{path} answered with over 32 MiB")
+        try:
+            if response.status_code == _REFUSED:
+                raise Refused(msgspec.json.decode(answer, type=_Refusal).refused)
+            if response.is_success:
+                return msgspec.json.decode(answer, type=kind)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise Unavailable(f"/{path} answered {response.status_code}, but {error}") from None
+        text = answer[:200].decode(errors="replace")
+        raise Unavailable(f"/{path} answered {response.status_code}: {text}")
+
+
+def _token(variable: str, url: httpx.URL) -> str:
+    token = os.environ.get(variable, "").strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise BadInput(f"the environment variable {variable} holds no usable token")
+    if url.scheme == "http" and not _is_loopback(url.host):
+        raise BadInput(f"a token would cross the network in clear: use https for {url.host}")
+    return token
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

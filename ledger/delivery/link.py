@@ -1,0 +1,140 @@
+"""Calls to one downstream, within its limits, with its answers checked."""
+
+import pkgutil
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from itertools import islice
+from typing import TypeVar
+
+import msgspec
+
+from ledger.downstream import Call, Downstream, Entry, Hold, Refused, short_id
+from ledger.errors import BadInput, Unavailable
+from ledger.home import Home
+from ledger.settings import DownstreamSettings
+
+T = TypeVar("T")
+
+_ENTRIES_PER_CALL = 100
+_METHODS = ("place", "look_up", "release", "apply", "undo", "entries")
+
+
+class Link:
+    """Raises `Refused` for a definite no, and `Unavailable` for everything else."""
+
+    def __init__(self, name: str, settings: DownstreamSettings, home: Home) -> None:
+        self.name = name
+        self.settings = settings
+        self.timeout_seconds = settings.timeout_ms / 1000
+        self._slots = threading.Semaphore(settings.concurrency)
+        self._pace_lock, self._build_lock = threading.Lock(), threading.Lock()
+        self._next_turn = 0.0
+        self._downstream: Downstream | None = None
+        try:
+            self._build = _builder(settings, home)
+        except BadInput as error:
+            raise BadInput(f"downstream {name}: {error}") from None
+
+    def wait_turn(self) -> None:
+        """The rate limit. It is apart from the calls so that no lease runs during the wait."""
+        with self._pace_lock:
+            turn = max(self._next_turn, time.monotonic())
+            self._next_turn = turn + 1 / self.settings.calls_per_second
+        time.sleep(max(turn - time.monotonic(), 0))
+
+    def place(self, hold: Hold) -> Entry:
+        return self._entry_for(hold.id, self._call(lambda downstream: downstream.place(hold)))
+
+    def look_up(self, id: str) -> Entry | None:
+        key = self._key(id)
+        try:
+            entry = self._call(lambda downstream: downstream.look_up(key))
+        except Refused as refusal:
+            raise Unavailable(f"it refused a look-up: {refusal}") from None
+        return None if entry is None else self._entry_for(key, entry)
+
+    def release(self, id: str) -> Entry:
+        return self._entry_for(id, self._call(lambda downstream: downstream.release(id)))
+
+    def send(self, call: Call) -> Entry:
+        undoes = call.undoes and self._key(call.undoes)
+        sent = msgspec.structs.replace(call, id=self._key(call.id), undoes=undoes)
+        entry = self._call(
+            lambda downstream: (downstream.undo if undoes else downstream.apply)(sent)
+        )
+        return self._entry_for(sent.id, entry)
+
+    def entries(self) -> Iterator[Entry]:
+        listing = self._call(lambda downstream: iter(downstream.entries()))
+        while some := self._call(lambda _: list(islice(listing, _ENTRIES_PER_CALL))):
+            yield from map(_checked, some)
+
+    def _key(self, id: str) -> str:
+        # Only the ledger's own names are shortened. The application places holds under theirs.
+        return short_id(id) if self.settings.short_ids and "/" in id else id
+
+    def _entry_for(self, id: str, answer: object) -> Entry:
+        entry = _checked(answer)
+        if entry.id != id:
+            raise Unavailable(f"asked about {id}, it answered about {entry.id}")
+        return entry
+
+    def _call(self, call: Callable[[Downstream], T]) -> T:
+        # A call that hangs cannot be stopped. We stop waiting, but it keeps its slot.
+        deadline = time.monotonic() + self.timeout_seconds
+        if not self._slots.acquire(timeout=self.timeout_seconds):
+            raise Unavailable(f"{self.settings.concurrency} earlier calls have still not returned")
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                with self._build_lock:
+                    if self._downstream is None:
+                        self._downstream = self._build()
+                if time.monotonic() < deadline:
+                    outcome.set_result(call(self._downstream))
+            except (Refused, Unavailable) as error:
+                outcome.set_exception(error)
+            except BaseException as error:
+                outcome.set_exception(Unavailable(f"{type(error).__name__}: {error}"))
+            finally:
+                self._slots.release()
+
+        threading.Thread(target=run, daemon=True).start()
+        try:
+            return outcome.result(deadline - time.monotonic())
+        except TimeoutError:
+            raise Unavailable(f"no answer in {self.timeout_seconds:g} s") from None
+
+
+def _checked(answer: object) -> Entry:
+    if not isinstance(answer, Entry):
+        raise Unavailable(f"it answered with {type(answer).__name__}, not an Entry")
+    try:
+        return msgspec.json.decode(msgspec.json.encode(answer), type=Entry)
+    except (TypeError, ValueError, msgspec.DecodeError) as error:
+        raise Unavailable(f"its entry is malformed: {error}") from None
+
+
+def _builder(settings: DownstreamSettings, home: Home) -> Callable[[], Downstream]:
+    """Mistakes in the settings show now. A class is built later, as that may need the network."""
+    if settings.url is not None:
+        from ledger.delivery.http import HttpDownstream  # Slow to import.
+
+        downstream = HttpDownstream(settings)
+        return lambda: downstream
+    if settings.class_name is None:
+        raise BadInput("it has no `url` or `class`, so only its statements can be read")
+    if str(home.path) not in sys.path:
+        sys.path.append(str(home.path))
+    try:
+        kind = pkgutil.resolve_name(settings.class_name)
+    except Exception as error:
+        raise BadInput(f"cannot load {settings.class_name}: {error!r}") from None
+    if missing := [name for name in _METHODS if not hasattr(kind, name)]:
+        raise BadInput(f"{settings.class_name} lacks {', '.join(missing)}")
+    return partial(kind, **settings.options)

@@ -1,0 +1,49 @@
+"""What is waiting to be delivered, read from the writer's state."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from ledger.state.records import Effect
+from ledger.state.view import State
+
+
+class Task(NamedTuple):
+    kind: Literal["release", "effect"]
+    id: str
+    # The first of these that is bound to a downstream says where it goes.
+    tools: tuple[str, ...]
+    # Where its ticket or effect was made.
+    origin: int
+
+
+def tasks_since(state: State, position: int) -> list[Task]:
+    """Those that have become deliverable, or have changed, after that position. Oldest first."""
+    return sorted(_tasks_since(state, position), key=lambda task: task.origin)
+
+
+def release_task(state: State, hold: str) -> Task | None:
+    asked = state.releases.get(hold)
+    if asked is None or not asked.is_open or asked.imported:
+        return None
+    ticket = state.tickets[hold]
+    return Task("release", hold, (ticket.tool,), ticket.position)
+
+
+def is_deliverable(effect: Effect) -> bool:
+    return effect.state in ("pending", "unknown") and not (effect.must_wait or effect.imported)
+
+
+def is_open(state: State, id: str) -> bool:
+    if "/" not in id:
+        return release_task(state, id) is not None
+    effect = state.effects.get(id)
+    return effect is not None and is_deliverable(effect)
+
+
+def _tasks_since(state: State, position: int) -> Iterator[Task]:
+    for asked in state.releases.marked_above(position):
+        if not asked.imported and (task := release_task(state, asked.hold)):
+            yield task
+    for effect in filter(is_deliverable, state.effects.marked_above(position)):
+        tools = (effect.tool, state.tickets[effect.ticket].tool)
+        yield Task("effect", effect.id, tools, effect.position)

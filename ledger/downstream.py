@@ -1,0 +1,75 @@
+"""What a downstream system must do for the ledger. Implement `Downstream`, or its HTTP form."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from hashlib import sha256
+from typing import Annotated, Any, Literal, Protocol
+
+from msgspec import Meta, Struct
+
+from ledger.errors import SpecledgerError
+
+
+class Refused(SpecledgerError):
+    """A definite no: nothing was done, and nothing ever will be under this id."""
+
+
+class Hold(Struct, frozen=True):
+    id: str
+    resource: str
+    amount: int
+    unit: str
+    expires_at: datetime
+
+
+class Call(Struct, frozen=True):
+    """An effect or an undo. `id` is its idempotency key."""
+
+    id: str
+    tool: str
+    arguments: dict[str, Any] | None = None
+    # The hold that an effect consumes, or the id of what an undo reverses.
+    hold: str | None = None
+    undoes: str | None = None
+    # The most that an effect may take, or what an undo gives back.
+    amount: int | None = None
+    unit: str | None = None
+    base_versions: dict[str, str] = {}
+
+
+class Entry(Struct, frozen=True):
+    """The downstream's own record of one id. `at` is when it entered this state."""
+
+    id: str
+    state: Literal["held", "applied", "released"]
+    amount: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
+    unit: str | None = None
+    ref: Annotated[str, Meta(max_length=1_000)] | None = None
+    at: Annotated[datetime, Meta(tz=True)] | None = None
+
+
+class Downstream(Protocol):
+    """Called from several threads. Any exception but `Refused` leaves the outcome unknown."""
+
+    def place(self, hold: Hold) -> Entry:
+        """Hold until `expires_at`, and then let go. Refuse an id that was released or expired."""
+
+    def look_up(self, id: str) -> Entry | None:
+        """None only if nothing was ever done under this id."""
+
+    def release(self, id: str) -> Entry:
+        """Let go. For an id that is unknown, record it as released, so that it cannot be placed."""
+
+    def apply(self, call: Call) -> Entry:
+        """Do it at most once for each id, and give the same answer to a repeat."""
+
+    def undo(self, call: Call) -> Entry:
+        """Like `apply`."""
+
+    def entries(self) -> Iterable[Entry]:
+        """Everything, once. A consumed hold is listed under its effect's id."""
+
+
+def short_id(id: str) -> str:
+    """A stable form of 32 hex digits, for systems that limit their idempotency keys."""
+    return sha256(id.encode()).hexdigest()[:32]

@@ -1,0 +1,18 @@
+"""How each event changes the state. Nothing else changes it."""
+
+from ledger.events import Event
+from ledger.state.fold import books, breaks, outbox  # noqa: F401 (they fill FOLDS)
+from ledger.state.fold.registry import FOLDS
+from ledger.state.view import State
+
+
+def fold(state: State, event: Event) -> None:
+    head = state.head
+    head.position = event.position
+    head.time = event.at
+    if not event.imported:
+        head.import_closed = True
+    if event.content_hash:
+        state.receipts.put(event.command, event.position)
+        head.expiries_since_command = 0
+    FOLDS[type(event)](state, event)

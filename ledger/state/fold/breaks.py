@@ -1,0 +1,37 @@
+"""Folding breaks and scheduled jobs."""
+
+from ledger import events as e
+from ledger.state.fold.registry import on
+from ledger.state.records import Break, JobRun
+from ledger.state.view import State
+
+
+@on(e.BreakFound)
+def _break_found(state: State, event: e.BreakFound) -> None:
+    # A break that has changed is no longer the one that was accepted.
+    found = Break(
+        key=event.key,
+        position=event.position,
+        subject=event.subject,
+        detail=event.detail,
+        first_seen_at=event.first_seen_at,
+        ticket=event.ticket,
+        excess=event.excess,
+        unit=event.unit,
+    )
+    state.breaks.put(event.key, found)
+
+
+@on(e.BreakClosed)
+def _break_closed(state: State, event: e.BreakClosed) -> None:
+    state.breaks.edit(event.key).is_open = False
+
+
+@on(e.BreakAccepted)
+def _break_accepted(state: State, event: e.BreakAccepted) -> None:
+    state.breaks.edit(event.key).accepted_until = event.until_at
+
+
+@on(e.JobRan)
+def _job_ran(state: State, event: e.JobRan) -> None:
+    state.jobs.put(event.job, JobRun(event.scheduled_at, event.at, event.exit_status))

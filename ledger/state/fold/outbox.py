@@ -1,0 +1,125 @@
+"""Folding the outbox: releases, effects and undos."""
+
+from ledger import events as e
+from ledger.state.fold.registry import edit_hold, move, on
+from ledger.state.records import Effect, EffectState, Release
+from ledger.state.view import State
+
+
+@on(e.ReleaseOrdered)
+def _release_ordered(state: State, event: e.ReleaseOrdered) -> None:
+    # A live order makes an imported request one that workers act on.
+    asked = None if event.imported else state.releases.get(event.hold)
+    if asked is not None and asked.is_open and asked.imported:
+        state.releases.put(event.hold, Release(event.hold, event.position, imported=False))
+
+
+@on(e.ReleaseAsked)
+def _release_asked(state: State, event: e.ReleaseAsked) -> None:
+    _set_downstream(state, event.hold, "asked")
+    state.releases.put(event.hold, Release(event.hold, event.position, event.imported))
+
+
+@on(e.ReleaseReceipt)
+def _release_confirmed(state: State, event: e.ReleaseReceipt) -> None:
+    _set_downstream(state, event.hold, "clear")
+
+
+@on(e.EffectQueued)
+def _effect_queued(state: State, event: e.EffectQueued) -> None:
+    effect = _queue(state, event)
+    if event.after is not None:
+        state.effects.edit(event.after).next = effect.id
+        effect.must_wait = True
+
+
+@on(e.UndoQueued)
+def _undo_queued(state: State, event: e.UndoQueued) -> None:
+    undone = state.effects.edit(event.undoes)
+    undone.undo_count += 1
+    undone.undone += event.amount or 1
+    _queue(state, event).undoes = event.undoes
+
+
+@on(e.BreakUndoQueued)
+def _break_undo_queued(state: State, event: e.BreakUndoQueued) -> None:
+    undone = state.excess_undone.get(event.ticket) or 0
+    state.excess_undone.put(event.ticket, undone + (event.amount or 1))
+    undo = _queue(state, event)
+    undo.undoes, undo.is_for_break = event.undoes, True
+
+
+@on(e.EffectClaimed)
+def _effect_claimed(state: State, event: e.EffectClaimed) -> None:
+    effect = _move_effect(state, event.effect, "unknown")
+    effect.attempts = event.attempt
+    effect.claim_position = event.position
+    effect.lease_ends_at = event.lease_ends_at
+
+
+@on(e.EffectApplied)
+def _effect_applied(state: State, event: e.EffectApplied) -> None:
+    effect = _move_effect(state, event.effect, "applied")
+    effect.taken = event.amount
+    if effect.is_holds_own:
+        _set_downstream(state, effect.ticket, "clear")
+    # Outcomes can be recorded out of order, so this may free a whole row of effects.
+    while effect.state == "applied" and not effect.must_wait and effect.next is not None:
+        effect = state.effects.edit(effect.next)
+        effect.must_wait = False
+        effect.changed_position = event.position
+
+
+@on(e.EffectFailed)
+def _effect_failed(state: State, event: e.EffectFailed) -> None:
+    effect = _move_effect(state, event.effect, "failed")
+    if effect.is_for_break:
+        state.excess_undone.put(
+            effect.ticket, state.excess_undone[effect.ticket] - (effect.amount or 1)
+        )
+    elif effect.undoes is not None:
+        state.effects.edit(effect.undoes).undone -= effect.amount or 1
+    if effect.is_holds_own:
+        edit_hold(state, effect.ticket).effect_failed = True
+
+
+@on(e.EffectWithheld)
+def _effect_withheld(state: State, event: e.EffectWithheld) -> None:
+    _move_effect(state, event.effect, "withheld")
+
+
+@on(e.EffectResumed)
+def _effect_resumed(state: State, event: e.EffectResumed) -> None:
+    _move_effect(state, event.effect, event.state)
+
+
+def _set_downstream(state: State, id: str, status: e.Downstream) -> None:
+    hold = edit_hold(state, id)
+    state.head.unverified_holds += (status == "asked") - (hold.downstream == "asked")
+    if (hold.downstream, status) == ("asked", "clear"):
+        state.releases.edit(id).is_open = False
+    hold.downstream = status
+
+
+def _queue(state: State, event: e.EffectQueued | e.UndoQueued | e.BreakUndoQueued) -> Effect:
+    effect = Effect(
+        event.effect,
+        event.position,
+        event.ticket,
+        event.tool,
+        event.amount,
+        event.unit,
+        event.imported,
+    )
+    effect.changed_position = event.position
+    state.effects.put(effect.id, effect)
+    move(state.head.effects_by_state, None, effect.state)
+    return effect
+
+
+def _move_effect(state: State, id: str, new: EffectState) -> Effect:
+    effect = state.effects.edit(id)
+    move(state.head.effects_by_state, effect.state, new)
+    effect.state = new
+    effect.changed_position = state.head.position
+    return effect
