@@ -17,7 +17,7 @@ def demo(context: typer.Context) -> None:
 
     Example: specledger demo
     """
-    from ledger.demo import tell_story
+    from .story import tell_story
 
     context.obj = context.obj or Path(tempfile.mkdtemp(prefix="specledger-demo-"))
     home = home_of(context)

@@ -5,14 +5,17 @@ from typing import Annotated, Any
 
 import typer
 
-from ledger.errors import Code, Refusal, Unavailable
+from ledger.errors import BadInput, Code, Refusal, Unavailable
 
 from . import output
-from .options import Json, open_existing, open_source
+from .batches import apply_to_each, exit_for, gather_ids, print_each
+from .options import IdFile, Json, Limit, Reason, home_of, read_books
 
 _TABLE_COLUMNS = (
     "hold", "state", "downstream", "amount", "unit", "resource", "run", "expires_at", "receipt",
 )  # fmt: skip
+
+Receipts = Annotated[list[str] | None, typer.Argument(help="The holds' ids. - is standard input.")]
 
 
 class HoldState(StrEnum):
@@ -36,33 +39,17 @@ def list_holds(
     ] = None,
     run: Annotated[str | None, typer.Option(help="Only this run's holds.")] = None,
     tool: Annotated[str | None, typer.Option(help="Only this tool's holds.")] = None,
-    limit: Annotated[int | None, typer.Option(min=0, max=2**62, help="At most this many.")] = None,
+    limit: Limit = None,
     json: Json = False,
 ) -> None:
     """List holds, oldest first.
 
     Example: specledger holds list --downstream asked
     """
-    from projections.books import open_books
-
-    with (
-        open_source(context) as source,
-        output.progress_bar("Reading") as progress,
-        open_books(*source, progress=progress) as books,
-    ):
-        holds = books.rows(
-            "holds_list",
-            state=state and state.value,
-            downstream=downstream and downstream.value,
-            run=run,
-            tool=tool,
-            hold=None,
-            limit=limit,
-        )
-        if json:
-            output.print_json_array(holds)
-        else:
-            output.print_table(_TABLE_COLUMNS, ([h[c] for c in _TABLE_COLUMNS] for h in holds))
+    with read_books(context) as books:
+        states = {"state": state and state.value, "downstream": downstream and downstream.value}
+        holds = books.rows("holds_list", **states, run=run, tool=tool, hold=None, limit=limit)
+        output.print_rows(holds, _TABLE_COLUMNS, json)
 
 
 def show(
@@ -74,13 +61,7 @@ def show(
 
     Example: specledger holds show seat-12a
     """
-    from projections.books import open_books
-
-    with (
-        open_source(context) as source,
-        output.progress_bar("Reading") as progress,
-        open_books(*source, progress=progress) as books,
-    ):
+    with read_books(context) as books:
         no_filters = dict.fromkeys(("state", "downstream", "run", "tool"))
         hold = next(books.rows("holds_list", hold=receipt, limit=1, **no_filters), None)
         if hold is None:
@@ -96,46 +77,98 @@ def show(
 
 def release(
     context: typer.Context,
-    receipts: Annotated[list[str], typer.Argument(help="The holds' ids.")],
-    reason: Annotated[str, typer.Option(help="Why. It stays in the log for ever.")],
+    reason: Reason,
+    receipts: Receipts = None,
+    file: IdFile = None,
+    run: Annotated[str | None, typer.Option(help="This run's holds.")] = None,
+    tool: Annotated[str | None, typer.Option(help="This tool's holds.")] = None,
+    violation: Annotated[
+        str | None, typer.Option(metavar="ID", help="The holds that this report affects.")
+    ] = None,
     again: Annotated[
         bool, typer.Option("--again", help="Ask even if the downstream has confirmed.")
     ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would happen, and do nothing.")
+    ] = False,
     json: Json = False,
 ) -> None:
-    """Ask for holds to be released. Only the downstream's confirmation completes a release.
+    """Release holds, at once where a downstream is bound. It is safe to run again.
 
     Example: specledger holds release seat-12a --reason "the customer hung up"
     """
-    from ledger.typed import new_id
+    from ledger.delivery import releasing
 
-    if not reason.strip():
-        raise typer.BadParameter("say why the holds are released", param_hint="--reason")
-    order = {"op": "release_hold", "reason": reason, "again": again}
-    with open_existing(context) as ledger:
-        results = ledger.apply_many(
-            {**order, "id": new_id("release_hold"), "receipt": receipt} for receipt in receipts
+    home = home_of(context)
+    home.require_ledger()
+    filters = {"run": run, "tool": tool, "violation": violation}
+    has_filter = any(value is not None for value in filters.values())
+    if has_filter == bool(receipts or file):
+        raise BadInput("give either receipts or --file, or else --run, --tool or --violation")
+    if has_filter:
+        with read_books(context) as books:
+            books.require_known(**filters)
+            ids = [row["hold"] for row in books.rows("holds_to_release", **filters, again=again)]
+    else:
+        ids = gather_ids(receipts, file)
+
+    if dry_run:
+        results = releasing.preview_release(home, ids, again=again)
+    else:
+        with output.progress_bar("Releasing") as progress:
+            results = releasing.release(home, ids, reason, again=again, progress=progress)
+    print_each(results, "hold", json, _describe_preview if dry_run else _describe_release)
+    if len(results) != 1 and not json:
+        _print_summary(results, dry_run)
+    if undelivered := sum("error" in result for result in results):
+        raise Unavailable(
+            f"{undelivered:,} not confirmed. Run this again, or leave it to a worker."
         )
-    for receipt, result in zip(receipts, results, strict=True):
-        if json:
-            output.print_json({**result, "hold": receipt})
-        else:
-            output.say(f"{receipt}: {describe_release(result)}")
-    for result in results:
-        if result.get("code") == "unavailable":
-            raise Unavailable(f"{result['message']}. It is safe to run this again.")
-    if not all(result["ok"] for result in results):
-        raise typer.Exit(1)
+    exit_for(results)
 
 
-def describe_release(result: dict[str, Any]) -> str:
-    if not result["ok"]:
-        return f"{result['code']}: {result['message']}"
+def confirm(
+    context: typer.Context,
+    ref: Annotated[str, typer.Option(help="The downstream's reference, or other evidence.")],
+    receipts: Receipts = None,
+    file: IdFile = None,
+    json: Json = False,
+) -> None:
+    """Record that holds were released by hand.
+
+    Example: specledger holds confirm seat-12a --ref "airline case 4471"
+    """
+
+    def describe(result: dict[str, Any]) -> str:
+        return _describe_release({**result, "downstream": "clear"})
+
+    order = {"op": "confirm_release", "ref": ref}
+    apply_to_each(context, order, "hold", gather_ids(receipts, file), json, describe)
+
+
+def _describe_release(result: dict[str, Any]) -> str:
+    state = result["state"]
     if result["downstream"] == "clear":
-        return (
-            f"release confirmed. The downstream holds nothing, and the hold is {result['state']}."
-        )
-    still = "still " if result["state"] == "outstanding" else ""
-    return (
-        f"release asked for, NOT confirmed by the downstream. The hold is {still}{result['state']}."
-    )
+        return f"release confirmed. The downstream holds nothing, and the hold is {state}."
+    still = "still " if state == "outstanding" else ""
+    why = result.get("error", "No downstream is bound: release it there, then use `holds confirm`.")
+    return f"release asked for, NOT confirmed by the downstream. The hold is {still}{state}. {why}"
+
+
+def _describe_preview(result: dict[str, Any]) -> str:
+    if result["downstream"] == "clear":
+        return "already confirmed, so nothing would be sent."
+    target = result["delivers_to"]
+    action = f"be released at {target}" if target else "only be asked for: no downstream is bound"
+    discard = " Its live ticket would be discarded." if result["discards_ticket"] else ""
+    return f"{result['amount']} {result['unit']} would {action}.{discard}"
+
+
+def _print_summary(results: list[dict[str, Any]], dry_run: bool) -> None:
+    statuses = [result.get("downstream") for result in results]
+    summary = {
+        "already confirmed" if dry_run else "confirmed": statuses.count("clear"),
+        "to release" if dry_run else "only asked for": statuses.count("asked"),
+        "refused": statuses.count(None),
+    }
+    output.say(f"{output.count(len(results), 'hold')}: {output.counts(summary)}.")

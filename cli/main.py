@@ -1,15 +1,30 @@
 """The command tree, and how errors become exit statuses."""
 
+import io
 import logging
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from ledger.errors import BadInput, SpecledgerError
 
-from . import demo, holds, output, policy, reading, relay, writing
+from . import (
+    compensate,
+    demo,
+    effects,
+    holds,
+    output,
+    policy,
+    reading,
+    reconcile,
+    relay,
+    status,
+    worker,
+    writing,
+)
 
 _CLOSED_PIPE = 141
 
@@ -20,8 +35,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-holds_app = typer.Typer(help="List, show and release holds.", no_args_is_help=True)
-policy_app = typer.Typer(help="Publish and show the policy.", no_args_is_help=True)
 
 
 @app.callback()
@@ -39,31 +52,52 @@ def options(
     """A ledger and audit service for speculative tool calls. Start with `specledger demo`.
 
     Exit status: 0 fine; 1 a refusal or a finding; 2 bad usage or unreadable input;
-    3 the store or the broker could not be reached.
+    3 the store, the broker or a downstream could not be reached.
     """
     if home == "":
         raise BadInput("--home is empty")
     context.obj = home
 
 
+def _add_group(name: str, help: str, **commands: Callable[..., None]) -> None:
+    group = typer.Typer(help=help, no_args_is_help=True)
+    for command_name, command in commands.items():
+        group.command(command_name)(command)
+    app.add_typer(group, name=name)
+
+
 app.command()(demo.demo)
 app.command()(writing.init)
-app.command()(reading.status)
+app.command()(status.status)
 app.command()(writing.apply)
 app.command("import")(writing.import_history)
 app.command()(writing.expire)
+app.command()(worker.worker)
+app.command()(reconcile.reconcile)
+app.command()(compensate.compensate)
 app.command()(reading.audit)
 app.command()(reading.query)
 app.command()(reading.project)
 app.command()(reading.rebuild)
 app.command()(relay.relay)
-holds_app.command("list")(holds.list_holds)
-holds_app.command()(holds.show)
-holds_app.command()(holds.release)
-policy_app.command()(policy.publish)
-policy_app.command()(policy.show)
-app.add_typer(holds_app, name="holds")
-app.add_typer(policy_app, name="policy")
+_add_group(
+    "holds",
+    "List, show, release and confirm holds.",
+    list=holds.list_holds,
+    show=holds.show,
+    release=holds.release,
+    confirm=holds.confirm,
+)
+_add_group(
+    "effects",
+    "List, cancel and resume effects.",
+    list=effects.list_effects,
+    cancel=effects.cancel,
+    resume=effects.resume,
+)
+_add_group("breaks", "List and accept breaks.", list=reconcile.list_breaks, accept=reconcile.accept)
+_add_group("policy", "Publish and show the policy.", publish=policy.publish, show=policy.show)
+_add_group("downstream", "Test a downstream.", check=worker.check)
 
 
 class _Warnings(logging.Handler):
@@ -72,6 +106,8 @@ class _Warnings(logging.Handler):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("specledger").addHandler(_Warnings())
     try:
         try:

@@ -10,12 +10,22 @@ import typer
 from ledger.errors import BadInput
 from ledger.home import Home
 
+from . import output
+
 if TYPE_CHECKING:
     from ledger import Ledger
     from ledger.log.source import Source
     from ledger.log.topic import TopicAddress
+    from projections.books import Books
 
 DEFAULT_HOME = ".specledger"
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise typer.BadParameter("it is empty")
+    return text
+
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Once = Annotated[bool, typer.Option("--once", help="Catch up and stop, instead of following.")]
@@ -23,6 +33,13 @@ Kafka = Annotated[
     str | None, typer.Option("--kafka", metavar="HOST:PORT", help="Kafka's bootstrap servers.")
 ]
 Topic = Annotated[str | None, typer.Option("--topic", metavar="NAME", help="The ledger's topic.")]
+Limit = Annotated[int | None, typer.Option(min=0, max=2**62, help="At most this many.")]
+IdFile = Annotated[
+    str | None, typer.Option("--file", metavar="FILE", help="Read ids from it, one a line.")
+]
+Reason = Annotated[
+    str, typer.Option(callback=_not_blank, help="Why. It stays in the log for ever.")
+]
 AsOf = Annotated[
     str | None,
     typer.Option(
@@ -70,6 +87,18 @@ def open_source(
 
     with closing(TopicLog(topic_address(home, kafka, topic))) as log:
         yield log, None
+
+
+@contextmanager
+def read_books(context: typer.Context) -> Iterator["Books"]:
+    from projections.books import open_books
+
+    with (
+        open_source(context) as source,
+        output.progress_bar("Reading") as progress,
+        open_books(*source, progress=progress) as books,
+    ):
+        yield books
 
 
 def parse_as_of(text: str | None) -> datetime | None:

@@ -31,6 +31,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
+def counts(numbers: Mapping[str, int]) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in numbers.items())
+
+
 def _json_value(value: object) -> object:
     if isinstance(value, datetime | date | time):
         return value.isoformat()
@@ -97,6 +101,13 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
             padding = " " * (width - (len(text) if text.isascii() else cell_len(text)))
             cells.append(padding + text if is_number else text + padding)
         print("  ".join(cells).rstrip())
+
+
+def print_rows(rows: Iterable[Mapping[str, Any]], table_columns: Sequence[str], json: bool) -> None:
+    if json:
+        print_json_array(rows)
+    else:
+        print_table(table_columns, ([row[column] for column in table_columns] for row in rows))
 
 
 def print_fields(fields: Mapping[str, object]) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from . import output
-from .options import AsOf, Json, Kafka, Once, Topic, home_of, open_source, parse_as_of
+from .options import AsOf, Json, Kafka, Once, Topic, open_source, parse_as_of
 from .signals import on_signal
 
 if TYPE_CHECKING:
@@ -17,38 +17,6 @@ if TYPE_CHECKING:
 class Format(StrEnum):
     TABLE = auto()
     JSON = auto()
-
-
-def status(context: typer.Context, json: Json = False) -> None:
-    """Show where the ledger stands, by the writer's own count.
-
-    Example: specledger status --json
-    """
-    from ledger import inspection
-
-    home = home_of(context)
-    home.require_ledger()
-    found = inspection.status(home)
-    if json:
-        output.print_json(found)
-        return
-    output.print_fields(
-        {
-            "home": found.home,
-            "ledger": found.ledger_id or "nothing is recorded yet",
-            "events": f"{found.position:,}",
-            "last recorded": found.last_recorded_at,
-            "import": "open" if found.import_open else "closed",
-            "policy": f"generation {found.policy_generation}"
-            if found.policy_generation
-            else "none",
-            "live tickets": f"{found.live_tickets:,}",
-            "holds": ", ".join(f"{n:,} {state}" for state, n in found.holds.items()),
-            "unverified": f"{output.count(found.unverified, 'release')} asked for, not confirmed",
-            "effects": ", ".join(f"{n:,} {state}" for state, n in found.effects.items()),
-            "expiries": "some are due: run `specledger expire`" if found.expiry_due else "none due",
-        }
-    )
 
 
 def audit(

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 import duckdb
 
-from ledger.errors import BrokenLog, Unavailable
+from ledger.errors import BrokenLog, Code, Refusal, Unavailable
 from ledger.home import Home
 from ledger.log import catalog
 from ledger.log.source import Source
@@ -34,14 +34,21 @@ VIEWS = (
     "hold_endings",
     "hold_movements",
     "holds",
+    "effect_issues",
     "effect_transitions",
     "effects",
     "promotions",
     "promoted_tickets",
+    "exposed_tickets",
+    "net_effects",
+    "reconciliations",
+    "breaks",
+    "job_runs",
 )
 
 FETCH_ROWS = 2_048
 _FOLLOW_SECONDS = 1
+_NARROWED = ("effect_", "hold_", "release_", "speculation_ticket")
 
 
 def sql_text(name: str) -> str:
@@ -64,7 +71,9 @@ class Books:
                 "temp_directory": str(scratch / "spill"),
             }
         )
-        self.database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        self.database.execute(
+            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET parquet_metadata_cache = true"
+        )
         self.show_up_to(projector.position)
         self._create_views(projector.run)
         self.end = self._cut(None) if self.fault else projector.position
@@ -85,6 +94,40 @@ class Books:
         while batch := answer.fetchmany(FETCH_ROWS):
             yield from (dict(zip(names, row, strict=True)) for row in batch)
 
+    def narrow_to(self, tickets: str) -> None:
+        """From here on, show only the holds and effects of the tickets in that table, and undos.
+
+        DuckDB cannot push such a filter through their joins, so it is applied to the events.
+        """
+        statements = []
+        for name in catalog.names():
+            fields, table = columns.sql_types(name), columns.table_name(name)
+            key = next((field for field in ("ticket", "hold", "effect") if field in fields), None)
+            if key is None or not table.startswith(_NARROWED):
+                continue
+            kept = f"{key} IN (FROM {tickets})"
+            if key == "effect":
+                kept = (
+                    f"split_part(effect, '/', 2) IN (FROM {tickets}) OR contains(effect, '/undo/')"
+                )
+            statements += [
+                f"CREATE TEMP TABLE narrowed_{table} AS FROM log.{table} WHERE {kept}",
+                f"CREATE OR REPLACE VIEW log.{table} AS FROM narrowed_{table}",
+            ]
+        self.database.execute(";".join(statements))
+
+    def require_known(
+        self,
+        run: str | None = None,
+        tool: str | None = None,
+        violation: str | None = None,
+        promotion: str | None = None,
+    ) -> None:
+        names = {"run": run, "tool": tool, "violation": violation, "promotion": promotion}
+        for unknown in self.rows("known_names", **names):
+            if unknown["name"] is not None:
+                raise Refusal(Code.NOT_FOUND, f"there is no {unknown['kind']} {unknown['name']}")
+
     def _cut(self, as_of: datetime | None) -> int:
         return int(next(self.rows("as_of", time=as_of))["position"])
 
@@ -93,7 +136,7 @@ class Books:
         headers: list[str] = []
         for name in catalog.names():
             table = f"log.{columns.table_name(name)}"
-            paths = [_literal(s.file(name)) for s in run if name in s.event_types]
+            paths = [file_literal(s.file(name)) for s in run if name in s.event_types]
             if paths:
                 rows = (
                     f"FROM read_parquet([{', '.join(paths)}], hive_partitioning = false) "
@@ -181,5 +224,5 @@ def _projected(
         yield projector, scratch
 
 
-def _literal(path: Path) -> str:
+def file_literal(path: Path) -> str:
     return "'" + glob.escape(str(path)).replace("'", "''") + "'"

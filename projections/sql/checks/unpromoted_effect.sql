@@ -6,5 +6,4 @@ FROM log.effect_queued ANTI JOIN log.ticket_promoted USING (ticket, command)
 UNION ALL
 SELECT [effect], [position], format('effect {} became {}, but was never queued', effect, state)
 FROM effect_transitions
-ANTI JOIN (SELECT effect FROM log.effect_queued UNION ALL SELECT effect FROM log.undo_queued)
-    USING (effect)
+ANTI JOIN effect_issues USING (effect)

@@ -1,8 +1,6 @@
 -- Which states did each effect and each undo enter?
 SELECT effect, 'pending' AS state, NULL::VARCHAR AS ref, "at", actor, command, position
-FROM log.effect_queued
-UNION ALL
-SELECT effect, 'pending', NULL, "at", actor, command, position FROM log.undo_queued
+FROM effect_issues
 UNION ALL
 SELECT effect, 'unknown', NULL, "at", actor, command, position FROM log.effect_claimed
 UNION ALL

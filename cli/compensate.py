@@ -1,0 +1,95 @@
+"""`compensate`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ledger.errors import BadInput
+
+from . import output
+from .batches import exit_for, gather_ids, print_each
+from .effects import Effects
+from .options import IdFile, Json, Reason, home_of
+
+if TYPE_CHECKING:
+    from reconciliation.compensation import Plan
+
+
+def compensate(
+    context: typer.Context,
+    reason: Reason,
+    effects: Effects = None,
+    file: IdFile = None,
+    promotion: Annotated[str | None, typer.Option(metavar="ID", help="Its effects.")] = None,
+    violation: Annotated[
+        str | None, typer.Option(metavar="ID", help="The effects of the tool that it shut.")
+    ] = None,
+    breaks: Annotated[
+        list[str] | None, typer.Option("--break", metavar="KEY", help="What it took in excess.")
+    ] = None,
+    sql: Annotated[str | None, typer.Option(help="A query with a column `effect`.")] = None,
+    amount: Annotated[
+        int | None,
+        typer.Option(min=1, max=2**63 - 1, help="Undo only this much of one, in minor units."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
+    plan: Annotated[
+        str | None, typer.Option(metavar="DIGEST", help="Confirm a plan that was shown earlier.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Confirm the plan, whatever it is.")] = False,
+    json: Json = False,
+) -> None:
+    """Undo applied effects. It shows a plan, and queues the undos once that is confirmed.
+
+    Example: specledger compensate --promotion booking --reason "charged in error"
+    """
+    from reconciliation.compensation import Selection, carry_out, make_plan
+
+    home = home_of(context)
+    home.require_ledger()
+    if sum(map(bool, (effects or file, promotion, violation, breaks, sql))) != 1:
+        raise BadInput("give one of: effects, --promotion, --violation, --break or --sql")
+    ids = gather_ids(effects, file) if effects or file else []
+    selection = Selection(ids, promotion, violation, breaks or [], sql, amount)
+    shown = make_plan(home, selection)
+    if not json:
+        _print_plan(shown)
+
+    is_wanted = not dry_run and (bool(shown.undos) or plan is not None)
+    is_confirmed = is_wanted and (yes or plan is not None or (not json and _ask()))
+    results = carry_out(home, selection, plan or shown.plan, reason) if is_confirmed else []
+    if json:
+        fields = {name: getattr(shown, name) for name in shown.__struct_fields__}
+        output.print_json({**fields, "confirmed": is_confirmed, "results": results})
+    else:
+        print_each(results, "target", False, lambda result: f"queued as {result['effect']}")
+        if is_confirmed:
+            output.say("`specledger worker` delivers the undos.")
+    if is_wanted and not is_confirmed:
+        output.warn(f"Nothing was done. To confirm this plan, add --plan {shown.plan}")
+        raise typer.Exit(1)
+    exit_for(results)
+
+
+def _ask() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and typer.confirm("Queue these undos?")
+
+
+def _print_plan(plan: "Plan") -> None:
+    for target, why in plan.skipped.items():
+        output.say(f"Skipping {target}: {why}.")
+    if not plan.undos:
+        output.say("There is nothing to undo.")
+        return
+    rows = ([undo.target, undo.tool, undo.amount, undo.unit, undo.at] for undo in plan.undos)
+    output.print_table(["undo", "tool", "amount", "unit", "applied"], rows)
+    totals = {
+        **plan.totals,
+        **({"without an amount": plan.without_amount} if plan.without_amount else {}),
+    }
+    output.say()
+    output.say(
+        f"Plan {plan.plan}: {output.count(len(plan.undos), 'undo')}. "
+        f"In minor units: {output.counts(totals)}."
+    )

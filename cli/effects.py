@@ -1,0 +1,69 @@
+"""The operator's commands for effects."""
+
+from enum import StrEnum, auto
+from typing import Annotated
+
+import typer
+
+from . import output
+from .batches import apply_to_each, gather_ids
+from .options import IdFile, Json, Limit, Reason, read_books
+
+_TABLE_COLUMNS = ("effect", "state", "tool", "amount", "net", "unit", "attempts", "changed_at")
+
+Effects = Annotated[list[str] | None, typer.Argument(help="The effects' ids. - is standard input.")]
+
+
+class EffectState(StrEnum):
+    PENDING = auto()
+    WITHHELD = auto()
+    UNKNOWN = auto()
+    APPLIED = auto()
+    FAILED = auto()
+
+
+def list_effects(
+    context: typer.Context,
+    state: Annotated[EffectState | None, typer.Option(help="Only those in this state.")] = None,
+    run: Annotated[str | None, typer.Option(help="Only this run's.")] = None,
+    tool: Annotated[str | None, typer.Option(help="Only those that call this tool.")] = None,
+    limit: Limit = None,
+    json: Json = False,
+) -> None:
+    """List effects and undos, oldest first, with what is left after compensation.
+
+    Example: specledger effects list --state withheld
+    """
+    with read_books(context) as books:
+        filters = {"state": state and state.value, "run": run, "tool": tool, "limit": limit}
+        output.print_rows(books.rows("effects_list", **filters), _TABLE_COLUMNS, json)
+
+
+def cancel(
+    context: typer.Context,
+    reason: Reason,
+    effects: Effects = None,
+    file: IdFile = None,
+    json: Json = False,
+) -> None:
+    """Fail effects that were never sent. The later effects of their promotions fail too.
+
+    Example: specledger effects cancel booking/seat-12a --reason "the customer withdrew"
+    """
+    order = {"op": "record_effect", "outcome": "failed", "ref": f"cancelled: {reason}"}
+    apply_to_each(context, order, "effect", gather_ids(effects, file), json, lambda _: "cancelled")
+
+
+def resume(
+    context: typer.Context,
+    reason: Reason,
+    effects: Effects = None,
+    file: IdFile = None,
+    json: Json = False,
+) -> None:
+    """Let withheld effects run again.
+
+    Example: specledger effects resume booking/seat-12a --reason "the tool is fixed"
+    """
+    order = {"op": "resume_effect", "reason": reason}
+    apply_to_each(context, order, "effect", gather_ids(effects, file), json, lambda _: "resumed")

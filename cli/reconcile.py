@@ -1,0 +1,163 @@
+"""`reconcile` and `breaks`."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ledger.errors import BadInput
+
+from . import output
+from .batches import apply_to_each, gather_ids
+from .options import IdFile, Json, Reason, home_of, read_books
+
+if TYPE_CHECKING:
+    from reconciliation.recording import Report
+
+_BREAKS_SHOWN = 50
+_FIX_WORDS = {
+    "settle": "settle {} unknown effect(s)",
+    "confirm": "confirm {} release(s)",
+    "ask_again": "ask for {} release(s) again",
+}
+
+Source = Annotated[str | None, typer.Option(metavar="NAME", help="A downstream in the settings.")]
+
+
+def reconcile(
+    context: typer.Context,
+    source: Source = None,
+    statement: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="CSV, JSON Lines or Parquet, read instead of the source's live list.",
+        ),
+    ] = None,
+    complete: Annotated[
+        bool, typer.Option("--complete", help="The statement covers the whole window.")
+    ] = False,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="The window's start.")] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Its end, not included.")
+    ] = None,
+    zone: Annotated[str | None, typer.Option(help="The zone of those, like Europe/Berlin.")] = None,
+    grace: Annotated[str, typer.Option(help="How long something may be in flight.")] = "5m",
+    fix: Annotated[bool, typer.Option("--fix", help="Make the fixes that move no money.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Record nothing.")] = False,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Keep the live list, as NAME.live.jsonl.")
+    ] = None,
+    repeat: Annotated[
+        str | None, typer.Option(metavar="ID", help="Repeat a recorded run, and record nothing.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Compare the ledger with a downstream's own view. Exits 1 while a break is open.
+
+    Example: specledger reconcile --statement march.csv --since 2026-03-01 --until 2026-04-01
+    """
+    import reconciliation.reconcile
+    from reconciliation.window import parse_duration, parse_moment
+
+    home, now = home_of(context), datetime.now(UTC)
+    if repeat is not None:
+        if any((source, complete, since, until, zone, fix, save)):
+            raise BadInput("--repeat takes its terms from the recorded run: give only --statement")
+        report = reconciliation.reconcile.repeat(home, repeat, statement)
+    else:
+        reconciler = reconciliation.reconcile.Reconciler(home, source, statement)
+        zone = zone or reconciler.zone
+        terms = reconciler.terms(
+            grace=parse_duration(grace),
+            since=None if since is None else parse_moment(since, zone, now),
+            until=None if until is None else parse_moment(until, zone, now),
+            zone=zone,
+            complete=complete,
+        )
+        if dry_run:
+            report = reconciler.preview(terms, save=save)
+        else:
+            report = reconciler.run(terms, fix=fix, save=save)
+    if json:
+        output.print_json(report)
+    else:
+        _print_report(report)
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+def _print_report(report: "Report") -> None:
+    extent = "" if report.complete else " It is not complete, so nothing counts as missing."
+    rows = output.count(report.rows, "row")
+    output.say(f"Compared {rows} with the ledger at event {report.ledger_position:,}.{extent}")
+    for lead, fixes in (("Fixes made:", report.fixed), ("--fix would", report.fixable)):
+        if fixes:
+            output.say(f"{lead} {', '.join(_FIX_WORDS[f].format(n) for f, n in fixes.items())}.")
+    if report.breaks:
+        output.say()
+        rows_shown = ([b["key"], _age(b), b["detail"]] for b in report.breaks[:_BREAKS_SHOWN])
+        output.print_table(["break", "age", "detail"], rows_shown)
+        if len(report.breaks) > _BREAKS_SHOWN:
+            output.say(f"... and {len(report.breaks) - _BREAKS_SHOWN:,} more: use --json.")
+        output.say()
+    kinds = output.counts(Counter(found["kind"] for found in report.breaks))
+    output.say(
+        f"{output.count(len(report.breaks), 'open break')}{f' ({kinds})' if kinds else ''}, "
+        f"{len(report.accepted):,} accepted, {len(report.closed):,} closed by this run."
+    )
+    output.say(
+        f"Recorded as {report.reconciliation}." if report.reconciliation else "Not recorded."
+    )
+
+
+def list_breaks(
+    context: typer.Context,
+    source: Source = None,
+    all: Annotated[bool, typer.Option("--all", help="Closed ones too.")] = False,
+    json: Json = False,
+) -> None:
+    """List the breaks that are open or accepted, oldest first.
+
+    Example: specledger breaks list --source inventory
+    """
+    with read_books(context) as books:
+        breaks = books.rows("breaks_list", source=source, closed_too=all, now=datetime.now(UTC))
+        if not json:
+            breaks = ({**found, "age": _age(found)} for found in breaks)
+        output.print_rows(breaks, ("key", "state", "age", "detail", "accepted_until"), json)
+
+
+def accept(
+    context: typer.Context,
+    reason: Reason,
+    until: Annotated[str, typer.Option(metavar="DATE", help="When it counts as open again.")],
+    keys: Annotated[
+        list[str] | None, typer.Argument(help="From `breaks list`. - is standard input.")
+    ] = None,
+    zone: Annotated[str, typer.Option(help="The zone of that date.")] = "UTC",
+    file: IdFile = None,
+    json: Json = False,
+) -> None:
+    """Accept breaks until a date, so that they do not fail a reconciliation.
+
+    Example: specledger breaks accept bank/duplicate/seat-12a --until 2030-01-31 --reason "disputed"
+    """
+    from reconciliation.window import parse_moment
+
+    end = parse_moment(until, zone, datetime.now(UTC))
+    order = {"op": "accept_break", "reason": reason, "until": end}
+    accepted = f"accepted until {end.isoformat()}"
+    apply_to_each(context, order, "key", gather_ids(keys, file), json, lambda _: accepted)
+
+
+def _age(found: dict[str, Any]) -> str:
+    seconds = found.get("age_seconds")
+    if seconds is None:
+        return ""
+    for unit, size in (("d", 86_400), ("h", 3_600), ("m", 60)):
+        if seconds >= size:
+            return f"{seconds // size}{unit}"
+    return f"{seconds}s"

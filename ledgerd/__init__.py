@@ -1,0 +1,1 @@
+"""The background loops, and what they report."""

@@ -1,0 +1,59 @@
+"""Where a ledger stands and what needs attention, with no lock and no right to write."""
+
+import msgspec
+
+from ledger import inspection, instants
+from ledger.delivery import outbox
+from ledger.delivery.errors import DeliveryError, read_errors
+from ledger.home import Home
+from ledger.settings import load_settings
+from ledger.state.view import State
+from reconciliation.schedule import JobStatus, job_status
+
+_HOLD_STATES = ("promoted", "released", "expired", "outstanding")
+_EFFECT_STATES = ("pending", "withheld", "unknown", "applied", "failed")
+
+
+class Status(msgspec.Struct):
+    home: str
+    ledger_id: str | None
+    position: int
+    last_recorded_at: str | None
+    import_open: bool
+    policy_generation: int
+    live_tickets: int
+    holds: dict[str, int]
+    unverified: int
+    effects: dict[str, int]
+    expiry_due: bool
+    breaks: dict[str, int]
+    stuck: list[DeliveryError]
+    jobs: list[JobStatus]
+
+
+def status(home: Home) -> Status:
+    home.require_ledger()
+    jobs, errors = load_settings(home).jobs, read_errors(home)
+
+    def read(state: State) -> Status:
+        head, now = state.head, state.now()
+        holds = {name: head.holds_by_state.get(name, 0) for name in _HOLD_STATES}
+        accepted = [(found.accepted_until or 0) > now for found in state.breaks.marked_above(0)]
+        return Status(
+            home=str(home.path),
+            ledger_id=head.ledger_id,
+            position=head.position,
+            last_recorded_at=None if head.time is None else instants.to_text(head.time),
+            import_open=not head.import_closed,
+            policy_generation=state.policy.generation,
+            live_tickets=head.live_tickets,
+            holds={"issued": sum(holds.values()), **holds},
+            unverified=head.unverified_holds,
+            effects={name: head.effects_by_state.get(name, 0) for name in _EFFECT_STATES},
+            expiry_due=state.has_due(now),
+            breaks={"open": accepted.count(False), "accepted": accepted.count(True)},
+            stuck=[error for error in errors if outbox.is_open(state, error.id)],
+            jobs=[job_status(home, name, job, state.jobs.get(name)) for name, job in jobs.items()],
+        )
+
+    return inspection.inspect(home, read)

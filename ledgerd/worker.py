@@ -1,0 +1,118 @@
+"""The worker: records expiries, delivers the outbox, and runs scheduled jobs."""
+
+import logging
+import sys
+import threading
+import time
+from contextlib import ExitStack, closing
+
+import msgspec
+
+from ledger import Ledger
+from ledger.delivery import outbox
+from ledger.delivery.dispatcher import Dispatcher
+from ledger.errors import Refusal, Unavailable
+from ledger.home import Home
+from ledger.settings import load_settings
+from ledger.state.view import State
+from reconciliation.jobs import JobRunner
+
+_POLL_SECONDS = 0.1
+
+_logger = logging.getLogger("specledger")
+
+
+class Summary(msgspec.Struct):
+    expired: int
+    released: int
+    applied: int
+    failed: int
+    # Why each delivery was given up, by id.
+    undelivered: dict[str, str]
+    # How many are waiting for a tool that no downstream is bound to, by tool.
+    unbound: dict[str, int]
+    # The exit status of each job that ran.
+    jobs: dict[str, int]
+
+
+class Worker:
+    """Any number can run on one ledger. With `once`, it does what is due now, or gives up."""
+
+    def __init__(self, home: Home, *, once: bool) -> None:
+        home.require_ledger()
+        settings = load_settings(home)
+        self._once = once
+        self._seen_position = 0
+        self._last_origin = sys.maxsize
+        self._expired = 0
+        with ExitStack() as resources:
+            self._ledger = resources.enter_context(Ledger.open(home.path))
+            self._jobs = resources.enter_context(closing(JobRunner(self._ledger, home, settings)))
+            dispatcher = Dispatcher(self._ledger, home, settings, patient=not once)
+            self._dispatcher = resources.enter_context(closing(dispatcher))
+            for name in set(settings.live_downstreams_by_tool().values()):
+                dispatcher.connect(name)
+            self._resources = resources.pop_all()
+
+    def run(self, stop: threading.Event) -> Summary:
+        with self._resources:
+            if self._once:
+                self._run_once(stop)
+            else:
+                self._follow(stop)
+        done, unbound = self._dispatcher.done, self._dispatcher.unbound.values()
+        tools = [task.tools[0] for task in unbound]
+        return Summary(
+            expired=self._expired,
+            released=done["released"],
+            applied=done["applied"],
+            failed=done["failed"],
+            undelivered=self._dispatcher.given_up,
+            unbound={tool: tools.count(tool) for tool in sorted(set(tools))},
+            jobs=self._jobs.exit_statuses,
+        )
+
+    def _run_once(self, stop: threading.Event) -> None:
+        # It must end even while others keep writing.
+        self._last_origin = self._ledger.read_state(lambda state: state.head.position)
+        self._poll()
+        while self._dispatcher.waiting and not stop.is_set():
+            self._deliver_for_a_while()
+            self._poll()
+        # Jobs come last, so that a reconciliation sees what was just delivered.
+        if not stop.is_set():
+            self._jobs.start_due()
+        while self._jobs.reap() and not stop.is_set():
+            time.sleep(_POLL_SECONDS)
+
+    def _follow(self, stop: threading.Event) -> None:
+        fault = None
+        while not stop.is_set():
+            try:
+                self._poll()
+                self._jobs.reap()
+                self._jobs.start_due()
+                fault = None
+            except (Unavailable, Refusal) as error:
+                if str(error) != fault:
+                    _logger.warning("%s. Trying again until it works.", error)
+                fault = str(error)
+            self._deliver_for_a_while()
+
+    def _deliver_for_a_while(self) -> None:
+        """Until it is time to poll, or sooner if that may bring the next effect of a promotion."""
+        dispatcher, deadline = self._dispatcher, time.monotonic() + _POLL_SECONDS
+        was_busy = dispatcher.waiting > 0
+        while (left := deadline - time.monotonic()) > 0 and (dispatcher.waiting or not was_busy):
+            dispatcher.step(left)
+
+    def _poll(self) -> None:
+        if self._ledger.read_state(lambda state: state.has_due(state.now())):
+            self._expired += self._ledger.expire().expired
+
+        def new_tasks(state: State) -> tuple[int, list[outbox.Task]]:
+            position, seen = state.head.position, self._seen_position
+            return position, outbox.tasks_since(state, seen) if position != seen else []
+
+        self._seen_position, tasks = self._ledger.read_state(new_tasks)
+        self._dispatcher.add(task for task in tasks if task.origin <= self._last_origin)

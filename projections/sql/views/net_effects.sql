@@ -1,0 +1,16 @@
+-- What is left of each applied effect after compensation?
+-- With no unit, `taken` is 1: the call itself. `undoing` is queued, and not yet applied.
+WITH undos AS (
+    SELECT undoes AS effect,
+           sum(coalesce(amount, 1)) FILTER (state = 'applied') AS undone,
+           sum(coalesce(amount, 1)) FILTER (state NOT IN ('applied', 'failed')) AS undoing
+    FROM effects WHERE undoes IS NOT NULL AND break IS NULL GROUP BY undoes
+)
+SELECT effect, queued.command AS promotion, queued.ticket, queued.tool, queued.unit,
+       coalesce(applied.amount, 1) AS taken, coalesce(undos.undone, 0) AS undone,
+       coalesce(undos.undoing, 0) AS undoing,
+       coalesce(applied.amount, 1) - coalesce(undos.undone, 0) AS net,
+       applied."at" AS applied_at, applied.position
+FROM log.effect_queued AS queued
+JOIN log.effect_applied AS applied USING (effect)
+LEFT JOIN undos USING (effect)

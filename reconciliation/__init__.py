@@ -1,0 +1,1 @@
+"""The ledger against the world: statements, breaks, fixes, compensation and schedules."""

@@ -1,0 +1,73 @@
+"""Getting a statement as a file, with its hash."""
+
+import hashlib
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from io import BufferedReader
+from pathlib import Path
+
+import msgspec
+
+from ledger.delivery.link import Link
+from ledger.errors import BadInput, SpecledgerError, Unavailable
+from ledger.home import Home
+from ledger.settings import DownstreamSettings, StatementColumns, StatementMapping
+
+# How to read what `from_downstream` writes.
+LIVE_MAPPING = StatementMapping(columns=StatementColumns(time="at"))
+LIVE_SUFFIX = ".live.jsonl"
+
+
+class Statement:
+    def __init__(self, name: str, path: Path, mapping: StatementMapping) -> None:
+        self.name, self.path, self.mapping = name, path, mapping
+        self._signature = _signature(path)
+        # Hashing a large file can go on while the ledger is opened.
+        threads = ThreadPoolExecutor(1)
+        self._digest = threads.submit(_digest, path.open("rb"))
+        threads.shutdown(wait=False)
+
+    @property
+    def digest(self) -> str:
+        """Ask after reading the file: it is then certain to be of the bytes that were read."""
+        digest = self._digest.result()
+        if _signature(self.path) != self._signature:
+            raise BadInput(f"{self.name} changed while it was read: let its download finish")
+        return digest
+
+
+def from_file(name: str, mapping: StatementMapping, scratch: Path) -> Statement:
+    """`-` is CSV on standard input."""
+    path = Path(name).absolute()
+    try:
+        if name == "-" or not path.is_file():  # A pipe can be read only once.
+            with os.fdopen(0, "rb", closefd=False) if name == "-" else path.open("rb") as pipe:
+                path = scratch / f"statement{path.suffix}"
+                with path.open("wb") as file:
+                    shutil.copyfileobj(pipe, file)
+        return Statement(name, path, LIVE_MAPPING if name.endswith(LIVE_SUFFIX) else mapping)
+    except OSError as error:
+        raise BadInput(f"cannot read {name}: {error.strerror}") from None
+
+
+def from_downstream(
+    name: str, settings: DownstreamSettings, home: Home, scratch: Path
+) -> Statement:
+    link, path = Link(name, settings, home), scratch / f"statement{LIVE_SUFFIX}"
+    try:
+        with path.open("wb") as file:
+            file.writelines(msgspec.json.encode(entry) + b"\n" for entry in link.entries())
+    except SpecledgerError as error:
+        raise Unavailable(f"cannot list downstream {name}: {error}") from None
+    return Statement(name, path, LIVE_MAPPING)
+
+
+def _signature(path: Path) -> tuple[int, int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _digest(file: BufferedReader) -> str:
+    with file:
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"

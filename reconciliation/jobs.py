@@ -1,0 +1,123 @@
+"""Running scheduled jobs, each as a `specledger` process, and never two of one job at once."""
+
+import fcntl
+import logging
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from ledger import Ledger
+from ledger.errors import Unavailable
+from ledger.home import Home
+from ledger.locks import try_lock
+from ledger.settings import Settings
+from ledger.typed import new_id
+from reconciliation import schedule
+
+_logger = logging.getLogger("specledger")
+
+
+class _Running(NamedTuple):
+    id: str
+    process: "subprocess.Popen[bytes]"
+    lock: int
+    due: schedule.Due
+    started_at: datetime
+    deadline: float
+
+
+class JobRunner:
+    def __init__(self, ledger: Ledger, home: Home, settings: Settings) -> None:
+        self.exit_statuses: dict[str, int] = {}
+        self._ledger, self._home, self._jobs = ledger, home, settings.jobs
+        self._running: dict[str, _Running] = {}
+        self._first_owed = schedule.served_until(home, None)
+        self._next = {
+            name: schedule.next_time(name, job, self._served(name))
+            for name, job in self._jobs.items()
+        }
+
+    def start_due(self) -> None:
+        now = datetime.now(UTC)
+        for name, next_time in self._next.items():
+            if next_time is not None and next_time <= now and name not in self._running:
+                try:
+                    self._start(name, now)
+                except OSError as error:
+                    raise Unavailable(f"cannot start job {name}: {error}") from error
+
+    def reap(self) -> bool:
+        """Record the jobs that have ended. True while any is still running."""
+        for name, running in list(self._running.items()):
+            if (status := running.process.poll()) is not None:
+                self._record(name, running, 128 - status if status < 0 else status)
+                os.close(self._running.pop(name).lock)
+            elif time.monotonic() > running.deadline:
+                running.process.kill()
+        return bool(self._running)
+
+    def close(self) -> None:
+        """A job that is cut short is not recorded, so the next worker runs it again."""
+        for running in self._running.values():
+            running.process.terminate()
+            running.process.wait()
+            os.close(running.lock)
+
+    def _served(self, name: str) -> datetime:
+        last = self._ledger.read_state(lambda state: state.jobs.get(name))
+        return self._first_owed if last is None else schedule.served_until(self._home, last)
+
+    def _start(self, name: str, now: datetime) -> None:
+        job, home = self._jobs[name], self._home
+        home.jobs.mkdir(mode=0o700, exist_ok=True)
+        with ExitStack() as unless_started:
+            lock = os.open(schedule.lock_file(home, name), os.O_RDWR | os.O_CREAT, 0o600)
+            unless_started.callback(os.close, lock)
+            if not try_lock(lock, fcntl.LOCK_EX):
+                return
+            # Only now is it certain that no other worker has just run it.
+            served = self._served(name)
+            self._next[name] = schedule.next_time(name, job, served)
+            if (due := schedule.due(name, job, served, now)) is None:
+                return
+            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+            with os.fdopen(os.open(home.jobs / f"{name}.log", flags, 0o600), "wb") as log:
+                # The job holds the lock too, in case it outlives this worker.
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "ledger.cli", "--home", home.path, *job.run],
+                    cwd=home.path,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[lock],
+                    start_new_session=True,
+                )
+            deadline = time.monotonic() + job.timeout_ms / 1000
+            self._running[name] = _Running(new_id("job"), process, lock, due, now, deadline)
+            unless_started.pop_all()
+
+    def _record(self, name: str, running: _Running, status: int) -> None:
+        job = self._jobs[name]
+        result = self._ledger.apply(
+            {
+                "op": "record_job",
+                "id": running.id,
+                "job": name,
+                "cron": job.cron,
+                "zone": job.zone,
+                "scheduled_at": running.due.scheduled_at,
+                "started_at": running.started_at,
+                "missed": running.due.missed,
+                "exit_status": status,
+            }
+        )
+        if not result["ok"]:
+            raise Unavailable(result["message"])
+        self.exit_statuses[name] = status
+        if status:
+            log = self._home.jobs / f"{name}.log"
+            _logger.warning("job %s exited with status %d: see %s", name, status, log)

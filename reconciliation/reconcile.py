@@ -1,0 +1,186 @@
+"""A reconciliation: compare, fix what is safe, and record the run and its breaks."""
+
+import logging
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import msgspec
+
+from ledger import Ledger
+from ledger.errors import BadInput, Code, Refusal, Unavailable
+from ledger.home import Home, create_private
+from ledger.locks import Turnstile
+from ledger.log.stored import StoredLog
+from ledger.settings import StatementMapping, load_settings
+from ledger.typed import new_id
+from projections.books import Books, open_books
+from reconciliation import fetching, statements
+from reconciliation.comparison import Comparison, Terms
+from reconciliation.recording import Report, apply_fixes, record
+from reconciliation.window import parse_zone
+
+DEFAULT_SOURCE = "statement"
+
+_logger = logging.getLogger("specledger")
+
+
+class Reconciler:
+    """`source` names a downstream in the settings. With no `file`, it is asked for its own list."""
+
+    def __init__(self, home: Home, source: str | None, file: str | None) -> None:
+        home.require_ledger()
+        self._home, self._file = home, file
+        self._settings = load_settings(home)
+        self._source = source or DEFAULT_SOURCE
+        self._downstream = None if source is None else self._settings.downstream(source)
+        if file is None and self._downstream is None:
+            raise BadInput("give --statement FILE, or --source NAME for a downstream's own list")
+
+    @property
+    def zone(self) -> str:
+        return (self._downstream and self._downstream.statement.zone) or "UTC"
+
+    def terms(
+        self,
+        *,
+        grace: timedelta,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        zone: str = "UTC",
+        complete: bool = False,
+    ) -> Terms:
+        if since and until and since >= until:
+            raise BadInput("the window is empty: --since must come before --until")
+        downstream = self._downstream
+        parse_zone(zone)
+        complete = complete or (downstream is not None and downstream.complete)
+        tools = downstream.tools if downstream else []
+        return Terms(self._source, datetime.now(UTC), grace, since, until, zone, complete, tools)
+
+    def run(self, terms: Terms, *, fix: bool = False, save: Path | None = None) -> Report:
+        with ExitStack() as resources:
+            # One run of a source at a time, or an older one could close what a newer one found.
+            resources.enter_context(self._source_lock())
+            ledger = resources.enter_context(Ledger.open(self._home.path))
+            # The statement first: whatever it shows was promoted before we read the ledger.
+            statement, scratch = resources.enter_context(self._statement(save))
+            if ledger.read_state(lambda state: state.has_due(state.now())):
+                ledger.expire()
+            id, fixed = new_id("reconciliation"), Counter[str]()
+            if fix:
+                with self._compare(statement, scratch, terms) as (_, comparison, _):
+                    fixed = apply_fixes(ledger, comparison.fixes(), id)
+            with self._compare(statement, scratch, terms) as (books, comparison, report):
+                found, report.closed = comparison.found(), comparison.gone()
+                known = {row["key"]: row for row in _breaks(books, self._source)}
+            report.reconciliation, report.fixed = id, fixed
+            record(ledger, report, terms, found, known)
+        return report
+
+    def preview(
+        self,
+        terms: Terms,
+        *,
+        save: Path | None = None,
+        digest: str | None = None,
+        position: int | None = None,
+    ) -> Report:
+        """Record nothing, and report the breaks that this statement alone shows."""
+        with self._statement(save) as (statement, scratch):
+            if digest not in (None, statement.digest):
+                raise BadInput(f"{statement.name} is not that run's statement, {digest}")
+            with self._compare(statement, scratch, terms, position) as (_, comparison, report):
+                report.breaks = [msgspec.structs.asdict(found) for found in comparison.found()]
+        report.ok = not report.breaks
+        return report
+
+    @contextmanager
+    def _source_lock(self) -> Iterator[None]:
+        name, timeout_ms = f"reconcile-{self._source}", self._settings.lock_timeout_ms
+        try:
+            lock = Turnstile(self._home.path, name, timeout_ms)
+        except OSError as error:
+            message = f"cannot write to {self._home.path} ({error.strerror}): try --dry-run"
+            raise Unavailable(message) from None
+        with closing(lock), lock:
+            yield
+
+    @contextmanager
+    def _statement(self, save: Path | None) -> Iterator[tuple[fetching.Statement, Path]]:
+        if save is not None and (self._file or not save.name.endswith(fetching.LIVE_SUFFIX)):
+            raise BadInput(
+                f"--save is for a live list, and its name ends in {fetching.LIVE_SUFFIX}"
+            )
+        with tempfile.TemporaryDirectory("-specledger") as folder:
+            scratch, downstream = Path(folder), self._downstream
+            if self._file is not None:
+                mapping = downstream.statement if downstream else StatementMapping()
+                statement = fetching.from_file(self._file, mapping, scratch)
+            else:
+                assert downstream is not None
+                statement = fetching.from_downstream(self._source, downstream, self._home, scratch)
+            if save is not None:
+                create_private(save)
+                shutil.copyfile(statement.path, save)
+            yield statement, scratch
+
+    @contextmanager
+    def _compare(
+        self,
+        statement: fetching.Statement,
+        scratch: Path,
+        terms: Terms,
+        position: int | None = None,
+    ) -> Iterator[tuple[Books, Comparison, Report]]:
+        log = StoredLog(self._home, self._settings.lock_timeout_ms)
+        with open_books(log, self._home) as books:
+            position = books.position if position is None else position
+            books.show_up_to(position)
+            try:
+                rows = statements.load(books.database, statement.path, statement.mapping, scratch)
+            except (BadInput, duckdb.InvalidInputException, duckdb.IOException) as error:
+                where = f"[downstreams.{self._source if self._downstream else 'NAME'}.statement]"
+                hint = f" Settings go in {where}, for --source." if "`" in str(error) else ""
+                raise BadInput(f"{statement.name}: {error}{hint}") from None
+            if not rows:
+                _logger.warning("%s has no rows, so it proves nothing missing", statement.name)
+                terms = msgspec.structs.replace(terms, complete=False)
+            bound = [tool for d in self._settings.downstreams.values() for tool in d.tools]
+            short_ids = self._downstream is not None and self._downstream.short_ids
+            comparison = Comparison(books, terms, bound, short_ids)
+            report = Report(
+                True, None, self._source, statement.digest, rows, position, terms.complete, []
+            )
+            report.fixable = Counter(fix.fix for fix in comparison.fixes())
+            yield books, comparison, report
+
+
+def repeat(home: Home, id: str, file: str | None) -> Report:
+    """An earlier run again: the same statement and terms, and the ledger as it then was."""
+    settings = load_settings(home)
+    with open_books(StoredLog(home, settings.lock_timeout_ms), home) as books:
+        query = (
+            "SELECT source, taken_at, to_seconds(grace_seconds), since_at, until_at, zone, "
+            "complete, tools, statement_digest, ledger_position "
+            "FROM reconciliations WHERE reconciliation = ?"
+        )
+        rows = books.database.execute(query, [id]).fetchall()
+    if not rows:
+        raise Refusal(Code.NOT_FOUND, f"there is no reconciliation {id}")
+    if file is None:
+        raise BadInput("--repeat needs the run's --statement. Keep a live one with --save.")
+    *recorded, digest, position = rows[0]
+    terms = Terms(*recorded)
+    source = terms.source if terms.tools else None
+    return Reconciler(home, source, file).preview(terms, digest=digest, position=position)
+
+
+def _breaks(books: Books, source: str) -> Iterator[dict[str, Any]]:
+    return books.rows("breaks_list", source=source, now=datetime.now(UTC), closed_too=False)

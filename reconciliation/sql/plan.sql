@@ -1,0 +1,26 @@
+-- What is left to undo of these effects, promotion, violation or breaks? The latest comes first.
+WITH chosen AS (
+    SELECT unnest($effects::VARCHAR[]) AS effect
+    UNION
+    SELECT effect FROM log.effect_queued
+    WHERE command = $promotion
+       OR ticket IN (SELECT ticket FROM exposed_tickets WHERE violation = $violation)
+), break_undos AS (
+    SELECT ticket, sum(coalesce(amount, 1)) AS undone FROM effects
+    WHERE break IS NOT NULL AND state != 'failed' GROUP BY ticket
+)
+SELECT effect AS target, false AS is_break, effects.ticket, effects.tool, effects.unit,
+       net - undoing AS remaining, applied_at AS "at", net_effects.position,
+       CASE WHEN state IS NULL THEN 'not_found' WHEN undoes IS NOT NULL THEN 'it is an undo'
+            WHEN state != 'applied' THEN 'it is ' || state
+            WHEN remaining = 0 THEN 'it is already compensated' END AS obstacle
+FROM chosen LEFT JOIN effects USING (effect) LEFT JOIN net_effects USING (effect)
+UNION ALL
+SELECT key, true, ticket, tool, unit, excess - coalesce(undone, 0) AS remaining,
+       coalesce(occurred_at, first_seen_at), position,
+       CASE WHEN state IS NULL THEN 'not_found' WHEN state = 'closed' THEN 'it is closed'
+            WHEN excess IS NULL THEN 'it took nothing that can be undone'
+            WHEN remaining <= 0 THEN 'it is already compensated' END
+FROM (SELECT DISTINCT unnest($breaks::VARCHAR[]) AS key)
+LEFT JOIN breaks USING (key) LEFT JOIN break_undos USING (ticket)
+ORDER BY "at" DESC, position DESC, target
