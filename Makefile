@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PORT ?= 9092
 
-.PHONY: install demo test lint kafka bench
+.PHONY: install demo test lint kafka bench bench-import bench-reconcile
 
 install: $(VENV)/installed
 
@@ -28,5 +28,10 @@ lint: install
 kafka:
 	$(PYTHON) dev/broker.py $(PORT)
 
-bench: install
+bench: bench-import bench-reconcile
+
+bench-import: install
 	$(BIN)/python benchmarks/import_rate.py $(HISTORY)
+
+bench-reconcile: install
+	$(BIN)/python benchmarks/reconcile_rate.py

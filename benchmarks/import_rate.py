@@ -7,20 +7,18 @@ process on an empty SQLite store with `synchronous=FULL`, and its final state is
 """
 
 import json
-import os
 import random
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from harness import SEAT_TOOL, SPECLEDGER, measure
+
 ROUNDS = 3
 HOLDS = 100_000
-SPECLEDGER = str(Path(sys.executable).with_name("specledger"))
 STOCK = str(Path(__file__).with_name("stock_eventsourcing.py"))
 
 
@@ -31,12 +29,7 @@ def made_up_commands(holds: int) -> Iterator[dict[str, object]]:
     def command(op: str, **fields: object) -> dict[str, object]:
         return {"op": op, "id": rng.randbytes(16).hex(), **fields}
 
-    flags = dict.fromkeys(("auto_expiry", "query_by_id", "idempotent_release"), True)
-    limits = {"EUR": {"max_amount": 10**6, "max_outstanding": 10**12}}
-    tool = {"tool": "seat", "digest": "seat", "class": "BOUNDED_HOLD", "traffic": 100}
-    terms = {"max_ttl_ms": 60_000, "hold": {**flags, "limits": limits}}
-    evidence = [{"kind": "contract", "ref": "terms"}]
-    yield command("publish_policy", tools=[{**tool, **terms, "evidence": evidence}])
+    yield command("publish_policy", tools=[SEAT_TOOL])
     for n in range(holds):
         plan = {"run": rng.randbytes(16).hex(), "revision": 1, "principal": "user"}
         call = {"branch": "a", "tool_digest": "seat", "input_digest": "in", "sandbox": "holds"}
@@ -59,19 +52,6 @@ def write_history(path: Path) -> None:
         for n, command in enumerate(made_up_commands(HOLDS)):
             at = start + timedelta(seconds=n)
             print(json.dumps({"at": at.isoformat(), **command}), file=file)
-
-
-def measure(*command: str) -> tuple[float, float, str]:
-    """Seconds, peak megabytes and output of a process, which must succeed."""
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    seconds = time.perf_counter() - start
-    if process.returncode:
-        sys.exit(f"{command} failed: {output[-500:]}")
-    return seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024), output
 
 
 def run_ours(history: Path, folder: str) -> tuple[float, float, int]:

@@ -5,6 +5,7 @@ import pytest
 
 from broker import Broker, missing_tool
 from scenario import Scenario
+from world import World
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +26,15 @@ def scene(home):
     scenario = Scenario(home)
     yield scenario
     scenario.ledger.close()
+
+
+@pytest.fixture
+def world(scene, tmp_path):
+    """The example inventory service, on loopback, bound to the scene's tools."""
+    running = World(tmp_path / "inventory.sqlite")
+    running.bind(scene.home)
+    yield running
+    running.stop()
 
 
 @pytest.fixture(scope="session")

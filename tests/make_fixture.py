@@ -19,7 +19,10 @@ QUERIES = [
     "SELECT ticket, run, branch, state, generation FROM tickets ORDER BY ticket",
     "SELECT hold, state, downstream, amount, unit, receipt FROM holds ORDER BY hold",
     "SELECT effect, state FROM effects ORDER BY effect",
+    "SELECT key, state, excess FROM breaks",
 ]
+NOON = "2026-01-01T12:00:00Z"
+KEY = "bank/unpromoted_effect/rival"
 BOUND = {"base_versions": {"café.txt": "7"}}
 HISTORY = [s.policy(), s.plan(), s.hold("imported", ttl_ms=1000)]
 LIVE = [
@@ -45,6 +48,35 @@ LIVE = [
     s.record("p/mail", "failed"),
     s.compensate("p/seat", amount=30),
     s.policy(*({**tool, "reinstate": ["v"]} for tool in s.TOOLS)),
+    s.report_break("rival", ticket="rival", excess=100, unit="EUR", occurred_at=NOON),
+    s.command("accept_break", key=KEY, reason="disputed", until="2026-02-01T00:00:00+01:00"),
+    s.command("compensate_break", key=KEY, reason="never booked", expected_left=100),
+    s.command("close_break", key=KEY, reconciliation="r"),
+    s.command(
+        "record_reconciliation",
+        "r",
+        source="bank",
+        statement_digest="sha256:0",
+        rows=1,
+        ledger_position=9,
+        taken_at=NOON,
+        since=NOON,
+        zone="UTC",
+        grace_seconds=0,
+        complete=True,
+        tools=["seat"],
+        open_breaks=0,
+    ),
+    s.command(
+        "record_job",
+        job="nightly",
+        cron="0 12 * * *",
+        zone="UTC",
+        scheduled_at=NOON,
+        started_at=NOON,
+        missed=0,
+        exit_status=1,
+    ),
     timedelta(seconds=-30),
     s.command("reset_clock", reason="the clock ran ahead"),
 ]

@@ -14,6 +14,7 @@ from ledger.home import Home
 from ledger.log import codec
 from ledger.log.chain import GENESIS, event_hash
 from ledger.log.stored import StoredLog
+from ledgerd.status import status
 from projections.audit import audit
 from projections.books import open_books
 from projections.query import run_query
@@ -140,6 +141,11 @@ def compensate(effect, **fields):
     return command("compensate", effect=effect, reason="a mistake", **fields)
 
 
+def report_break(subject, kind="unpromoted_effect", **fields):
+    usual = {"source": "bank", "detail": "applied there", "reconciliation": "r"}
+    return command("report_break", kind=kind, subject=subject, **{**usual, **fields})
+
+
 def wait(**duration):
     return timedelta(**duration)
 
@@ -155,9 +161,9 @@ class Clock:
 class Scenario:
     """A ledger with the usual policy and one open run."""
 
-    def __init__(self, home, **options):
+    def __init__(self, home, now=None, **options):
         self.home = home
-        self.clock = Clock()
+        self.clock = Clock(now)
         self.ledger = Ledger.open(home, self.clock, **options)
         self.given(policy(id="policy"), plan("plan"))
 
@@ -221,6 +227,10 @@ def forge(home, events):
         encoded.append(codec.encode(event))
         head = event_hash(encoded[-1])
     store_bytes(home, encoded)
+
+
+def status_of(home):
+    return status(Home(home))
 
 
 def json_lines(commands):

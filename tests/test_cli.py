@@ -52,6 +52,13 @@ def results_of(done):
         ["holds", "list"],
         ["holds", "show", "h"],
         ["holds", "release", "h", "--reason", "x"],
+        ["holds", "confirm", "h", "--ref", "x"],
+        ["effects", "list"],
+        ["breaks", "list"],
+        ["worker", "--once"],
+        ["reconcile", "--statement", POLICY],
+        ["compensate", "p/h", "--reason", "x"],
+        ["downstream", "check", "x"],
         ["policy", "show"],
         ["policy", "publish", POLICY],
     ],
@@ -159,6 +166,7 @@ def test_holds_release_says_whether_it_is_confirmed(scene):
         "gone: release confirmed",
         "won: already_promoted: hold won was prom",
         "typo: not_found: there is no hold typo",
+        "4 holds: 1 confirmed, 1 only asked for, ",
     ]
     again = cli_json(scene.home, "holds", "release", "gone", "--again", "--reason", "seen there")
     assert (again["hold"], again["state"], again["downstream"]) == ("gone", "released", "asked")
@@ -280,7 +288,10 @@ def test_the_demo_and_what_it_suggests_run(home):
     assert "already_promoted" in story
     for line in story.splitlines()[-2:]:
         assert "seat-morning" in cli(home, *shlex.split(line)[3:]).stdout
-    assert cli(home, "demo").stdout == story
+    assert "still held there" in story and "gives back 12,400" in story
+    before = stored_bytes(home)
+    cli(home, "demo")
+    assert stored_bytes(home) == before
 
 
 def test_the_demo_keeps_out_of_a_real_ledger(scene):

@@ -13,7 +13,9 @@ import typer.main
 from ledger import Code
 from ledger.cli.main import app
 from ledger.commands import OPS
+from ledger.home import Home
 from ledger.log import catalog
+from ledger.settings import load_settings
 from projections.audit import check_names
 from projections.books import VIEWS
 from scenario import ROOT, SPECLEDGER
@@ -85,3 +87,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert anchor in [h.strip("`").lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("settings", examples("toml"))
+def test_a_settings_example_is_accepted(tmp_path, settings):
+    (tmp_path / "specledger.toml").write_text(settings)
+    loaded = load_settings(Home(tmp_path))
+    assert loaded.downstreams or loaded.jobs

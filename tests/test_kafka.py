@@ -127,7 +127,7 @@ def test_the_relay_makes_a_topic_that_keeps_everything(scene, kafka, raw):
 
 def test_apaches_avro_decodes_the_topic_from_the_schema_files(home, kafka, raw):
     home.mkdir()
-    shutil.copy(ROOT / "tests/fixtures/format-1/ledger.sqlite", home)
+    shutil.copy(ROOT / "tests/fixtures/format-1-breaks/ledger.sqlite", home)
     cli(home, "relay", *kafka, "--once")
     schemas = [avro.schema.parse(file.read_text()) for file in (ROOT / "schemas").glob("*.avsc")]
     by_prefix = {b"\xc3\x01" + schema.fingerprint(): schema for schema in schemas}
@@ -138,7 +138,9 @@ def test_apaches_avro_decodes_the_topic_from_the_schema_files(home, kafka, raw):
         record = avro.io.DatumReader(schema).read(avro.io.BinaryDecoder(io.BytesIO(value[10:])))
         assert record == catalog.decode(value, position)[1]
         seen.add(schema.fullname)
-    assert len(seen) == len(json.loads((ROOT / "tests/fixtures/format-1/schemas.json").read_text()))
+    assert len(seen) == len(
+        json.loads((ROOT / "tests/fixtures/format-1-breaks/schemas.json").read_text())
+    )
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,10 @@ from scenario import (
     wait,
 )
 
+RECONCILIATIONS_OWN = {"record_reconciliation", "report_break", "close_break", "record_job"}
 
-@pytest.mark.parametrize("op", OPS)
+
+@pytest.mark.parametrize("op", sorted(OPS.keys() - RECONCILIATIONS_OWN))
 def test_each_op_has_a_method_with_its_fields(op):
     parameters = set(inspect.signature(getattr(Ledger, op)).parameters) - {"self"}
     assert parameters == set(OPS[op].__struct_fields__)

@@ -22,6 +22,7 @@ from scenario import (
     ready,
     record,
     release,
+    report_break,
     resume,
     stored_events,
     ticket,
@@ -45,6 +46,12 @@ EFFECTS = [
 APPLIED = [EFFECTS, record("p/h", "applied", amount=80), record("p/t", "applied")]
 NOTE = [{"kind": "annotation", "ref": "readOnlyHint"}]
 TEST = [{"kind": "test", "ref": "ci"}]
+BREAK = [hold("h"), report_break("h", ticket="h", excess=100, unit="EUR")]
+
+
+def on_break(op, **fields):
+    return command(op, key="bank/unpromoted_effect/h", **fields)
+
 
 # fmt: off
 CASES = [
@@ -171,6 +178,21 @@ CASES = [
     ("already_compensated", [APPLIED, compensate("p/t")], compensate("p/t")),
     ("over_limit", [APPLIED, compensate("p/h", amount=30)], compensate("p/h", amount=51)),
     ("over_limit", APPLIED, compensate("p/t", amount=1)),
+    ("stale_plan", [APPLIED, compensate("p/h", amount=30)],
+     compensate("p/h", amount=30, expected_left=80)),
+
+    ("not_found", [], report_break("h", ticket="h")),
+    ("not_found", [], on_break("close_break", reconciliation="r")),
+    ("break_closed", [BREAK, on_break("close_break", reconciliation="r")],
+     on_break("compensate_break", reason="x")),
+    ("expired", BREAK, on_break("accept_break", reason="x", until="2020-01-01T00:00:00Z")),
+    ("not_applied", [report_break("h")], on_break("compensate_break", reason="x")),
+    ("over_limit", BREAK, on_break("compensate_break", reason="x", amount=101)),
+    ("stale_plan", BREAK, on_break("compensate_break", reason="x", expected_left=99)),
+    ("already_compensated",
+     [BREAK, on_break("compensate_break", reason="x"),
+      report_break("h", source="other", ticket="h", excess=100, unit="EUR")],
+     command("compensate_break", key="other/unpromoted_effect/h", reason="x")),
 ]
 # fmt: on
 

@@ -7,9 +7,19 @@ import msgspec
 import pytest
 from wanderer import wander
 
-from ledger import Ledger, inspection
-from ledger.home import Home
-from scenario import Clock, audit_of, cli, confirm, many_holds, plan, policy, rows, stored_events
+from ledger import Ledger
+from scenario import (
+    Clock,
+    audit_of,
+    cli,
+    confirm,
+    many_holds,
+    plan,
+    policy,
+    rows,
+    status_of,
+    stored_events,
+)
 
 
 def facts(home):
@@ -55,7 +65,7 @@ def test_writers_that_take_turns_and_reopen_give_one_writers_log(
 def test_the_projections_agree_with_the_writer(scene, seed):
     wander(scene, seed, rounds=150)
 
-    report, status = audit_of(scene.home), inspection.status(Home(scene.home))
+    report, status = audit_of(scene.home), status_of(scene.home)
 
     assert report.findings == []
     assert msgspec.structs.asdict(report.holds) == status.holds
@@ -80,7 +90,7 @@ def test_a_snapshot_that_cannot_be_used_is_rebuilt(home, tmp_path, fate):
         kept = snapshot.read_bytes()[: 0 if fate == "garbage" else 20_480]
         snapshot.write_bytes(kept.ljust(snapshot.stat().st_size, b"x"))
 
-    assert inspection.status(Home(home)).holds["released"] == 300
+    assert status_of(home).holds["released"] == 300
     with Ledger.open(home) as ledger:
         assert all(result.get("replayed") for result in ledger.apply_many(commands))
         assert ledger.apply(confirm("h299"))["receipt"] == "c299"

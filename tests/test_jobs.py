@@ -1,0 +1,98 @@
+"""Scheduled jobs."""
+
+import itertools
+import os
+import subprocess
+import time
+from datetime import datetime
+
+import pytest
+
+from ledger.settings import JobSettings
+from reconciliation.schedule import due
+from scenario import SPECLEDGER, cli, cli_json, status_of
+from world import until, write_settings
+
+RUNS = "SELECT job, missed, exit_status FROM job_runs"
+
+
+def schedule(home, run, cron="0 3 * * *", days_ago=0, **more):
+    write_settings(home, "jobs.nightly", cron=cron, zone="UTC", run=run, **more)
+    saved = time.time() - days_ago * 86_400
+    os.utime(home / "specledger.toml", (saved, saved))
+
+
+def test_missed_times_are_flagged_and_then_caught_up_by_one_run(scene, world):
+    world.place("stranger")
+    schedule(scene.home, ["reconcile", "--source", "inventory"], days_ago=3)
+    assert "DID NOT RUN" in cli(scene.home, "status").stdout
+
+    assert cli_json(scene.home, "worker", "--once", status=1)["jobs"] == {"nightly": 1}
+    assert cli_json(scene.home, "worker", "--once")["jobs"] == {}
+
+    assert scene.rows(RUNS) == [("nightly", 2, 1)]
+    assert status_of(scene.home).jobs[0].state == "failed"
+    assert "unknown_to_ledger" in (scene.home / "jobs/nightly.log").read_text()
+
+
+def test_a_new_job_waits_for_its_time(scene):
+    schedule(scene.home, ["audit"])
+    assert cli_json(scene.home, "worker", "--once")["jobs"] == {}
+    assert status_of(scene.home).jobs[0].state == "waiting"
+
+
+def test_workers_never_run_two_of_one_job(scene):
+    schedule(scene.home, ["query", "SELECT sleep_ms(1200)"], cron="* * * * * *")
+    arguments = [SPECLEDGER, "--home", scene.home, "worker"]
+    workers = [
+        subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        for _ in range(3)
+    ]
+    try:
+        until(lambda: len(scene.rows(RUNS)) >= 3)
+    finally:
+        for worker in workers:
+            worker.terminate()
+            worker.wait()
+
+    runs = scene.rows("SELECT started_at, finished_at, exit_status FROM job_runs ORDER BY 1")
+    assert all(
+        earlier[1] <= later[0] and earlier[2] == 0 for earlier, later in itertools.pairwise(runs)
+    )
+
+
+def test_a_job_that_outlives_its_worker_keeps_its_lock_and_is_run_again(scene):
+    schedule(scene.home, ["query", "SELECT sleep_ms(3000)"], days_ago=1)
+    with subprocess.Popen([SPECLEDGER, "--home", scene.home, "worker", "--once"]) as worker:
+        until(lambda: (scene.home / "jobs/nightly.log").exists())
+        time.sleep(0.2)
+        worker.kill()
+
+    assert cli_json(scene.home, "worker", "--once")["jobs"] == {}
+    until(lambda: status_of(scene.home).jobs[0].state != "running")
+    assert cli_json(scene.home, "worker", "--once")["jobs"] == {"nightly": 0}
+
+
+def test_a_job_that_overruns_is_killed(scene):
+    schedule(scene.home, ["query", "SELECT sleep_ms(60000)"], days_ago=1, timeout_ms=500)
+    assert cli_json(scene.home, "worker", "--once", status=1)["jobs"] == {"nightly": 137}
+
+
+def test_a_bad_cron_expression_is_named(scene):
+    schedule(scene.home, ["audit"], cron="nightly")
+    assert "job nightly" in cli(scene.home, "worker", "--once", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("served", "now", "scheduled"),
+    [
+        # 02:30 does not happen in March, and happens twice in October. It runs once on each day.
+        ("2026-03-28T01:30Z", "2026-03-29T12:00Z", "2026-03-29T01:00Z"),
+        ("2026-10-24T00:30Z", "2026-10-25T12:00Z", "2026-10-25T00:30Z"),
+        ("2026-10-25T00:30Z", "2026-10-25T12:00Z", None),
+    ],
+)
+def test_days_on_which_the_clocks_change(served, now, scheduled):
+    job = JobSettings("30 2 * * *", "Europe/Berlin", ["audit"])
+    owed = due("job", job, datetime.fromisoformat(served), datetime.fromisoformat(now))
+    assert owed == (scheduled and (datetime.fromisoformat(scheduled), 0))

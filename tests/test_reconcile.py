@@ -1,0 +1,399 @@
+"""Breaks: finding them, their life, the safe fixes, and compensation."""
+
+import hashlib
+import os
+import pty
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from ledger import BadInput, Refusal
+from ledger.home import Home
+from reconciliation.compensation import Selection, carry_out, make_plan
+from reconciliation.reconcile import Reconciler
+from reconciliation.window import parse_moment
+from scenario import (
+    Scenario,
+    audit_of,
+    claim,
+    cli,
+    cli_json,
+    command,
+    compensate,
+    confirm,
+    decide,
+    hold,
+    plan,
+    promote,
+    ready,
+    record,
+    release,
+    status_of,
+    stored_bytes,
+    ticket,
+    violation,
+    wait,
+)
+from world import write_settings
+
+DAY = timedelta(days=1)
+# What a downstream that agrees with `books` would list.
+CLEAN = {
+    "gone": "gone,released,100,EUR",
+    "lapsed": "lapsed,released,,",
+    "paid": "p-paid/paid,applied,80,EUR",
+    "undo": "p-paid/paid/undo/1,applied,-30,EUR",
+    "declined": "declined,released,0,EUR",
+    "mail": "p-mail/mail,applied,,",
+    "live": "live,held,100,eur",
+}
+
+
+def won(issue, **prepared):
+    """A run of its own, whose effect is p-<id>/<id>."""
+    id = issue["id"]
+    return [
+        plan(run=id),
+        ready({**issue, "run": id}, **prepared),
+        decide(f"d-{id}", run=id),
+        promote(id, id=f"p-{id}", run=id, decision=f"d-{id}"),
+    ]
+
+
+class Books(Scenario):
+    def statement(self, **changes):
+        file = self.home / "statement.csv"
+        lines = filter(None, {**CLEAN, **changes}.values())
+        file.write_text("\n".join(["id,state,amount,unit", *lines]))
+        return file
+
+    def reconcile(self, source=None, *, fix=False, terms=None, **changes):
+        reconciler = Reconciler(Home(self.home), source, str(self.statement(**changes)))
+        usual = {"grace": timedelta(0), "complete": True}
+        return reconciler.run(reconciler.terms(**{**usual, **(terms or {})}), fix=fix)
+
+    def breaks(self, *source, **options):
+        return [(b["kind"], b["id"]) for b in self.reconcile(*source, **options).breaks]
+
+
+@pytest.fixture
+def books(home):
+    """What happened two days ago, and one hold that is live now."""
+    scene = Books(home, now=datetime.now(UTC) - 2 * DAY)
+    scene.given(
+        hold("gone"),
+        confirm("gone"),
+        hold("lapsed", ttl_ms=1),
+        ticket("loser", branch="b"),
+        wait(seconds=1),
+        confirm("lapsed"),
+        won(hold("paid")),
+        record("p-paid/paid", "applied", amount=80),
+        compensate("p-paid/paid", amount=30),
+        record("p-paid/paid/undo/1", "applied"),
+        won(hold("declined")),
+        record("p-declined/declined", "failed"),
+        confirm("declined"),
+        won(ticket("mail"), intent={}),
+        record("p-mail/mail", "applied"),
+        2 * DAY - wait(minutes=1),
+        hold("live"),
+    )
+    scene.code(promote("gone", id="late"))
+    yield scene
+    scene.ledger.close()
+
+
+# fmt: off
+CHANGES = [
+    ({}, None),
+    ({"paid": "paid,applied,80,EUR", "mail": "mail,applied,5,USD"}, None),
+    ({"more": "paid,released,100,EUR"}, None),
+    ({"more": "gone,released,100,EUR"}, None),
+    ({"gone": None, "live": None, "declined": None}, None),
+    ({"gone": "gone,held,100,EUR"}, ("still_held", "gone")),
+    ({"lapsed": "lapsed,held,7,USD"}, ("still_held", "lapsed")),
+    ({"declined": "declined,held,100,EUR"}, ("still_held", "declined")),
+    ({"gone": "gone,applied,100,EUR"}, ("unpromoted_effect", "gone")),
+    ({"live": "live,applied,100,EUR"}, ("unpromoted_effect", "live")),
+    ({"more": "late/gone,applied,100,EUR"}, ("unpromoted_effect", "late/gone")),
+    ({"more": "loser,applied,,"}, ("unpromoted_effect", "loser")),
+    ({"more": "p-declined/declined,applied,100,EUR"},
+     ("failed_but_applied", "p-declined/declined")),
+    ({"more": "p-paid/paid,applied,80,EUR"}, ("duplicate", "p-paid/paid")),
+    ({"more": "paid,applied,80,EUR"}, ("duplicate", "p-paid/paid")),
+    ({"more": "live,held,100,EUR"}, ("duplicate", "live")),
+    ({"more": "gone,held,100,EUR"}, ("duplicate", "gone")),
+    ({"more": CLEAN["undo"]}, ("duplicate", "p-paid/paid/undo/1")),
+    ({"paid": "p-paid/paid,applied,100,EUR"}, ("amount_mismatch", "p-paid/paid")),
+    ({"paid": "p-paid/paid,applied,80,USD"}, ("amount_mismatch", "p-paid/paid")),
+    ({"paid": "p-paid/paid,applied,,EUR"}, ("amount_mismatch", "p-paid/paid")),
+    ({"live": "live,held,101,EUR"}, ("amount_mismatch", "live")),
+    ({"undo": "p-paid/paid/undo/1,applied,31,EUR"}, ("amount_mismatch", "p-paid/paid/undo/1")),
+    ({"more": "stranger,held,1,EUR"}, ("unknown_to_ledger", "stranger")),
+    ({"more": "INV/gone,applied,1,EUR"}, ("unknown_to_ledger", "INV/gone")),
+    ({"paid": None}, ("missing_downstream", "p-paid/paid")),
+    ({"paid": "paid,held,100,EUR"}, ("missing_downstream", "p-paid/paid")),
+    ({"mail": None}, ("missing_downstream", "p-mail/mail")),
+    ({"undo": None}, ("undo_missing", "p-paid/paid/undo/1")),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("changes", "expected"), CHANGES, ids=str)
+def test_one_change_is_one_break_until_it_is_gone(books, changes, expected):
+    assert books.breaks(**changes) == ([expected] if expected else [])
+    assert books.breaks() == []
+
+
+def test_only_a_complete_statement_with_rows_shows_what_is_missing(books):
+    assert books.breaks(terms={"complete": False}, paid=None, undo=None) == []
+    empty = books.reconcile(**dict.fromkeys(CLEAN))
+    assert (empty.breaks, empty.complete) == ([], False)
+
+
+def test_a_source_answers_only_for_its_tools(books):
+    write_settings(books.home, "downstreams.mailer", tools=["edit"])
+    books.given(release("live"))
+    rows = {**dict.fromkeys(CLEAN), "live": "live,released,,"}
+
+    assert books.breaks("mailer", fix=True, **rows) == [("missing_downstream", "p-mail/mail")]
+    assert status_of(books.home).unverified == 1
+
+
+def test_the_grace_period_and_the_window(books):
+    books.given(release("live"), won(hold("fresh")), record("p-fresh/fresh", "applied"))
+    books.given(won(hold("queued")), plan(run="x"), hold("x", run="x"), confirm("x"))
+    held, now = {"x": "x,held,100,EUR", "paid": None}, books.clock.now
+    old = ("missing_downstream", "p-paid/paid")
+    new = [("missing_downstream", "p-fresh/fresh"), ("still_held", "x")]
+    stuck = [("stuck", "live"), ("stuck", "p-queued/queued")]
+
+    def found(**terms):
+        reconciler = Reconciler(Home(books.home), None, str(books.statement(**held)))
+        report = reconciler.preview(reconciler.terms(complete=True, **terms))
+        return [(b["kind"], b["id"]) for b in report.breaks]
+
+    assert found(grace=wait(minutes=5)) == [old]
+    assert found(grace=wait(), since=now - DAY) == [*new, *stuck]
+    assert found(grace=wait(), until=now - DAY) == [old, *stuck]
+
+
+def test_a_break_keeps_its_first_sight_and_closes_only_on_evidence(books):
+    held = {"gone": "gone,held,100,EUR"}
+    [first] = books.reconcile(**held).breaks
+    silent = [
+        books.reconcile(**held),
+        books.reconcile(terms={"complete": False}, gone=None),
+        books.reconcile(terms={"since": books.clock.now - DAY}, gone=None),
+        books.reconcile(terms={"grace": 9 * DAY}, **held),
+        books.reconcile(**dict.fromkeys(CLEAN)),
+    ]
+    for report in silent:
+        assert [(b["key"], b["first_seen_at"]) for b in report.breaks] == [
+            ("statement/still_held/gone", first["first_seen_at"])
+        ]
+    assert books.rows("SELECT count(*) FROM log.break_found") == [(1,)]
+
+    assert books.reconcile(terms={"complete": False}).closed == [first["key"]]
+    assert books.reconcile(**held).breaks[0]["first_seen_at"] > first["first_seen_at"]
+
+
+def test_an_accepted_break_counts_again_when_its_time_is_up_or_it_changes(books):
+    short, key = {"paid": "p-paid/paid,applied,79,EUR"}, "statement/amount_mismatch/p-paid/paid"
+    books.reconcile(**short)
+    cli(books.home, "breaks", "accept", key, "--until", "2999-01-01", "--reason", "a fee")
+
+    report = books.reconcile(**short)
+    assert (report.ok, [b["key"] for b in report.accepted]) == (True, [key])
+    [listed] = cli_json(books.home, "breaks", "list")
+    assert (listed["state"], listed["accepted_reason"]) == ("accepted", "a fee")
+    assert not books.reconcile(paid="p-paid/paid,applied,7,EUR").ok
+
+    soon = datetime.now(UTC) + wait(milliseconds=50)
+    books.ledger.accept_break(key, "briefly", soon)
+    assert cli_json(books.home, "breaks", "list")[0]["state"] == "open"
+    assert status_of(books.home).breaks == {"open": 1, "accepted": 0}
+
+
+def test_fix_does_only_what_is_safe(books):
+    for id in ("exact", "less", "unsent", "twice"):
+        books.given(won(hold(id)), [] if id == "unsent" else claim(f"p-{id}/{id}"))
+    books.given([hold(id, step=id) for id in ("freed", "silent", "unsure")])
+    books.given(release("freed"), release("silent"), release("unsure"))
+    rows = {
+        "exact": "exact,applied,100,EUR",
+        "less": "less,applied,99,EUR",
+        "unsent": "unsent,applied,100,EUR",
+        "twice": "twice,applied,100,EUR\ntwice,applied,100,EUR",
+        "freed": "freed,released,,",
+        "unsure": "unsure,released,,\nunsure,held,100,EUR",
+        "live": "live,released,,",
+        "gone": "gone,held,100,EUR",
+        "lapsed": "lapsed,applied,100,EUR",
+    }
+    safe = {"settle": 1, "confirm": 1, "ask_again": 1}
+    position = len(stored_bytes(books.home))
+
+    assert books.reconcile(**rows).fixable == safe
+    assert books.reconcile(fix=True, **rows).fixed == safe
+
+    assert books.rows(
+        f"SELECT effect FROM log.effect_applied WHERE position > {position} UNION ALL "
+        f"SELECT hold FROM log.release_receipt WHERE position > {position} UNION ALL "
+        f"SELECT hold FROM log.release_asked WHERE position > {position} UNION ALL "
+        f"SELECT effect FROM effects WHERE position > {position} ORDER BY ALL"
+    ) == [("freed",), ("gone",), ("p-exact/exact",)]
+    assert books.reconcile(fix=True, **rows).fixed == {}
+
+
+def test_a_run_is_recorded_and_can_be_repeated(books):
+    file = books.statement(gone="gone,held,100,EUR", paid=None)
+    arguments = ["reconcile", "--statement", file]
+    first = cli_json(books.home, *arguments, "--complete", "--since", "7d", status=1)
+    assert books.rows("SELECT statement_digest, ledger_position FROM reconciliations") == [
+        (f"sha256:{hashlib.sha256(file.read_bytes()).hexdigest()}", first["ledger_position"])
+    ]
+    books.given(release("live"), wait(hours=2), command("expire"))
+    before = stored_bytes(books.home)
+
+    again = cli_json(books.home, *arguments, "--repeat", first["reconciliation"], status=1)
+
+    assert [b["key"] for b in again["breaks"]] == [b["key"] for b in first["breaks"]]
+    assert stored_bytes(books.home) == before
+    books.statement()
+    done = cli(books.home, *arguments, "--repeat", first["reconciliation"], status=2)
+    assert "not that run's statement" in done.stderr
+
+
+def test_too_many_breaks_are_refused_and_not_recorded(books, monkeypatch):
+    monkeypatch.setattr("reconciliation.comparison.BREAKS_MAX", 1)
+    with pytest.raises(BadInput, match="2 unknown_to_ledger"):
+        books.reconcile(a="a,held,1,EUR", b="b,held,1,EUR")
+    assert books.rows("FROM breaks") == []
+
+
+def test_a_losing_branch_that_changed_the_world_is_undone_there(scene, world, tmp_path):
+    world.place("lost", "leak")
+    scene.given(hold("lost"), hold("leak"), confirm("leak"))
+    with world.server.inventory.db as database:
+        database.execute("UPDATE entries SET state = 'applied' WHERE id = 'lost'")
+    live = ["reconcile", "--source", "inventory", "--grace", "0s"]
+
+    report = cli_json(scene.home, *live, "--fix", "--save", tmp_path / "a.live.jsonl", status=1)
+    assert [b["kind"] for b in report["breaks"]] == ["still_held", "unpromoted_effect"]
+    cli(scene.home, "compensate", "--break", report["breaks"][1]["key"], "--reason", "x", "--yes")
+    cli(scene.home, "worker", "--once", status=3)  # It cannot release what was applied.
+
+    assert world.rows("SELECT free FROM stock") == [(10**9,)]
+    cli(scene.home, "holds", "confirm", "lost", "--ref", "refunded")
+    assert len(cli_json(scene.home, *live, "--complete")["closed"]) == 2
+    assert audit_of(scene.home).ok
+    repeat = ["--repeat", report["reconciliation"], "--statement", tmp_path / "a.live.jsonl"]
+    assert len(cli_json(scene.home, "reconcile", *repeat, status=1)["breaks"]) == 2
+
+
+def test_a_list_that_breaks_off_is_not_a_statement(scene, world):
+    world.place(*map(str, range(1001)), amount=1)
+    world.intercept = lambda path, body, handle: (503, {}) if body["cursor"] else handle()
+    cli(scene.home, "reconcile", "--source", "inventory", "--complete", status=3)
+    assert scene.rows("FROM reconciliations") == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "amount"),
+    [
+        ({"more": "p-paid/paid,applied,80,EUR"}, 80),
+        ({"paid": "p-paid/paid,applied,95,EUR"}, 15),
+        ({"more": "p-declined/declined,applied,60,EUR"}, 60),
+        ({"more": "p-mail/mail,applied,,"}, None),
+        ({"paid": "p-paid/paid,applied,79,EUR"}, "nothing"),
+        ({"gone": "gone,applied,100,USD"}, "nothing"),
+        ({"more": "stranger,applied,1,EUR"}, "nothing"),
+    ],
+)
+def test_a_break_gives_back_only_its_excess(books, changes, amount):
+    [found] = books.reconcile(**changes).breaks
+    home, selection = Home(books.home), Selection(breaks=[found["key"]])
+    planned = make_plan(home, selection)
+    if amount == "nothing":
+        assert (planned.undos, list(planned.skipped)) == ([], [found["key"]])
+        return
+    assert [undo.amount for undo in planned.undos] == [amount]
+
+    [failing] = carry_out(home, selection, planned.plan, "x")
+    assert make_plan(home, selection).undos == []
+    books.given(record(failing["effect"], "failed"))
+    [undo] = carry_out(home, selection, planned.plan, "x")
+    assert not books.reconcile(**changes).ok
+    books.given(record(undo["effect"], "applied"))
+    assert books.reconcile(undone=f"{undo['effect']},applied,{amount or ''},EUR", **changes).ok
+
+
+@pytest.mark.parametrize(
+    ("selection", "targets"),
+    [
+        (["p-paid/paid", "p-mail/mail", "p-declined/declined"], ["p-mail/mail", "p-paid/paid"]),
+        (["--promotion", "p-paid"], ["p-paid/paid"]),
+        (["--violation", "v"], ["p-paid/paid"]),
+        (["--sql", "FROM effects WHERE tool = 'edit'"], ["p-mail/mail"]),
+    ],
+)
+def test_a_plan_needs_confirming(books, selection, targets):
+    books.given(violation("seat", "v"))
+    arguments = ["compensate", *selection, "--reason", "x"]
+    before = stored_bytes(books.home)
+
+    shown = cli_json(books.home, *arguments, status=1)
+
+    assert [undo["target"] for undo in shown["undos"]] == targets
+    assert shown["totals"] == ({"EUR": 50} if "p-paid/paid" in targets else {})
+    assert stored_bytes(books.home) == before
+    done = cli_json(books.home, *arguments, "--plan", shown["plan"])
+    assert [result["ok"] for result in done["results"]] == [True] * len(targets)
+    assert "stale_plan" in cli(books.home, *arguments, "--plan", shown["plan"], status=1).stderr
+    assert "nothing to undo" in cli(books.home, *arguments, "--yes").stdout
+
+
+def test_a_partial_plan_cannot_be_used_twice(books):
+    home, selection = Home(books.home), Selection(["p-paid/paid"], amount=10)
+    planned = make_plan(home, selection)
+    carry_out(home, selection, planned.plan, "x")
+    with pytest.raises(Refusal, match="stale_plan"):
+        carry_out(home, selection, planned.plan, "x")
+    assert books.rows("SELECT undone, undoing, net FROM net_effects WHERE taken = 80") == [
+        (30, 10, 50)
+    ]
+
+
+@pytest.mark.parametrize(("answer", "status"), [(b"y\n", 0), (b"\n", 1)])
+def test_a_person_confirms_at_the_terminal(books, answer, status):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, answer)
+    done = cli(
+        books.home, "compensate", "p-paid/paid", "--reason", "x", stdin=terminal, status=status
+    )
+    os.close(keyboard)
+    os.close(terminal)
+    assert ("queued as p-paid/paid/undo/2" in done.stdout) == (status == 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "moment"),
+    [
+        ("2026-03-29", "2026-03-28T23:00Z"),
+        ("2026-07-01 18:00", "2026-07-01T16:00Z"),
+        ("2026-07-01T18:00:00Z", "2026-07-01T18:00Z"),
+        ("Yesterday", "2026-07-01T22:00Z"),
+        ("2h", "2026-07-02T21:30Z"),
+        ("2026-10-25T02:30", None),
+        ("01/02/2026", None),
+    ],
+)
+def test_a_windows_times(text, moment):
+    now = datetime(2026, 7, 2, 23, 30, tzinfo=UTC)
+    if moment is None:
+        with pytest.raises(BadInput):
+            parse_moment(text, "Europe/Berlin", now)
+    else:
+        assert parse_moment(text, "Europe/Berlin", now) == datetime.fromisoformat(moment)
