@@ -72,7 +72,8 @@ class Books:
             }
         )
         self.database.execute(
-            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET parquet_metadata_cache = true"
+            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; "
+            "SET parquet_metadata_cache = true"
         )
         self.show_up_to(projector.position)
         self._create_views(projector.run)
