@@ -172,8 +172,8 @@ def open_books(
             with closing(Books(projector, scratch, as_of)) as books:
                 yield books
         except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):
-                raise error.__cause__ from None
+            if str(error) == "Query interrupted":  # What DuckDB makes of Ctrl-C.
+                raise KeyboardInterrupt from None
             raise
         except duckdb.Error as error:
             raise Unavailable(

@@ -74,6 +74,7 @@ class Courier:
             # Its words may quote the intent, and the log is for ever.
             ref = f"refused by {self._link.name}"
             self._ledger.record_effect(id, "failed", attempt=attempt, ref=ref)
+            del self._leases[id]
             raise
         return self._record_applied(effect, entry, attempt)
 
