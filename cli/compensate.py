@@ -82,8 +82,11 @@ def _print_plan(plan: "Plan") -> None:
     if not plan.undos:
         output.say("There is nothing to undo.")
         return
-    rows = ([undo.target, undo.tool, undo.amount, undo.unit, undo.at] for undo in plan.undos)
-    output.print_table(["undo", "tool", "amount", "unit", "applied"], rows)
+    rows = (
+        [undo.target, undo.tool, undo.amount, undo.unit and undo.left, undo.unit, undo.at]
+        for undo in plan.undos
+    )
+    output.print_table(["undo", "tool", "amount", "left to undo", "unit", "applied"], rows)
     totals = {
         **plan.totals,
         **({"without an amount": plan.without_amount} if plan.without_amount else {}),

@@ -147,7 +147,7 @@ def accept(
     """
     from reconciliation.window import parse_moment
 
-    end = parse_moment(until, zone, datetime.now(UTC))
+    end = parse_moment(until, zone, datetime.now(UTC), ahead=True)
     order = {"op": "accept_break", "reason": reason, "until": end}
     accepted = f"accepted until {end.isoformat()}"
     apply_to_each(context, order, "key", gather_ids(keys, file), json, lambda _: accepted)

@@ -93,8 +93,8 @@ class DownstreamSettings(msgspec.Struct, forbid_unknown_fields=True):
 
 class JobSettings(msgspec.Struct, forbid_unknown_fields=True):
     cron: str
-    zone: str
     run: Annotated[list[str], msgspec.Meta(min_length=1)]
+    zone: str = "UTC"
     timeout_ms: Annotated[int, msgspec.Meta(ge=100, le=10**9)] = 3_600_000
 
     def __post_init__(self) -> None:

@@ -62,6 +62,8 @@ def find_columns(header: Sequence[str], mapping: StatementMapping) -> dict[str, 
                     raise BadInput(f"no column {wanted!r} among: {listed}. Set `columns.{field}`.")
                 case _:
                     raise BadInput(f"two columns are named {wanted!r}: rename or delete one")
+    if not columns["unit"] and "unit" in names:
+        columns["unit"] = [names.index("unit")]  # What a row says beats the mapping's constant.
     return columns
 
 
@@ -90,7 +92,15 @@ def find_layout(path: Path, mapping: StatementMapping) -> Layout:
 def csv_rows(path: Path, mapping: StatementMapping, layout: Layout) -> Iterator[Row]:
     columns, width = find_columns(layout.header, mapping), len(layout.header)
     records = _records(path, mapping, layout.separator, strict=True, lenient=layout.title_rows)
-    for line, cells in islice(records, layout.title_rows + 1, None):
+    words = {plain_name(word) for some in msgspec.structs.astuple(mapping.states) for word in some}
+    for line, cells in islice(records, layout.title_rows + 1):
+        if len(cells) == width and any(
+            plain_name(cells[n]) in words - {""} for n in columns["state"]
+        ):
+            raise BadInput(
+                f"line {line} looks like a row, but is above the header: move the header up"
+            )
+    for line, cells in records:
         if not "".join(cells).strip():
             continue
         if len(cells) != width:
@@ -103,6 +113,7 @@ def csv_rows(path: Path, mapping: StatementMapping, layout: Layout) -> Iterator[
 
 def json_rows(path: Path, mapping: StatementMapping) -> Iterator[Row]:
     wanted = {f: list(map(plain_name, names)) for f, names in wanted_headers(mapping).items()}
+    wanted["unit"] = wanted["unit"] or ["unit"]
     decoder = msgspec.json.Decoder(float_hook=Decimal)
     plain_names: dict[str, str] = {}
     with path.open("rb") as file:

@@ -54,6 +54,7 @@ def make_plan(home: Home, selection: Selection) -> Plan:
             "promotion": selection.promotion,
             "violation": selection.violation,
             "breaks": selection.breaks,
+            "has_amount": selection.amount is not None,
         }
         rows = books.database.execute(sql("plan"), parameters).fetchall()
 

@@ -129,6 +129,10 @@ class Reconciler:
                 assert downstream is not None
                 statement = fetching.from_downstream(self._source, downstream, self._home, scratch)
             if save is not None:
+                stamp = datetime.now(UTC).strftime("%Y%m%dT%H%M%SZ")
+                save = save.with_name(save.name.replace("{time}", stamp))
+                if save.exists():
+                    raise BadInput(f"{save} exists. Put {{time}} in the name to keep each run's.")
                 create_private(save)
                 shutil.copyfile(statement.path, save)
             yield statement, scratch
@@ -145,6 +149,7 @@ class Reconciler:
         with open_books(log, self._home) as books:
             position = books.position if position is None else position
             books.show_up_to(position)
+            _check_tools(books, terms)
             try:
                 rows = statements.load(books.database, statement.path, statement.mapping, scratch)
             except (BadInput, duckdb.InvalidInputException, duckdb.IOException) as error:
@@ -182,6 +187,15 @@ def repeat(home: Home, id: str, file: str | None) -> Report:
     terms = Terms(*recorded)
     source = terms.source if terms.tools else None
     return Reconciler(home, source, file).preview(terms, digest=digest, position=position)
+
+
+def _check_tools(books: Books, terms: Terms) -> None:
+    """A mistyped alias would put its effects out of scope, and hide what is missing."""
+    for tool in terms.tools:
+        try:
+            books.require_known(tool=tool)
+        except Refusal:
+            raise BadInput(f"downstream {terms.source} lists {tool}, which no policy has") from None
 
 
 def _breaks(books: Books, source: str) -> Iterator[dict[str, Any]]:

@@ -25,8 +25,10 @@ _REMEDIES = {
     "length": "the id or unit of {cell!r} is too long",
     "state": "the state {cell!r} is not known. Add it to `states`, under held, applied, "
     "released or ignored",
-    "amount": "the amount {cell!r} cannot be read for certain. Set `decimal` and `scale`",
-    "time": "the time {cell!r} cannot be read for certain. Set `date_format` and `zone`",
+    "amount": "the amount {cell!r} cannot be read for certain as the row's unit. "
+    "Set `decimal` and `scale`: 2 if 12.34 means 1234 minor units, 0 if 12.00 means 12",
+    "time": "the time {cell!r} cannot be read for certain. Set `date_format` and `zone`, "
+    "or check that they fit it",
 }
 
 
@@ -63,7 +65,9 @@ def _load_csv(
         names = [f"c{n}" for n in range(len(layout.header))]
         table = (
             f"read_csv({file_literal(path)}, {_CSV_DIALECT}, header = true, "
-            f"delim = '{layout.separator}', columns = {dict.fromkeys(names, 'VARCHAR')})"
+            # Without a nullstr, it would let a row have extra cells as long as they are empty.
+            f"nullstr = chr(1), delim = '{layout.separator}', "
+            f"columns = {dict.fromkeys(names, 'VARCHAR')})"
         )
         with suppress(duckdb.InvalidInputException):
             _view(database, "NULL", {f: [names[n] for n in columns[f]] for f in columns}, table)
@@ -94,7 +98,7 @@ def _view_parquet(
     try:
         described = database.execute(f"DESCRIBE FROM {table}").fetchall()
     except duckdb.Error as error:
-        raise BadInput(f"it is not Parquet: {error}") from None
+        raise BadInput(f"it is not Parquet: {str(error).splitlines()[0]}") from None
 
     def text(field: str, index: int) -> str:
         name, kind, *_ = described[index]
@@ -148,6 +152,7 @@ def _set_mapping(database: duckdb.DuckDBPyConnection, mapping: StatementMapping)
         other_mark = "," if mapping.decimal == "." else "."
         whole += rf"|[1-9]\d{{0,2}}(?:[{other_mark}'\x{{2019}}\pZ]\d{{3}})+"
         fraction = rf"(?:{re.escape(mapping.decimal)}(\d+))?"
+    currency = r"\pZ*\x01?\pZ*"  # The SQL puts that character for the row's own.
     offset = "" if mapping.zone else r".*:\d\d(\.\d+)? ?([Zz]|[+-]\d\d(:?\d\d)?)$"
     date_format = mapping.date_format or "%c"
     if mapping.date_format and mapping.zone is None and "%z" not in date_format:
@@ -159,7 +164,7 @@ def _set_mapping(database: duckdb.DuckDBPyConnection, mapping: StatementMapping)
         unit=mapping.unit,
         date_format=date_format,
         time_pattern=rf"^\d{{4}}-\d\d-\d\d{offset}",
-        amount_pattern=rf"^([-+\x{{2212}}(]?)({whole}){fraction}([-)]?)$",
+        amount_pattern=rf"^{currency}([-+\x{{2212}}(]?){currency}({whole}){fraction}{currency}([-)]?){currency}$",
     )
     try:
         database.execute("SELECT try_strptime('', getvariable('date_format'))")

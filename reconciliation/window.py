@@ -10,7 +10,7 @@ from ledger.settings import time_zone
 _DURATION = re.compile(r"(\d{1,9}) ?(s|m|h|d)", re.ASCII)
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
 _DURATION_MAX = timedelta(days=36_500)
-_DAYS_AGO = {"today": 0, "yesterday": 1}
+_DAYS_AGO = {"today": 0, "yesterday": 1, "tomorrow": -1}
 
 
 def parse_duration(text: str) -> timedelta:
@@ -28,15 +28,15 @@ def parse_zone(name: str) -> ZoneInfo:
         raise BadInput(str(error)) from None
 
 
-def parse_moment(text: str, zone_name: str, now: datetime) -> datetime:
-    """A date, a time, `today`, `yesterday`, or a duration ago. A date means its midnight."""
+def parse_moment(text: str, zone_name: str, now: datetime, *, ahead: bool = False) -> datetime:
+    """A date (its midnight), a time, a word like `today`, or a duration ago or ahead."""
     zone = parse_zone(zone_name)
     word = text.strip().lower()
     if word in _DAYS_AGO:
         day = now.astimezone(zone).date() - timedelta(days=_DAYS_AGO[word])
         return datetime.combine(day, time(), zone).astimezone(UTC)
     if _DURATION.fullmatch(word):
-        return now - parse_duration(word)
+        return now + parse_duration(word) * (1 if ahead else -1)
     try:
         moment = datetime.fromisoformat(word.upper())
         if moment.tzinfo is None:

@@ -93,6 +93,6 @@ def test_a_bad_cron_expression_is_named(scene):
     ],
 )
 def test_days_on_which_the_clocks_change(served, now, scheduled):
-    job = JobSettings("30 2 * * *", "Europe/Berlin", ["audit"])
+    job = JobSettings("30 2 * * *", ["audit"], "Europe/Berlin")
     owed = due("job", job, datetime.fromisoformat(served), datetime.fromisoformat(now))
     assert owed == (scheduled and (datetime.fromisoformat(scheduled), 0))

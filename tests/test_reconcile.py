@@ -3,14 +3,17 @@
 import hashlib
 import os
 import pty
+import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from ledger import BadInput, Refusal
 from ledger.home import Home
+from reconciliation import comparison
 from reconciliation.compensation import Selection, carry_out, make_plan
 from reconciliation.reconcile import Reconciler
+from reconciliation.sql_files import sql
 from reconciliation.window import parse_moment
 from scenario import (
     Scenario,
@@ -37,6 +40,7 @@ from scenario import (
 from world import write_settings
 
 DAY = timedelta(days=1)
+STATES = ["held", "applied", "released"]
 # What a downstream that agrees with `books` would list.
 CLEAN = {
     "gone": "gone,released,100,EUR",
@@ -197,6 +201,75 @@ def test_a_break_keeps_its_first_sight_and_closes_only_on_evidence(books):
 
     assert books.reconcile(terms={"complete": False}).closed == [first["key"]]
     assert books.reconcile(**held).breaks[0]["first_seen_at"] > first["first_seen_at"]
+
+
+def test_a_slice_of_a_journal_does_not_close_a_double_charge(books):
+    mapping = {"columns": {"time": "day"}, "zone": "UTC"}
+    write_settings(books.home, "downstreams.bank", tools=["seat"], statement=mapping)
+    file, today = books.home / "bank.csv", books.clock.now.date()
+
+    def run(days, *options):
+        rows = (f"paid,applied,80,EUR,{today - n * DAY}" for n in days)
+        file.write_text("\n".join(["id,state,amount,unit,day", *rows]))
+        reconciler = Reconciler(Home(books.home), "bank", str(file))
+        report = reconciler.run(reconciler.terms(grace=wait(), **dict(options)))
+        return "duplicate" in [found["kind"] for found in report.breaks]
+
+    assert run([2, 1], ("since", books.clock.now))
+    assert run([1])
+    assert run([1], ("complete", True), ("since", books.clock.now - 2 * DAY + wait(minutes=2)))
+    assert not run([1], ("complete", True))
+
+
+def test_triage_drops_no_break(books, monkeypatch):
+    books.given(won(hold("sent")), claim("p-sent/sent"), hold("asked", step="2"), release("asked"))
+    ids = [*(row.split(",")[0] for row in CLEAN.values()), "paid", "sent", "asked", "late/gone"]
+    keep_all = (
+        sql("triage")
+        + """;
+        INSERT INTO suspects SELECT ticket FROM ticket_issues;
+        CREATE OR REPLACE TEMP TABLE suspect_statement AS FROM statement"""
+    )
+    rng, seen = random.Random(1), set()
+    for _ in range(12):
+        changes = {
+            rng.choice([*CLEAN, "more", "extra"]): rng.choice([None, row, row])
+            for row in (
+                f"{rng.choice(ids)},{rng.choice(STATES)},{rng.choice([80, 100])},EUR" for _ in "abc"
+            )
+        }
+        reconciler = Reconciler(Home(books.home), None, str(books.statement(**changes)))
+        terms = reconciler.terms(grace=wait(), complete=rng.random() < 0.5)
+        triaged = reconciler.preview(terms)
+        with monkeypatch.context() as patch:
+            patch.setattr(comparison, "sql", lambda n: keep_all if n == "triage" else sql(n))
+            assert reconciler.preview(terms) == triaged
+        seen |= {found["kind"] for found in triaged.breaks}
+    assert len(seen) >= 5
+
+
+def test_no_plan_gives_back_more_than_was_taken(books):
+    home = Home(books.home)
+    found = books.reconcile(paid="paid,applied,40,EUR", live="live,applied,100,EUR").breaks
+    books.given(ready(hold("live"), 3)[1:], decide(), promote(tickets={"live": 3}))
+
+    assert make_plan(home, Selection(["p-paid/paid"])).undos == []
+    assert make_plan(home, Selection(["p-paid/paid"], amount=10)).totals == {"EUR": 10}
+    assert make_plan(home, Selection(breaks=[found[1]["key"]])).undos == []
+    with pytest.raises(Refusal, match="already_promoted"):
+        books.ledger.compensate_break(found[1]["key"], "x")
+
+
+def test_an_effect_that_got_past_the_kill_switch_is_a_break(books):
+    books.given(won(hold("x")), violation("seat"), confirm("live"))
+    assert books.breaks(live=None) == []
+    assert books.breaks(live=None, x="x,applied,100,EUR") == [("stuck", "p-x/x")]
+
+
+def test_a_mistyped_tool_is_refused(books):
+    write_settings(books.home, "downstreams.bank", tools=["saet"])
+    with pytest.raises(BadInput, match="saet"):
+        books.reconcile("bank")
 
 
 def test_an_accepted_break_counts_again_when_its_time_is_up_or_it_changes(books):

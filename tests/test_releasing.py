@@ -51,7 +51,8 @@ def test_it_exits_3_while_a_release_is_unconfirmed(scene, world):
     results = release(scene.home, "--run", "trip", status=3)
 
     assert len(results) == 500 and all("503" in result["error"] for result in results)
-    assert len(status_of(scene.home).stuck) < 100
+    assert len(status_of(scene.home).stuck) == 500
+    assert sum("seems to be down" in result["error"] for result in results) > 400
     world.options.fail = 0
     assert "500 holds: 500 confirmed" in cli(scene.home, *RELEASE, "--run", "trip").stdout
     assert release(scene.home, "--run", "trip") == status_of(scene.home).stuck == []

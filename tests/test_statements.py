@@ -59,6 +59,10 @@ def test_an_encoding_must_be_declared(load, encoding):
         load(CLEAN.encode(encoding))
 
 
+def test_a_rows_own_unit_beats_the_mappings(load):
+    assert load(CLEAN, {"unit": "USD"}) == ROWS
+
+
 def test_json_lines(load):
     lines = (
         '\ufeff{"ID": "café", "state": "held", "amount": 12.34, "unit": "EUR"}\r\n\r\n'
@@ -93,7 +97,7 @@ def test_parquet(load, tmp_path, amount, mapping):
         ("-1 234,5", EUROPEAN, -123_450),
         ("1.234", EUROPEAN, 123_400),
         ("EUR 0,07", EUROPEAN, 7),
-        ("($1,234.56)", ENGLISH, -123_456),
+        ("(€1,234.56)", ENGLISH, -123_456),
         ("1'234.500-", {**ENGLISH, "negate": True}, 123_450),
         ("12", {**ENGLISH, "scales": {"eur": 0}}, 12),
         ("1,234.0", {"decimal": "."}, 1234),
@@ -109,6 +113,9 @@ def test_parquet(load, tmp_path, amount, mapping):
         ("0.123", EUROPEAN, None),
         ("1.234", ENGLISH, None),
         ("12.00 USD", ENGLISH, None),
+        ("$12.00", ENGLISH, None),
+        ("1€500", ENGLISH, None),
+        ("50¢", ENGLISH, None),
         ("(12.00", ENGLISH, None),
     ],
 )
@@ -168,6 +175,8 @@ def test_a_mapping_names_columns_and_words(load):
         ("s.csv", CLEAN.replace("unit", "currency"), "`columns.unit`"),
         ("s.csv", "id,state,amount,unit,Amount\n", "two columns"),
         ("s.csv", CLEAN + "h,held,1,234,EUR\n", "line 4 has 5 cells"),
+        ("s.csv", "id,state,unit,amount,note\nh,applied,EUR,1,234,\n", "line 2 has 6 cells"),
+        ("s.csv", "g,held,1,EUR\n" + CLEAN, "line 1 looks like a row"),
         ("s.csv", CLEAN + "h,held,12", "line 4 has 3 cells"),
         ("s.csv", CLEAN + '"h,held,1,EUR\ng,held,1,EUR\n', "line 4 is not valid CSV"),
         ("s.csv", CLEAN + "h,paid,1,EUR\n", "line 4: the state 'paid'"),

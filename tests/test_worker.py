@@ -11,6 +11,8 @@ import pytest
 
 from ledger import Ledger
 from ledger.downstream import short_id
+from ledger.home import Home
+from ledgerd.worker import Worker
 from scenario import (
     SPECLEDGER,
     claim,
@@ -154,6 +156,28 @@ def test_a_kill_switch_during_the_look_up_stops_the_resend(scene, world):
 
     assert world.paths() == ["/apply", "/look-up"]
     assert scene.rows(EFFECTS) == [("p/h", "withheld"), ("p/t", "pending")]
+
+
+def test_a_kill_switch_after_the_claim_stops_the_send(scene, world, monkeypatch):
+    booked(scene, world)
+    claim_effect = Ledger.claim_effect
+
+    def claim_and_then_shut(*arguments):
+        return claim_effect(*arguments), scene.given(violation("seat"))
+
+    monkeypatch.setattr(Ledger, "claim_effect", lambda *a: claim_and_then_shut(*a)[0])
+    Worker(Home(scene.home), once=True).run(threading.Event())
+
+    assert (world.calls, scene.rows(EFFECTS)[0]) == ([], ("p/h", "withheld"))
+
+
+def test_releases_that_always_fail_do_not_starve_a_healthy_one(scene, world):
+    world.bind(scene.home, timeout_ms=200)
+    world.intercept = lambda path, body, handle: handle() if body["id"] == "h45" else OUTAGE
+    scene.given([hold(f"h{n}", amount=1) for n in range(47)])
+    for _ in range(3):
+        work(scene.home, status=3)
+    assert world.states() == {"h45": "released"}
 
 
 def test_a_refusal_fails_the_effect_and_releases_its_hold(scene, world):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import inventory
 
-TOOLS = ["seat", "book", "edit"]
+TOOLS = ["seat", "edit"]
 
 
 def write_settings(home, section, **settings):

@@ -69,14 +69,18 @@ class Courier:
         if isinstance(attempt, Leased):
             return attempt
         try:
-            entry = self._link.send(call)
+            entry = self._link.send(call, lambda: self._has_claim(id, attempt))
         except Refused:
             # Its words may quote the intent, and the log is for ever.
             ref = f"refused by {self._link.name}"
             self._ledger.record_effect(id, "failed", attempt=attempt, ref=ref)
             del self._leases[id]
             raise
-        return self._record_applied(effect, entry, attempt)
+        return Leased(0) if entry is None else self._record_applied(effect, entry, attempt)
+
+    def _has_claim(self, id: str, attempt: int) -> bool:
+        found = self._read(id)
+        return found is not None and found[0].attempts == attempt and found[2] > 0
 
     def _permission(self, seen: Effect) -> int | Leased:
         """The attempt under which it may be sent now, or how long to wait before looking again."""

@@ -38,11 +38,12 @@ class Dispatcher:
         self.unbound: dict[str, Task] = {}
         self._ledger, self._home, self._settings, self._patient = ledger, home, settings, patient
         self._names_by_tool = settings.live_downstreams_by_tool()
+        self._unbound_tools: set[str] = set()
         self._routes: dict[str, _Route] = {}
         self._outcomes: queue.SimpleQueue[tuple[_Route, Task, Future[bool | Leased]]]
         self._outcomes = queue.SimpleQueue()
         self._errors = ErrorBoard(home)
-        ids = self._errors.ids
+        ids = self._errors.failures
         settled = ledger.read_state(lambda state: [i for i in ids if not outbox.is_open(state, i)])
         for id in settled:
             self._errors.clear(id)
@@ -72,12 +73,15 @@ class Dispatcher:
 
     def add(self, tasks: Iterable[Task]) -> None:
         # What has failed before goes last, so that it cannot keep the rest from being tried.
-        for task in sorted(tasks, key=lambda task: task.id in self._errors.ids):
+        for task in sorted(tasks, key=lambda task: self._errors.failures.get(task.id, 0)):
             name = next(filter(None, map(self._names_by_tool.get, task.tools)), None)
             if name is not None:
                 self.connect(name).lane.add(task)
             elif not self._patient:
                 self.unbound[task.id] = task
+            elif task.tools[0] not in self._unbound_tools:
+                self._unbound_tools.add(task.tools[0])
+                _logger.warning("no downstream is bound to %s, so its work waits", task.tools[0])
 
     def step(self, seconds: float) -> None:
         """Start what is ready, and wait at most that long for something to end."""
@@ -98,6 +102,9 @@ class Dispatcher:
             route.threads.shutdown()
         while not self._outcomes.empty():
             self._settle(*self._outcomes.get())
+        for route in self._routes.values():
+            for id in route.lane.given_up.keys() - self._errors.failures.keys():
+                self._errors.post(id, route.name, route.lane.given_up[id], failures=0)
         self._errors.close()
 
     def _report(self, route: _Route, task: Task, future: Future[bool | Leased]) -> None:

@@ -33,28 +33,27 @@ class ErrorBoard:
         self._path = home.delivery_errors
         self._database: sqlite3.Connection | None = None
         self._has_warned = False
-        self.ids = {error.id for error in read_errors(home)}
+        self.failures = {error.id: error.failures for error in read_errors(home)}
 
-    def post(self, id: str, downstream: str, error: str) -> None:
-        self.ids.add(id)
+    def post(self, id: str, downstream: str, error: str, failures: int = 1) -> None:
+        self.failures[id] = self.failures.get(id, 0) + failures
         now = datetime.now(UTC).isoformat(timespec="seconds")
         text = error[:_ERROR_LENGTH_MAX].encode(errors="replace").decode()
         self._write(
-            "INSERT INTO errors VALUES (?, ?, 1, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
+            "INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
             "failures = failures + 1, last_at = excluded.last_at, error = excluded.error",
-            (id, downstream, now, now, text),
+            (id, downstream, failures, now, now, text),
         )
 
     def clear(self, id: str) -> None:
-        if id in self.ids:
-            self.ids.remove(id)
+        if self.failures.pop(id, None) is not None:
             self._write("DELETE FROM errors WHERE id = ?", (id,))
 
     def close(self) -> None:
         if self._database is not None:
             self._database.close()
 
-    def _write(self, statement: str, values: tuple[str, ...]) -> None:
+    def _write(self, statement: str, values: tuple[str | int, ...]) -> None:
         try:
             if self._database is None:
                 pragmas = ("synchronous = NORMAL", "secure_delete = ON")

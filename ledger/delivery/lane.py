@@ -15,6 +15,8 @@ BACKOFF_SECONDS_MIN = 0.05
 BACKOFF_SECONDS_MAX = 60
 # After this many failures in a row the downstream counts as down, and gets one call at a time.
 OUTAGE_FAILURES = 20
+# Under a second between those calls: many tasks that always fail must not starve the rest.
+_OUTAGE_STEP_MAX = 4
 # Where someone is waiting for the end, a task is given up after this many, or two if they are slow.
 HURRIED_TRIES_MAX = 8
 
@@ -73,7 +75,9 @@ class Lane:
     def finished(self, id: str, *, answered: bool) -> None:
         if answered:
             self._failures_in_a_row = 0
-        if self._stop(id).changed_meanwhile and not answered:
+        queued = self._stop(id)
+        # An effect that is settled stays so, but a release can be asked for again.
+        if queued.changed_meanwhile and (queued.task.kind == "release" or not answered):
             self._schedule(id, 0)
         else:
             del self._queued[id]
@@ -96,7 +100,9 @@ class Lane:
         elif queued.failures == 1 or self._failures_in_a_row >= OUTAGE_FAILURES:
             self._failures_in_a_row += 1
             self._last_error = error
-            self._paused_until = now + _backoff(self._failures_in_a_row - OUTAGE_FAILURES)
+            self._paused_until = now + _backoff(
+                min(self._failures_in_a_row - OUTAGE_FAILURES, _OUTAGE_STEP_MAX)
+            )
         queued.seconds_spent += now - queued.started
         is_late = queued.seconds_spent >= self._settings.timeout_ms / 1000
         is_spent = queued.failures >= HURRIED_TRIES_MAX or (is_late and queued.failures > 1)

@@ -60,13 +60,17 @@ class Link:
     def release(self, id: str) -> Entry:
         return self._entry_for(id, self._call(lambda downstream: downstream.release(id)))
 
-    def send(self, call: Call) -> Entry:
+    def send(self, call: Call, is_still_wanted: Callable[[], bool]) -> Entry | None:
+        """None if it was no longer wanted after the wait for a slot."""
         undoes = call.undoes and self._key(call.undoes)
         sent = msgspec.structs.replace(call, id=self._key(call.id), undoes=undoes)
-        entry = self._call(
-            lambda downstream: (downstream.undo if undoes else downstream.apply)(sent)
-        )
-        return self._entry_for(sent.id, entry)
+
+        def send(downstream: Downstream) -> Entry | None:
+            if not is_still_wanted():
+                return None
+            return self._entry_for(sent.id, (downstream.undo if undoes else downstream.apply)(sent))
+
+        return self._call(send)
 
     def entries(self) -> Iterator[Entry]:
         listing = self._call(lambda downstream: iter(downstream.entries()))

@@ -91,6 +91,8 @@ def compensate_break(state: State, command: CompensateBreak, now: Instant) -> It
     found = _find_open(state, command.key)
     if found.ticket is None or found.excess is None:
         raise Refusal(Code.NOT_APPLIED, f"break {found.key} took nothing that can be undone")
+    if found.kind == "unpromoted_effect" and state.tickets[found.ticket].state == "PROMOTED":
+        raise Refusal(Code.ALREADY_PROMOTED, f"{found.ticket} has been promoted: reconcile again")
     left = found.excess - (state.excess_undone.get(found.ticket) or 0)
     amount = amount_to_undo(f"break {found.key}", left, found.unit, command)
 

@@ -8,7 +8,7 @@ from ledger.events import Downstream, HoldState, Tool
 from ledger.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 2
+LAYOUT = 3
 
 TicketState: TypeAlias = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
@@ -130,6 +130,7 @@ class Release(Record):
 class Break(Record):
     key: str
     position: int
+    kind: str
     subject: str
     detail: str
     first_seen_at: Instant

@@ -15,6 +15,9 @@ WITH ours AS (
 )
 SELECT * FROM ours FULL JOIN rows_by_subject USING (subject);
 
+CREATE OR REPLACE TEMP MACRO in_scope(tool) AS
+    len(getvariable('tools')) = 0 OR list_contains(getvariable('tools'), tool);
+
 CREATE OR REPLACE TEMP TABLE cases AS
 WITH strays AS (
     -- A row can also name a ticket with no hold, or an effect that a promotion never queued.
@@ -32,7 +35,8 @@ WITH strays AS (
                               'effect', 'effect_state', 'undoes', 'attempts', 'changed_at',
                               'first_claimed_at', 'our_amount', 'our_unit'])),
            coalesce(min(id) FILTER (state = 'applied'), min(id)) AS id,
-           count(state) AS row_count, count(DISTINCT id) AS id_count, max("at") AS "at",
+           count(state) AS row_count, count(DISTINCT id) AS id_count,
+           coalesce(min("at") FILTER (state = 'applied'), max("at")) AS "at",
            count(*) FILTER (state = 'applied') AS applied_rows,
            count(*) FILTER (state = 'held') AS held_rows,
            count(*) FILTER (state = 'released') AS released_rows,
@@ -57,11 +61,11 @@ SELECT grouped.*,
        applied_rows = 1 AND (our_amount IS NULL OR coalesce(is_in_our_unit AND applied_amount = our_amount, false))
            AS is_exact,
        released_rows > 0 AND applied_rows = 0 AND NOT is_held AS is_released,
-       len(getvariable('tools')) = 0 OR list_contains(getvariable('tools'), coalesce(
-           -- An effect belongs to the downstream of the tool that it calls, if one is bound to that.
-           if(list_contains(getvariable('bound_tools'), queued.tool), queued.tool, NULL), issued.tool))
+       -- An effect belongs to the downstream of the tool that it calls, if one is bound to that.
+       in_scope(if(list_contains(getvariable('bound_tools'), commits_with), commits_with, issued.tool))
            AS effect_in_scope,
-       len(getvariable('tools')) = 0 OR list_contains(getvariable('tools'), issued.tool) AS hold_in_scope
+       in_scope(issued.tool) AS hold_in_scope
 FROM grouped
-LEFT JOIN (SELECT ticket, tool FROM ticket_issues) AS issued USING (ticket)
-LEFT JOIN (SELECT effect, tool FROM effect_issues) AS queued USING (effect)
+LEFT JOIN ticket_issues AS issued USING (ticket)
+LEFT JOIN policy_tools
+  ON policy_tools.generation = issued.policy_generation AND digest = issued.tool_digest

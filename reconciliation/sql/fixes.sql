@@ -3,7 +3,11 @@ SELECT 'settle' AS fix, effect AS id, attempts FROM cases
 WHERE effect_state IN ('unknown', 'withheld') AND attempts > 0 AND is_exact AND effect_in_scope
   AND subject NOT IN (SELECT subject FROM causes WHERE kind != 'stuck')
 UNION ALL
-SELECT 'confirm', ticket, NULL FROM cases WHERE downstream = 'asked' AND is_released AND hold_in_scope
+SELECT 'confirm', ticket, NULL FROM cases
+WHERE downstream = 'asked' AND is_released AND hold_in_scope
+  -- Once a release has been asked for again, one from before that is no evidence.
+  AND NOT (coalesce(last_released_at < downstream_changed_at, false)
+           AND ticket IN (SELECT hold FROM log.release_receipt))
 UNION ALL
 SELECT 'ask_again', cases.ticket, NULL FROM cases JOIN causes USING (subject)
 WHERE kind = 'still_held' AND is_due AND downstream = 'clear' AND hold_in_scope

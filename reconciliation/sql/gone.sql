@@ -1,18 +1,35 @@
 -- Which of this source's open breaks have lost their cause? That takes evidence: a statement that
 -- is silent about an id says nothing, unless it is complete and its window covers the break.
 WITH open AS (
-    SELECT *, if(contains(id, '/undo/'), id, coalesce(ticket, id)) AS subject
+    SELECT *, if(contains(id, '/undo/'), id, coalesce(ticket, id)) AS subject,
+           kind IN ('unpromoted_effect', 'failed_but_applied', 'duplicate', 'amount_mismatch')
+               AS is_about_a_charge
     FROM breaks WHERE source = getvariable('source') AND state != 'closed'
+), mentions AS (
+    SELECT key, "at", listed.state FROM open JOIN rows_by_subject AS listed USING (id)
+    UNION ALL
+    SELECT key, "at", listed.state FROM open JOIN rows_by_subject AS listed USING (subject)
 ), mentioned AS (
-    SELECT key FROM open SEMI JOIN rows_by_subject USING (id)
-    UNION
-    SELECT key FROM open SEMI JOIN rows_by_subject USING (subject)
+    -- A slice of a journal can agree only because an earlier charge lies outside it.
+    SELECT key, count("at") > 0 OR coalesce(getvariable('since'), getvariable('until')) IS NOT NULL
+               AS is_slice
+    FROM mentions JOIN open USING (key)
+    WHERE coalesce("at" >= occurred_at OR kind != 'still_held', true)
+      AND (kind != 'amount_mismatch' OR mentions.state = 'applied'
+           OR ticket NOT IN (SELECT ticket FROM effects WHERE state = 'applied'))
+    GROUP BY key
 )
-SELECT key FROM open LEFT JOIN causes USING (kind, id)
+SELECT key FROM open LEFT JOIN causes USING (kind, id) LEFT JOIN mentioned USING (key)
 WHERE causes.is_undone
    OR (causes.kind IS NULL AND (
        kind = 'stuck'
-       OR key IN (FROM mentioned)
+       OR (is_slice IS NOT NULL AND NOT (is_slice AND is_about_a_charge))
        OR (getvariable('complete') AND in_window(open.occurred_at)
-           AND (open.occurred_at IS NOT NULL OR getvariable('since') IS NULL))))
+           AND (open.occurred_at IS NOT NULL OR getvariable('since') IS NULL)
+           AND coalesce(getvariable('until') >= first_seen_at, true))))
+   OR (is_about_a_charge AND open.excess <= (
+       SELECT sum(coalesce(amount, 1)) FROM effects
+       WHERE effects.ticket = open.ticket AND break IS NOT NULL AND state = 'applied'
+         AND queued_at >= open.first_seen_at)
+       AND causes.kind IS NULL)
 ORDER BY key

@@ -4,10 +4,14 @@ CREATE OR REPLACE TEMP MACRO tidy(cell) AS
     CASE WHEN cell >= '!' AND cell < '~' AND cell[-1] BETWEEN '!' AND '~' THEN cell
          ELSE nullif(regexp_replace(cell, '^[\s\pZ\pC]+|[\s\pZ\pC]+$', '', 'g'), '') END;
 
--- The text without its currency, in parts. Digits may be grouped only by threes.
+CREATE OR REPLACE TEMP MACRO sign_of(unit) AS CASE
+    WHEN unit = 'EUR' THEN '€' WHEN unit = 'GBP' THEN '£' WHEN unit = 'INR' THEN '₹'
+    WHEN unit IN ('JPY', 'CNY') THEN '¥'
+    WHEN unit IN ('USD', 'CAD', 'AUD', 'NZD', 'HKD', 'SGD', 'MXN') THEN '$' ELSE '' END;
+
+-- The text without its own currency, in parts. Digits may be grouped only by threes.
 CREATE OR REPLACE TEMP MACRO amount_parts(cell, unit) AS regexp_extract(
-    trim(regexp_replace(replace(upper(cell), upper(coalesce(unit, '')), ''),
-                        '[\s\pZ]*\p{Sc}[\s\pZ]*|^[\s\pZ]+|[\s\pZ]+$', '', 'g')),
+    replace(replace(upper(cell), upper(coalesce(unit, '')), chr(1)), sign_of(upper(unit)), chr(1)),
     getvariable('amount_pattern'), ['before', 'whole', 'fraction', 'after']);
 
 -- Digits are moved as text, so no amount is ever a float, and none is rounded.

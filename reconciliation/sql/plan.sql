@@ -13,13 +13,19 @@ SELECT effect AS target, false AS is_break, effects.ticket, effects.tool, effect
        net - undoing AS remaining, applied_at AS "at", net_effects.position,
        CASE WHEN state IS NULL THEN 'not_found' WHEN undoes IS NOT NULL THEN 'it is an undo'
             WHEN state != 'applied' THEN 'it is ' || state
-            WHEN remaining = 0 THEN 'it is already compensated' END AS obstacle
+            WHEN remaining = 0 THEN 'it is already compensated'
+            WHEN NOT $has_amount AND effects.unit IS NOT NULL AND effects.ticket IN (
+                SELECT ticket FROM breaks WHERE state != 'closed' AND excess IS NULL
+                  AND kind IN ('amount_mismatch', 'missing_downstream'))
+                THEN 'a break says that less may have been taken, so give --amount' END AS obstacle
 FROM chosen LEFT JOIN effects USING (effect) LEFT JOIN net_effects USING (effect)
 UNION ALL
 SELECT key, true, ticket, tool, unit, excess - coalesce(undone, 0) AS remaining,
        coalesce(occurred_at, first_seen_at), position,
        CASE WHEN state IS NULL THEN 'not_found' WHEN state = 'closed' THEN 'it is closed'
             WHEN excess IS NULL THEN 'it took nothing that can be undone'
+            WHEN kind = 'unpromoted_effect' AND ticket IN (SELECT ticket FROM log.ticket_promoted)
+                THEN 'its ticket has been promoted since'
             WHEN remaining <= 0 THEN 'it is already compensated' END
 FROM (SELECT DISTINCT unnest($breaks::VARCHAR[]) AS key)
 LEFT JOIN breaks USING (key) LEFT JOIN break_undos USING (ticket)

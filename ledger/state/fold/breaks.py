@@ -12,6 +12,7 @@ def _break_found(state: State, event: e.BreakFound) -> None:
     found = Break(
         key=event.key,
         position=event.position,
+        kind=event.kind,
         subject=event.subject,
         detail=event.detail,
         first_seen_at=event.first_seen_at,
