@@ -13,13 +13,12 @@ from typing import Any
 import duckdb
 import msgspec
 
-from ledger import Ledger, inspection, instants
+from ledger import Ledger, instants
 from ledger.errors import BadInput, Code, Refusal, Unavailable
 from ledger.home import Home, create_private
 from ledger.locks import Turnstile
 from ledger.log.stored import StoredLog
 from ledger.settings import StatementMapping, load_settings
-from ledger.state.view import State
 from ledger.typed import new_id
 from projections.books import Books, open_books
 from reconciliation import fetching, statements
@@ -63,7 +62,8 @@ class Reconciler:
         parse_zone(zone)
         complete = complete or (downstream is not None and downstream.complete)
         tools = downstream.tools if downstream else []
-        now = instants.to_datetime(inspection.inspect(self._home, State.now))
+        log = StoredLog(self._home, self._settings.lock_timeout_ms)
+        now = max(datetime.now(UTC), instants.to_datetime(log.last_time()))
         return Terms(self._source, now, grace, since, until, zone, complete, tools)
 
     def run(self, terms: Terms, *, fix: bool = False, save: Path | None = None) -> Report:

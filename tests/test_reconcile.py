@@ -224,6 +224,7 @@ def test_a_slice_of_a_journal_does_not_close_a_double_charge(books):
 def test_triage_drops_no_break(books, monkeypatch):
     books.given(won(hold("sent")), claim("p-sent/sent"), hold("asked", step="2"), release("asked"))
     ids = [*(row.split(",")[0] for row in CLEAN.values()), "paid", "sent", "asked", "late/gone"]
+    ids += ["live"] * 2
     keep_all = (
         sql("triage")
         + """;
@@ -240,8 +241,9 @@ def test_triage_drops_no_break(books, monkeypatch):
         }
         reconciler = Reconciler(Home(books.home), None, str(books.statement(**changes)))
         terms = reconciler.terms(grace=wait(), complete=rng.random() < 0.5)
-        triaged = reconciler.preview(terms)
         with monkeypatch.context() as patch:
+            patch.setattr(comparison, "sql", lambda name: sql(name).replace("> 5000", "> 0"))
+            triaged = reconciler.preview(terms)
             patch.setattr(comparison, "sql", lambda n: keep_all if n == "triage" else sql(n))
             assert reconciler.preview(terms) == triaged
         seen |= {found["kind"] for found in triaged.breaks}
@@ -251,7 +253,7 @@ def test_triage_drops_no_break(books, monkeypatch):
 def test_no_plan_gives_back_more_than_was_taken(books):
     home = Home(books.home)
     found = books.reconcile(paid="paid,applied,40,EUR", live="live,applied,100,EUR").breaks
-    books.given(ready(hold("live"), 3)[1:], decide(), promote(tickets={"live": 3}))
+    books.given(wait(minutes=2), ready(hold("live"), 3)[1:], decide(), promote(tickets={"live": 3}))
 
     assert make_plan(home, Selection(["p-paid/paid"])).undos == []
     assert make_plan(home, Selection(["p-paid/paid"], amount=10)).totals == {"EUR": 10}

@@ -13,6 +13,7 @@ _LINK = slice(PREFIX_BYTES, PREFIX_BYTES + len(GENESIS))
 
 class Header(NamedTuple):
     position: int
+    at: int
     ends_command: bool
 
 
@@ -29,7 +30,7 @@ def header_of(data: bytes) -> Header | None:
         fields, _ = catalog.header().decode_start(data)
     except ValueError:
         return None
-    return Header(fields["position"], fields["ends_command"])
+    return Header(fields["position"], fields["at"], fields["ends_command"])
 
 
 class Chain:

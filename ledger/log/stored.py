@@ -42,6 +42,11 @@ class StoredLog:
         query = "SELECT max(originator_version) FROM stored_events WHERE originator_id = ?"
         return self._read(lambda database: database.execute(query, (STREAM,)).fetchone()[0] or 0)
 
+    def last_time(self) -> int:
+        """That of the newest event, or 0."""
+        headers = map(header_of, self.events(self.end() - 1, 1))
+        return max((header.at for header in headers if header), default=0)
+
     def events(self, after: int, limit: int) -> list[bytes]:
         """Unchecked, for callers that check the chain themselves."""
         return [data for _, data in self._page(after, limit)]

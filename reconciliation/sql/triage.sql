@@ -4,8 +4,19 @@
 CREATE OR REPLACE TEMP MACRO ticket_of(id) AS
     CASE WHEN contains(id, '/') THEN id[instr(id, '/') + 1:] ELSE id END;
 
+-- A few are cheaper to look at closely than to join for.
+SET VARIABLE has_many_held = (SELECT count(*) > 5000 FROM statement WHERE state = 'held');
+
 CREATE OR REPLACE TEMP TABLE suspects AS
-WITH releases AS (
+WITH untouched AS (
+    -- Held there for the right amount, and here neither ended nor asked for.
+    SELECT DISTINCT id FROM (FROM statement WHERE state = 'held') AS theirs
+    JOIN log.hold_ticket AS ours
+      ON ticket = id AND ours.amount = theirs.amount AND lower(ours.unit) = lower(theirs.unit)
+    ANTI JOIN (SELECT hold FROM hold_endings UNION ALL SELECT hold FROM log.release_asked)
+      ON hold = id
+    WHERE getvariable('has_many_held')
+), releases AS (
     SELECT id, if(state = 'released', 1, 2) AS listed, false AS is_confirmed
     FROM statement WHERE state != 'applied'
     UNION ALL
@@ -17,7 +28,10 @@ WITH releases AS (
     FROM log.effect_queued LEFT JOIN log.effect_applied AS applied USING (effect)
 ), doubted AS (
     -- Plain: confirmed here, and listed there at most once, as released.
-    SELECT id FROM releases GROUP BY id HAVING sum(listed) > 1 OR NOT bool_or(is_confirmed)
+    -- Or untouched, and listed there once.
+    SELECT id FROM releases GROUP BY id
+    HAVING (sum(listed) > 1 OR NOT bool_or(is_confirmed))
+       AND NOT (sum(listed) = 2 AND id IN (FROM untouched))
     UNION ALL
     -- Plain: applied here, and listed there once, for the same amount.
     SELECT coalesce(ticket, id)
