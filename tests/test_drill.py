@@ -45,7 +45,7 @@ def test_drill(home, tmp_path):
             assert result["ok"], result
             if "expires_at" in result:
                 world.place(result["id"], amount=1, expires_at=result["expires_at"])
-    world.bind(home)
+    world.bind(home, tools=["seat"])
     assert world.rows("SELECT count(*) FROM entries WHERE expires_at IS NULL")[0][0] > 50
 
     def start():

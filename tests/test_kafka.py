@@ -188,7 +188,7 @@ def test_an_altered_event_is_never_published(scene, kafka, raw):
 
 def test_a_relay_that_is_killed_loses_nothing(home, kafka, raw, nowhere):
     with Ledger.open(home) as ledger:
-        ledger.apply_many(many_holds(15_000))
+        ledger.apply_many(many_holds(35_000))
     raw.create()
     for _ in range(3):
         published = raw.length()
