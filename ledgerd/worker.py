@@ -4,6 +4,7 @@ import logging
 import sys
 import threading
 import time
+from collections import Counter
 from contextlib import ExitStack, closing
 
 import msgspec
@@ -61,14 +62,13 @@ class Worker:
             else:
                 self._follow(stop)
         done, unbound = self._dispatcher.done, self._dispatcher.unbound.values()
-        tools = [task.tools[0] for task in unbound]
         return Summary(
             expired=self._expired,
             released=done["released"],
             applied=done["applied"],
             failed=done["failed"],
             undelivered=self._dispatcher.given_up,
-            unbound={tool: tools.count(tool) for tool in sorted(set(tools))},
+            unbound=Counter(sorted(task.tools[0] for task in unbound)),
             jobs=self._jobs.exit_statuses,
         )
 

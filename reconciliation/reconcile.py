@@ -38,6 +38,7 @@ class Reconciler:
         home.require_ledger()
         self._home, self._file = home, file
         self._settings = load_settings(home)
+        self._log = StoredLog(home, self._settings.lock_timeout_ms)
         self._source = source or DEFAULT_SOURCE
         self._downstream = None if source is None else self._settings.downstream(source)
         if file is None and self._downstream is None:
@@ -62,8 +63,7 @@ class Reconciler:
         parse_zone(zone)
         complete = complete or (downstream is not None and downstream.complete)
         tools = downstream.tools if downstream else []
-        log = StoredLog(self._home, self._settings.lock_timeout_ms)
-        now = max(datetime.now(UTC), instants.to_datetime(log.last_time()))
+        now = max(datetime.now(UTC), instants.to_datetime(self._log.last_time()))
         return Terms(self._source, now, grace, since, until, zone, complete, tools)
 
     def run(self, terms: Terms, *, fix: bool = False, save: Path | None = None) -> Report:
@@ -145,8 +145,7 @@ class Reconciler:
         terms: Terms,
         position: int | None = None,
     ) -> Iterator[tuple[Books, Comparison, Report]]:
-        log = StoredLog(self._home, self._settings.lock_timeout_ms)
-        with open_books(log, self._home) as books:
+        with open_books(self._log, self._home) as books:
             position = books.position if position is None else position
             books.show_up_to(position)
             _check_tools(books, terms)
