@@ -110,10 +110,15 @@ def _intent(state: State, store: Store, id: str) -> dict[str, Any] | None:
     effect = state.effects.get(id)
     if effect is None:
         raise Refusal(Code.NOT_FOUND, f"there is no effect {id}")
-    digest = state.tickets[effect.ticket].intent_digest
+    ticket = state.tickets[effect.ticket]
+    digest = ticket.intent_digest
     # A break's undo can be for a ticket that lost, or that is still live.
     if digest is None or effect.is_for_break:
         return None
+    if ticket.erased:
+        if effect.undoes is not None:
+            return None  # An undo names what it reverses, so money can still go back.
+        raise Refusal(Code.ERASED, f"the intent of {id} was erased, so it cannot be sent")
     body = store.intent(effect.ticket)
     if body is None or body.digest != digest:
         problem = "is no longer stored" if body is None else "was altered"

@@ -1,10 +1,16 @@
 """One commit in the making: events are stamped, folded into the state, chained and encoded."""
 
 import json
-import uuid
 
 from ledger.bodies import Body
-from ledger.events import Event, LedgerOpened, SchemaPublished, TicketDiscarded, TicketExpired
+from ledger.events import (
+    BodiesErased,
+    Event,
+    LedgerOpened,
+    SchemaPublished,
+    TicketDiscarded,
+    TicketExpired,
+)
 from ledger.home import Home
 from ledger.instants import Instant
 from ledger.log import catalog, codec
@@ -23,7 +29,7 @@ class Batch:
         self._after = state.head.position
         self._encoded: list[tuple[str, bytes]] = []
         self._intents: dict[str, Body] = {}
-        self._losers: set[str] = set()
+        self._deleted: set[str] = set()
         # The newest event waits to be encoded until we know whether it ends its command.
         self._newest: Event | None = None
 
@@ -37,7 +43,7 @@ class Batch:
         if name not in self._state.head.schemas:
             self._publish_schema(name)
         self._append(event)
-        if isinstance(event, (TicketDiscarded, TicketExpired)):
+        if isinstance(event, (TicketDiscarded, TicketExpired, BodiesErased)):
             self._delete_bodies(event.ticket)
 
     def end(self) -> None:
@@ -50,7 +56,7 @@ class Batch:
         self._intents[intent.ticket] = intent
 
     def intent(self, ticket: str) -> bytes | None:
-        if ticket in self._losers:
+        if ticket in self._deleted:
             return None
         body = self._intents.get(ticket) or self._store.intent(ticket)
         return None if body is None else body.content
@@ -62,7 +68,7 @@ class Batch:
 
     def commit(self) -> None:
         if self._encoded:
-            self._store.append(self._after, self._encoded, self._intents.values(), self._losers)
+            self._store.append(self._after, self._encoded, self._intents.values(), self._deleted)
 
     def _append(self, event: Event) -> None:
         if self._newest is not None:
@@ -86,13 +92,13 @@ class Batch:
     def _delete_bodies(self, ticket: str) -> None:
         has_body = self._state.tickets[ticket].intent_digest is not None
         if has_body and self._intents.pop(ticket, None) is None:
-            self._losers.add(ticket)
+            self._deleted.add(ticket)
 
     def _open_log(self) -> None:
-        from ledger.signing import verifier_key  # Slow to import, and needed once.
+        from ledger.proofs.signing_key import founding_key  # Slow to import, and needed once.
 
-        ledger_id = uuid.uuid4().hex
-        self._append(LedgerOpened(ledger_id, catalog.FORMAT, verifier_key(self._home, ledger_id)))
+        ledger_id, key = founding_key(self._home)
+        self._append(LedgerOpened(ledger_id, catalog.FORMAT, str(key)))
         self._publish_schema(codec.NAMES[SchemaPublished])
         self._publish_schema(codec.NAMES[LedgerOpened])
 

@@ -221,6 +221,17 @@ class Compensate(Command, tag="compensate"):
     expected_left: Positive | None = None
 
 
+class Erase(Command, tag="erase"):
+    reason: Name
+    run: Name | None = None
+    principal: Name | None = None
+    force: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.run is None) == (self.principal is None):
+            raise ValueError("name a run or a principal, and not both - at `$.run`")
+
+
 class Timed(Command):
     """A command with times in it. It is not an op itself."""
 

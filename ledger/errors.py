@@ -10,6 +10,8 @@ class Code(StrEnum):
     IMPORT_CLOSED = auto()
     BAD_TIME = auto()
     CLOCK_BEHIND = auto()
+    # Only reading a body gives this.
+    ERASED = auto()
     # The outcome is unknown.
     UNAVAILABLE = auto()
     # These are recorded.
@@ -21,6 +23,7 @@ class Code(StrEnum):
     BREAK_CLOSED = auto()
     CLAIMED = auto()
     EFFECT_CLOSED = auto()
+    EFFECT_OPEN = auto()
     EXPIRED = auto()
     FORBIDDEN_TOOL = auto()
     INCOMPLETE_BRANCH = auto()
@@ -74,6 +77,18 @@ class BrokenLog(SpecledgerError):
         super().__init__(position, message)
         self.position = position
         self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class BadEvidence(SpecledgerError):
+    """A checkpoint, a proof or a pack does not hold. `position` is the first bad one, if known."""
+
+    def __init__(self, message: str, position: int | None = None) -> None:
+        super().__init__(message, position)
+        self.message = message
+        self.position = position
 
     def __str__(self) -> str:
         return self.message

@@ -309,6 +309,17 @@ class UndoQueued(Event):
     reason: str
 
 
+class ErasureOrdered(Event):
+    run: str | None
+    principal: str | None
+    reason: str
+    erased: int
+
+
+class BodiesErased(Event):
+    ticket: str
+
+
 class ReconciliationRan(Event):
     source: str
     statement_digest: str

@@ -12,6 +12,7 @@ class Home:
         self.store = self.path / "ledger.sqlite"
         self.snapshot = self.path / "state.sqlite"
         self.signing_key = self.path / "signing.key"
+        self.checkpoint = self.path / "last.checkpoint"
         self.settings = self.path / "specledger.toml"
         self.delivery_errors = self.path / "delivery.sqlite"
         self.jobs = self.path / "jobs"
@@ -39,6 +40,15 @@ def create_private(path: Path, content: bytes = b"") -> None:
         return
     with os.fdopen(descriptor, "wb") as file:
         file.write(content)
+
+
+def replace_private(path: Path, content: bytes) -> None:
+    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.draft")
+    try:
+        create_private(draft, content)
+        publish(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def publish(draft: Path, path: Path) -> None:

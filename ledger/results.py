@@ -37,6 +37,7 @@ _DETAILS: dict[type[e.Event], Callable[[Any], Result]] = {
     e.EffectClaimed: _fields("attempt"),
     e.UndoQueued: _fields("effect"),
     e.BreakUndoQueued: _fields("effect"),
+    e.ErasureOrdered: _fields("erased"),
 }
 
 

@@ -51,6 +51,12 @@ def insert_rows(cursor: Cursor, statement: str, row: str, values: Sequence[objec
     cursor.executemany(f"{statement} VALUES {row}", rest)
 
 
+def empty_write_ahead_log(database: sqlite3.Connection) -> None:
+    is_blocked, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    if is_blocked:
+        raise sqlite3.OperationalError("a reader keeps its write-ahead log from being emptied")
+
+
 def remove(path: Path) -> None:
     for suffix in ("-wal", "-shm", ""):
         Path(f"{path}{suffix}").unlink(missing_ok=True)

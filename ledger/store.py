@@ -27,6 +27,10 @@ _PRAGMAS = (
     "fullfsync = ON",  # On macOS, a plain fsync leaves data in the drive's cache.
     "secure_delete = ON",
 )
+_BODIES = (
+    "(ticket TEXT, generation INTEGER, kind TEXT, salt BLOB, content BLOB, "
+    "PRIMARY KEY (ticket, generation, kind))"
+)
 _COLUMNS = attrgetter("originator_id", "originator_version", "topic", "state")
 
 
@@ -48,8 +52,7 @@ class _Recorder(SQLiteApplicationRecorder):
     def construct_create_table_statements(self) -> list[str]:
         return [
             *super().construct_create_table_statements(),
-            "CREATE TABLE bodies (ticket TEXT, generation INTEGER, kind TEXT, salt BLOB, "
-            "content BLOB, PRIMARY KEY (ticket, generation, kind))",
+            f"CREATE TABLE bodies {_BODIES}",
         ]
 
     def _insert_events(
@@ -58,15 +61,15 @@ class _Recorder(SQLiteApplicationRecorder):
         stored_events: Sequence[StoredEvent],
         *,
         intents: Collection[Body] = (),
-        losers: Collection[str] = (),
+        deleted: Collection[str] = (),
         **_: Any,
     ) -> None:
         values = list(chain.from_iterable(map(_COLUMNS, stored_events)))
         sqlite.insert_rows(c, f"INSERT INTO {self.events_table_name}", "(?, ?, ?, ?)", values)
         if intents:
             c.executemany("INSERT INTO bodies VALUES (?, ?, 'intent', ?, ?)", intents)
-        if losers:
-            c.executemany("DELETE FROM bodies WHERE ticket = ?", [(id,) for id in losers])
+        if deleted:
+            c.executemany("DELETE FROM bodies WHERE ticket = ?", [(id,) for id in deleted])
 
 
 class Store:
@@ -86,7 +89,7 @@ class Store:
         store = cls(draft, timeout_ms)
         try:
             store._recorder.create_table()
-            store._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            sqlite.empty_write_ahead_log(store._database)
         except (sqlite3.Error, PersistenceError) as error:
             raise store._unavailable(error) from error
         finally:
@@ -99,7 +102,7 @@ class Store:
         after: int,
         events: Sequence[tuple[str, bytes]],
         intents: Collection[Body],
-        losers: Collection[str],
+        deleted: Collection[str],
     ) -> None:
         """Commit (type, bytes) pairs. The stream's key refuses a writer that is behind."""
         stored = [
@@ -107,11 +110,11 @@ class Store:
             for position, (name, data) in enumerate(events, after + 1)
         ]
         try:
-            self._recorder.insert_events(stored, intents=intents, losers=losers)
+            self._recorder.insert_events(stored, intents=intents, deleted=deleted)
         except (sqlite3.Error, PersistenceError) as error:
             self._database.rollback()
             raise self._unavailable(error) from error
-        self._has_deleted |= bool(losers)
+        self._has_deleted |= bool(deleted)
 
     def read(self, after: int, limit: int) -> list[bytes]:
         try:
@@ -130,12 +133,26 @@ class Store:
             raise self._unavailable(error) from error
         return Body(*row) if row else None
 
+    def scrub(self) -> None:
+        """Leave no copy of any deleted body in the files."""
+        try:
+            # Even with secure_delete, SQLite leaves rows behind when it rebalances pages.
+            self._database.executescript(
+                f"BEGIN IMMEDIATE; CREATE TABLE kept {_BODIES}; "
+                "INSERT INTO kept SELECT * FROM bodies; DROP TABLE bodies; "
+                "ALTER TABLE kept RENAME TO bodies; COMMIT"
+            )
+            sqlite.empty_write_ahead_log(self._database)
+        except sqlite3.Error as error:
+            self._database.rollback()
+            raise self._unavailable(error) from error
+
     def close(self) -> None:
         try:
             if self._has_deleted:
                 # A deleted body's bytes are still in the write-ahead log. Do not wait for readers.
                 self._database.execute("PRAGMA busy_timeout = 100")
-                self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                sqlite.empty_write_ahead_log(self._database)
         except sqlite3.Error:
             pass  # The last connection to close removes that log anyway.
         finally:

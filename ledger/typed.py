@@ -56,6 +56,10 @@ class Undo(Receipt, frozen=True):
     effect: str
 
 
+class Erasure(Receipt, frozen=True):
+    erased: int
+
+
 R = TypeVar("R", bound=Receipt)
 
 
@@ -209,6 +213,17 @@ class TypedMethods(ABC):
         id: str | None = None,
     ) -> Undo:
         return self._call("compensate", Undo, locals())
+
+    def erase(
+        self,
+        *,
+        reason: str,
+        run: str | None = None,
+        principal: str | None = None,
+        force: bool = False,
+        id: str | None = None,
+    ) -> Erasure:
+        return self._call("erase", Erasure, locals())
 
     def accept_break(
         self, key: str, reason: str, until: datetime, *, id: str | None = None

@@ -10,6 +10,7 @@ import msgspec
 
 from ledger import sqlite
 from ledger.batch import Batch
+from ledger.delivery.errors import wipe_errors
 from ledger.errors import Unavailable
 from ledger.home import Home, flush
 from ledger.judge import Judge
@@ -57,6 +58,10 @@ class Writer:
             batch = Batch(self._home, self._store, state, self._judge.actor)
             results = self._judge.judge(state, batch, requests)
             batch.commit()
+            # A replay scrubs too: the first try may have stopped between its commit and this.
+            if any("erased" in result for result in results):
+                self._store.scrub()
+                wipe_errors(self._home, self._timeout_ms)
             if snapshot.is_due(len(requests)):
                 _write_behind(snapshot)
             return results
@@ -74,8 +79,11 @@ class Writer:
             self._drop_snapshot()
 
     def _create_store(self) -> None:
+        from ledger.proofs.signing_key import founding_key  # Slow to import.
+
         with self._lock:
             if not self._home.has_ledger():
+                founding_key(self._home)  # So that it can be handed out before the first event.
                 Store.create(self._home.store, self._timeout_ms)
                 flush(self._home.path.parent)
 

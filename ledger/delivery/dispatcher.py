@@ -16,7 +16,7 @@ from ledger.delivery.lane import Lane
 from ledger.delivery.link import Link
 from ledger.delivery.outbox import Task
 from ledger.downstream import Refused
-from ledger.errors import BrokenLog, SpecledgerError
+from ledger.errors import BrokenLog, Code, Refusal, SpecledgerError
 from ledger.home import Home
 from ledger.settings import Settings
 
@@ -116,7 +116,8 @@ class Dispatcher:
         except SpecledgerError as error:
             if not (isinstance(error, Refused) and task.kind == "effect"):
                 self._errors.post(task.id, route.name, str(error))
-                answered = isinstance(error, Refused | Conflict | BrokenLog)
+                is_erased = isinstance(error, Refusal) and error.code is Code.ERASED
+                answered = is_erased or isinstance(error, Refused | Conflict | BrokenLog)
                 route.lane.failed(task.id, str(error), answered=answered)
                 return
             _logger.warning("%s refused %s, which has failed: %s", route.name, task.id, error)

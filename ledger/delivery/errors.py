@@ -5,12 +5,14 @@ They stay out of the log: an outage would flood it, and a downstream's words may
 
 import logging
 import sqlite3
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 import msgspec
 
 from ledger import sqlite
+from ledger.errors import Unavailable
 from ledger.home import Home
 
 _TIMEOUT_MS = 1_000
@@ -56,18 +58,24 @@ class ErrorBoard:
     def _write(self, statement: str, values: tuple[str | int, ...]) -> None:
         try:
             if self._database is None:
-                pragmas = ("synchronous = NORMAL", "secure_delete = ON")
-                database = sqlite.connect(self._path, _TIMEOUT_MS, *pragmas)
-                database.execute(
-                    "CREATE TABLE IF NOT EXISTS errors "
-                    "(id TEXT PRIMARY KEY, downstream, failures, since, last_at, error)"
-                )
-                self._database = database
+                self._database = _connect(self._path, _TIMEOUT_MS)
             self._database.execute(statement, values)
         except (sqlite3.Error, OSError) as error:
             if not self._has_warned:
                 logging.getLogger("specledger").warning("cannot write %s: %s", self._path, error)
             self._has_warned = True
+
+
+def wipe_errors(home: Home, timeout_ms: int) -> None:
+    """For an erasure. What is still failing is posted again at its next try."""
+    if not home.delivery_errors.exists():
+        return
+    try:
+        with closing(_connect(home.delivery_errors, timeout_ms)) as database:
+            database.execute("DELETE FROM errors")
+            sqlite.empty_write_ahead_log(database)
+    except sqlite3.Error as error:
+        raise Unavailable(f"cannot empty {home.delivery_errors}: {error}") from error
 
 
 def read_errors(home: Home) -> list[DeliveryError]:
@@ -78,3 +86,12 @@ def read_errors(home: Home) -> list[DeliveryError]:
     with suppress(sqlite3.Error, OSError):
         return sqlite.read_only(home.delivery_errors, _TIMEOUT_MS, read)
     return []
+
+
+def _connect(path: Path, timeout_ms: int) -> sqlite3.Connection:
+    database = sqlite.connect(path, timeout_ms, "synchronous = NORMAL", "secure_delete = ON")
+    database.execute(
+        "CREATE TABLE IF NOT EXISTS errors "
+        "(id TEXT PRIMARY KEY, downstream, failures, since, last_at, error)"
+    )
+    return database

@@ -46,7 +46,10 @@ class Schema:
         """The record that follows the prefix, whatever that says, and where the record ends."""
         buffer = BytesIO(data)
         buffer.seek(PREFIX_BYTES)
+        return self.read(buffer), buffer.tell()
+
+    def read(self, buffer: BytesIO) -> Any:
         try:
-            return schemaless_reader(buffer, self._parsed), buffer.tell()
+            return schemaless_reader(buffer, self._parsed)
         except (EOFError, IndexError, OverflowError, ValueError) as error:
             raise ValueError("it is not valid Avro") from error

@@ -1,5 +1,6 @@
 """The hash chain: each event starts with the hash of the one before it."""
 
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -20,6 +21,11 @@ class Header(NamedTuple):
 def event_hash(data: bytes) -> bytes:
     """The event's RFC 6962 leaf hash, so that the chain and a Merkle tree share their hashing."""
     return sha256(b"\x00" + data).digest()
+
+
+def hashes_of(events: Sequence[bytes]) -> list[bytes]:
+    """For events whose chain has been checked: each but the last is hashed in the next."""
+    return [data[_LINK] for data in events[1:]] + [event_hash(data) for data in events[-1:]]
 
 
 def header_of(data: bytes) -> Header | None:
@@ -45,16 +51,20 @@ class Chain:
 
     def extend(self, data: bytes) -> None:
         if data[_LINK] != self.head:
-            raise self._explain(data)
+            raise self.explain(data)
         self.position += 1
         self.head = event_hash(data)
 
-    def _explain(self, data: bytes) -> BrokenLog:
+    def explain(self, data: bytes, following: bytes = b"") -> BrokenLog:
+        """Why the data is not the next event. The record after it can say which was altered."""
         expected = self.position + 1
         header = header_of(data)
         if header is None:
             return BrokenLog(expected, f"a foreign record stands where event {expected} should")
         if header.position == expected:
+            third = header_of(following)
+            if third and third.position == expected + 1 and following[_LINK] != event_hash(data):
+                return BrokenLog(expected, f"event {expected} was altered, or is another ledger's")
             suspect = max(self.position, 1)
             return BrokenLog(
                 suspect,

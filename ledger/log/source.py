@@ -31,8 +31,8 @@ class Source(Protocol):
     def end(self) -> int:
         """About how many events there are, for a progress bar."""
 
-    def read(self, after: Bookmark) -> Iterator[Page]:
-        """Each event from there to the present end, once, with the chain checked.
+    def read(self, after: Bookmark, last_offset: int | None = None) -> Iterator[Page]:
+        """Each event from there to that offset or the present end, once, with the chain checked.
 
         At a fault it yields what came before, and then raises BrokenLog.
         """
@@ -48,11 +48,14 @@ def checked(
     sound: Page = []
     try:
         for page in pages:
-            for record in page:
+            records = iter(page)
+            for record in records:
                 data = record[1]
-                if chain.is_next(data) or not is_duplicate(data, chain.position):
+                if chain.is_next(data):
                     chain.extend(data)
                     sound.append(record)
+                elif not is_duplicate(data, chain.position):
+                    raise chain.explain(data, next(records, (0, b""))[1])
             if len(sound) > 1:
                 yield sound[:-1]
                 del sound[:-1]

@@ -51,16 +51,20 @@ class StoredLog:
         """Unchecked, for callers that check the chain themselves."""
         return [data for _, data in self._page(after, limit)]
 
-    def read(self, after: Bookmark) -> Iterator[Page]:
-        return checked(self._pages(max(after.offset, 0)), after)
+    def read(self, after: Bookmark, last_offset: int | None = None) -> Iterator[Page]:
+        return checked(self._pages(max(after.offset, 0), last_offset), after)
 
-    def _pages(self, offset: int) -> Iterator[Page]:
-        end, last = self.end(), None
+    def _pages(self, offset: int, last_offset: int | None) -> Iterator[Page]:
+        end, last = self.end() if last_offset is None else last_offset, None
         while offset < end and (page := self._page(offset, min(_PAGE_EVENTS, end - offset))):
             yield page
             offset, last = page[-1]
         # Commands commit whole, so a store that ends inside one has lost events.
-        if last is not None and not ((header := header_of(last)) and header.ends_command):
+        if last is None or last_offset is not None:
+            return
+        if (header := header_of(last)) is None:
+            raise BrokenLog(offset, f"the store's last event, {offset}, cannot be read")
+        if not header.ends_command:
             raise BrokenLog(offset, f"the store ends inside a command, at event {offset}")
 
     def _page(self, after: int, limit: int) -> Page:

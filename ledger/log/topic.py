@@ -91,10 +91,11 @@ class TopicLog:
         data = self.record_at(bookmark.offset)
         return data is not None and event_hash(data) == bookmark.hash
 
-    def read(self, after: Bookmark) -> Iterator[Page]:
+    def read(self, after: Bookmark, last_offset: int | None = None) -> Iterator[Page]:
         self.check_beginning()
         self._originals = 0, iter(())
-        yield from checked(self.records(after.offset + 1, self.end()), after, self._is_duplicate)
+        end = self.end() if last_offset is None else last_offset + 1
+        yield from checked(self.records(after.offset + 1, end), after, self._is_duplicate)
 
     def check_beginning(self) -> None:
         if lost := self._offset(self._consumer.beginning_offsets):

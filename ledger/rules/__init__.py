@@ -11,7 +11,7 @@ from typing import Any
 from ledger import commands as c
 from ledger.events import Event
 from ledger.instants import Instant
-from ledger.rules import breaks, candidates, effects, holds, policy, promotion
+from ledger.rules import breaks, candidates, effects, erasure, holds, policy, promotion
 from ledger.state.view import State
 
 RULES: dict[type[c.Command], Callable[[State, Any, Instant], Iterator[Event]]] = {
@@ -33,6 +33,7 @@ RULES: dict[type[c.Command], Callable[[State, Any, Instant], Iterator[Event]]] =
     c.RecordEffect: effects.record_effect,
     c.ResumeEffect: effects.resume_effect,
     c.Compensate: effects.compensate,
+    c.Erase: erasure.erase,
     c.RecordReconciliation: breaks.record_reconciliation,
     c.ReportBreak: breaks.report_break,
     c.CloseBreak: breaks.close_break,

@@ -59,12 +59,16 @@ def record_effect(state: State, command: RecordEffect, now: Instant) -> Iterator
     if command.outcome == "applied":
         yield EffectApplied(effect.id, command.ref, command.attempt, taken)
         return
-    yield from _fail(state, effect, EffectFailed(effect.id, command.ref, command.attempt, None))
+    yield from fail(state, effect, command.ref, command.attempt)
+
+
+def fail(state: State, effect: Effect, ref: str | None, attempt: int | None) -> Iterator[Event]:
+    yield from _fail_one(state, effect, EffectFailed(effect.id, ref, attempt, None))
     later = effect
     while later.next is not None:
         later = state.effects[later.next]
         if not later.has_ended and not later.attempts:
-            yield from _fail(state, later, EffectFailed(later.id, None, None, caused_by=effect.id))
+            yield from _fail_one(state, later, EffectFailed(later.id, None, None, effect.id))
 
 
 def resume_effect(state: State, command: ResumeEffect, now: Instant) -> Iterator[Event]:
@@ -118,7 +122,7 @@ def _find_effect(state: State, id: str) -> Effect:
     return effect
 
 
-def _fail(state: State, effect: Effect, failure: EffectFailed) -> Iterator[Event]:
+def _fail_one(state: State, effect: Effect, failure: EffectFailed) -> Iterator[Event]:
     yield failure
     if effect.is_holds_own:
         yield from ask_release(state.tickets[effect.ticket], "effect_failed")

@@ -8,12 +8,13 @@ from ledger.events import Downstream, HoldState, Tool
 from ledger.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 3
+LAYOUT = 4
 
 TicketState: TypeAlias = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
 ]
 EffectState: TypeAlias = Literal["pending", "withheld", "unknown", "applied", "failed"]
+Owner: TypeAlias = Literal["run", "principal"]
 
 LIVE_STATES = ("ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE")
 
@@ -95,10 +96,19 @@ class Ticket(Record):
     state: TicketState = "ISSUED"
     dropped: bool = False
     intent_digest: str | None = None
+    effect: str | None = None
+    erased: bool = False
+    # The ticket that stored a body before this one did, for its run and for its principal.
+    earlier_bodies: dict[Owner, str | None] | None = None
 
     @property
     def is_live(self) -> bool:
         return self.state in LIVE_STATES
+
+    @property
+    def keeps_bodies(self) -> bool:
+        was_deleted = self.erased or self.state in ("DISCARDED", "EXPIRED")
+        return self.earlier_bodies is not None and not was_deleted
 
     @property
     def deadline(self) -> Instant | None:

@@ -14,6 +14,7 @@ from ledger.state.records import (
     Head,
     JobRun,
     Outstanding,
+    Owner,
     Policy,
     Release,
     ReportedVersion,
@@ -51,6 +52,8 @@ class State:
         self.breaks = Table(database, "breaks", Break, mark=_position_if_open)
         # By ticket, since two sources can report one fault: what its breaks' undos add up to.
         self.excess_undone = Table(database, "excess_undone", int)
+        # The newest ticket that stored a body, for each run and each principal.
+        self.latest_bodies = Table(database, "latest_bodies", str)
         self.jobs = Table(database, "jobs", JobRun)
         self.tables: list[Table[Any]] = [t for t in vars(self).values() if isinstance(t, Table)]
         self.forget_deadlines()
@@ -93,6 +96,17 @@ class State:
             return ticket.tool == alias or ticket.tool_digest == digest
 
         return sorted(self.effects.marked(matches), key=_by_position)
+
+    def tickets_with_bodies(self, owner: Owner, name: str) -> list[Ticket]:
+        """Oldest first."""
+        found = []
+        id = self.latest_bodies.get(compound(owner, name))
+        while id:
+            ticket = self.tickets[id]
+            assert ticket.earlier_bodies is not None
+            found.append(ticket)
+            id = ticket.earlier_bodies[owner]
+        return [ticket for ticket in reversed(found) if ticket.keeps_bodies]
 
     def lease_end(self, effect: Effect) -> Instant:
         was_ended = effect.claim_position <= self.head.leases_ended_position

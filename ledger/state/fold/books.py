@@ -1,6 +1,7 @@
 """Folding the policy, runs, tickets and holds."""
 
 from ledger import events as e
+from ledger.state.fold.bodies import note_body
 from ledger.state.fold.registry import edit_hold, move, on
 from ledger.state.records import (
     Decision,
@@ -111,6 +112,8 @@ def _ticket_prepared(state: State, event: e.TicketPrepared) -> None:
     ticket = state.tickets.edit(event.ticket)
     ticket.state = "PREPARED"
     ticket.intent_digest = event.intent_digest
+    if event.intent_digest is not None:
+        note_body(state, ticket)
 
 
 @on(e.TicketDropped)

@@ -28,6 +28,7 @@ def _release_confirmed(state: State, event: e.ReleaseReceipt) -> None:
 @on(e.EffectQueued)
 def _effect_queued(state: State, event: e.EffectQueued) -> None:
     effect = _queue(state, event)
+    state.tickets.edit(event.ticket).effect = effect.id
     if event.after is not None:
         state.effects.edit(event.after).next = effect.id
         effect.must_wait = True

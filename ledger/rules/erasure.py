@@ -1,0 +1,35 @@
+"""Erasing stored bodies. The log has only their digests, so it stays whole."""
+
+from collections.abc import Iterator
+
+from ledger.commands import Erase
+from ledger.errors import Code, Refusal
+from ledger.events import BodiesErased, ErasureOrdered, Event
+from ledger.instants import Instant
+from ledger.rules import effects, guards
+from ledger.rules.endings import discard_live
+from ledger.state.view import State
+
+
+def erase(state: State, command: Erase, now: Instant) -> Iterator[Event]:
+    if command.run is not None:
+        guards.find_run(state, command.run)
+        tickets = state.tickets_with_bodies("run", command.run)
+    else:
+        tickets = state.tickets_with_bodies("principal", command.principal or "")
+    queued = (state.effects[ticket.effect] for ticket in tickets if ticket.effect is not None)
+    waiting = [effect for effect in queued if not (effect.has_ended or effect.imported)]
+    if waiting and not command.force:
+        raise Refusal(
+            Code.EFFECT_OPEN,
+            f"{waiting[0].id} is {waiting[0].state} and needs its intent ({len(waiting):,} such "
+            "in all): let a worker finish, or use force, which cancels what was never sent",
+        )
+
+    yield ErasureOrdered(command.run, command.principal, command.reason, len(tickets))
+    for ticket in tickets:
+        yield BodiesErased(ticket.id)
+    yield from discard_live(tickets, command.op)
+    for effect in waiting:
+        if not (effect.has_ended or effect.attempts):
+            yield from effects.fail(state, effect, ref="its intent was erased", attempt=None)
