@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PORT ?= 9092
 
-.PHONY: install demo test lint kafka bench bench-import bench-reconcile
+.PHONY: install demo test lint kafka bench bench-import bench-reconcile bench-reading
 
 install: $(VENV)/installed
 
@@ -17,7 +17,7 @@ demo: install
 	@$(BIN)/specledger demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -28,10 +28,13 @@ lint: install
 kafka:
 	$(PYTHON) dev/broker.py $(PORT)
 
-bench: bench-import bench-reconcile
+bench: bench-import bench-reconcile bench-reading
 
 bench-import: install
 	$(BIN)/python benchmarks/import_rate.py $(HISTORY)
 
 bench-reconcile: install
 	$(BIN)/python benchmarks/reconcile_rate.py
+
+bench-reading: install
+	$(BIN)/python benchmarks/reading_scale.py $(KEEP)

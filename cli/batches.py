@@ -61,16 +61,20 @@ def exit_for(results: list[dict[str, Any]]) -> None:
         raise typer.Exit(1)
 
 
-def _read_ids(name: str) -> list[str]:
-    """One a line. Only a break's key can have a space, so a table is not mistaken for a list."""
+def read_text(name: str) -> str:
+    """`-` is standard input."""
     try:
         with os.fdopen(0, "rb", closefd=False) if name == "-" else Path(name).open("rb") as file:
-            text = file.read().decode("utf-8-sig")
+            return file.read().decode("utf-8-sig")
     except OSError as error:
         raise BadInput(f"cannot read {name}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise BadInput(f"{name} is not UTF-8: save it as that") from None
-    ids = [line.strip() for line in text.splitlines()]
+
+
+def _read_ids(name: str) -> list[str]:
+    """One a line. Only a break's key can have a space, so a table is not mistaken for a list."""
+    ids = [line.strip() for line in read_text(name).splitlines()]
     for number, id in enumerate(ids, 1):
         if (" " in id and id.count("/") < 2) or not id.isprintable():
             raise BadInput(f"{name}, line {number}: expected one id on each line, got {id[:60]!r}")

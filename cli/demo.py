@@ -30,5 +30,5 @@ def demo(context: typer.Context) -> None:
     start = shlex.join([program, "--home", str(home.path)])
     output.say()
     output.say("Try next:")
-    output.say(f"  {start} holds show seat-morning")
+    output.say(f"  {start} show seat-morning")
     output.say(f'  {start} query "SELECT position, type, command FROM events"')

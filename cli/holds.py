@@ -10,6 +10,7 @@ from ledger.errors import BadInput, Code, Refusal, Unavailable
 from . import output
 from .batches import apply_to_each, exit_for, gather_ids, print_each
 from .options import IdFile, Json, Limit, Reason, home_of, read_books
+from .questions import print_history, read_story
 
 _TABLE_COLUMNS = (
     "hold", "state", "downstream", "amount", "unit", "resource", "run", "expires_at", "receipt",
@@ -48,7 +49,7 @@ def list_holds(
     """
     with read_books(context) as books:
         states = {"state": state and state.value, "downstream": downstream and downstream.value}
-        holds = books.rows("holds_list", **states, run=run, tool=tool, hold=None, limit=limit)
+        holds = books.rows("holds_list", **states, run=run, tool=tool, limit=limit)
         output.print_rows(holds, _TABLE_COLUMNS, json)
 
 
@@ -61,18 +62,15 @@ def show(
 
     Example: specledger holds show seat-12a
     """
-    with read_books(context) as books:
-        no_filters = dict.fromkeys(("state", "downstream", "run", "tool"))
-        hold = next(books.rows("holds_list", hold=receipt, limit=1, **no_filters), None)
-        if hold is None:
-            raise Refusal(Code.NOT_FOUND, f"no hold was issued with the receipt {receipt}")
-        history = list(books.rows("hold_history", hold=receipt))
+    story = read_story(context, receipt)
+    hold = next((hold for hold in story.holds if hold["hold"] == receipt), None)
+    if hold is None:
+        raise Refusal(Code.NOT_FOUND, f"no hold was issued with the receipt {receipt}")
     if json:
-        output.print_json({**hold, "history": history})
+        output.print_json({**hold, "history": story.history})
         return
     output.print_fields(hold)
-    output.say()
-    output.print_table(list(history[0]), (list(row.values()) for row in history))
+    print_history(story)
 
 
 def release(

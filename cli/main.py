@@ -18,6 +18,8 @@ from . import (
     holds,
     output,
     policy,
+    proofs,
+    questions,
     reading,
     reconcile,
     relay,
@@ -76,7 +78,16 @@ app.command()(worker.worker)
 app.command()(reconcile.reconcile)
 app.command()(compensate.compensate)
 app.command()(reading.audit)
-app.command()(reading.query)
+app.command()(questions.show)
+app.command()(questions.history)
+app.command()(questions.report)
+app.command()(questions.query)
+app.command()(proofs.key)
+app.command()(proofs.checkpoint)
+app.command()(proofs.prove)
+app.command()(proofs.verify)
+app.command()(proofs.export)
+app.command()(writing.erase)
 app.command()(reading.project)
 app.command()(reading.rebuild)
 app.command()(relay.relay)

@@ -1,8 +1,9 @@
 """Options that several commands share, and what they open."""
 
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from ledger import Ledger
     from ledger.log.source import Source
     from ledger.log.topic import TopicAddress
+    from ledger.moments import Period
     from projections.books import Books
 
 DEFAULT_HOME = ".specledger"
@@ -43,8 +45,24 @@ Reason = Annotated[
 AsOf = Annotated[
     str | None,
     typer.Option(
-        "--as-of", metavar="TIME", help="Read the log as of a time, like 2026-03-31T23:59:59Z."
+        "--as-of",
+        metavar="WHEN",
+        help="Read the log up to a position, or a time like 2026-03-31T23:59:59Z.",
     ),
+]
+PeriodName = Annotated[
+    str | None,
+    typer.Option("--period", metavar="NAME", help="Like 2026-Q1, 2026-03 or last-quarter."),
+]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help="The period's start.")]
+Until = Annotated[
+    str | None, typer.Option(metavar="TIME", help="The period's end, which is left out.")
+]
+Zone = Annotated[str, typer.Option(help="The time zone of the period's dates.")]
+Seed = Annotated[str, typer.Option(help="Any text. It decides which promotions are sampled.")]
+SampleSize = Annotated[
+    int | None,
+    typer.Option(min=0, max=10_000, help="How many promotions to sample. By default 25."),
 ]
 
 
@@ -72,14 +90,17 @@ def topic_address(home: Home, kafka: str | None, topic: str | None) -> "TopicAdd
 
 @contextmanager
 def open_source(
-    context: typer.Context, kafka: str | None = None, topic: str | None = None
+    context: typer.Context,
+    kafka: str | None = None,
+    topic: str | None = None,
+    use_topic: bool = False,
 ) -> Iterator[tuple["Source", Home | None]]:
     """The store, or the topic if the command line mentions Kafka."""
     from ledger.log.stored import StoredLog
     from ledger.settings import load_settings
 
     home = home_of(context)
-    if kafka is None and topic is None:
+    if kafka is None and topic is None and not use_topic:
         home.require_ledger()
         yield StoredLog(home, load_settings(home).lock_timeout_ms), home
         return
@@ -90,21 +111,35 @@ def open_source(
 
 
 @contextmanager
-def read_books(context: typer.Context) -> Iterator["Books"]:
+def read_books(
+    context: typer.Context,
+    kafka: str | None = None,
+    topic: str | None = None,
+    as_of: str | None = None,
+) -> Iterator["Books"]:
     from projections.books import open_books
 
+    point = parse_as_of(as_of)
     with (
-        open_source(context) as source,
+        open_source(context, kafka, topic) as source,
         output.progress_bar("Reading") as progress,
-        open_books(*source, progress=progress) as books,
+        open_books(*source, as_of=point, progress=progress) as books,
     ):
         yield books
 
 
-def parse_as_of(text: str | None) -> datetime | None:
+def parse_as_of(text: str | None) -> datetime | int | None:
     from ledger.instants import parse_datetime
 
+    if text is not None and re.fullmatch(r"[0-9]{1,18}", text.strip()):
+        return int(text)
     try:
         return None if text is None else parse_datetime(text)
     except ValueError as error:
-        raise BadInput(f"--as-of: {error}") from None
+        raise BadInput(f"--as-of: {error}. A position will do too") from None
+
+
+def period_of(name: str | None, since: str | None, until: str | None, zone: str) -> "Period":
+    from ledger.moments import parse_period
+
+    return parse_period(name, since, until, zone, datetime.now(UTC))

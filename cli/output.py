@@ -9,14 +9,10 @@ from decimal import Decimal
 from itertools import chain, islice
 from typing import Any
 
+from ledger.text import plain
+
 _MEASURED_ROWS = 1_000
 _PADDED_WIDTH_MAX = 80
-
-
-def plain(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def say(line: str = "") -> None:

@@ -1,22 +1,15 @@
 """Commands that only read: they need no right to write to the ledger."""
 
-from enum import StrEnum, auto
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
 from . import output
 from .options import AsOf, Json, Kafka, Once, Topic, open_source, parse_as_of
-from .signals import on_signal
 
 if TYPE_CHECKING:
     from projections.audit import Audit
     from projections.projector import Depth
-
-
-class Format(StrEnum):
-    TABLE = auto()
-    JSON = auto()
 
 
 def audit(
@@ -32,9 +25,9 @@ def audit(
     """
     import projections.audit
 
-    moment = parse_as_of(as_of)
+    point = parse_as_of(as_of)
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
-        report = projections.audit.audit(*source, moment, progress)
+        report = projections.audit.audit(*source, point, progress)
     if json:
         output.print_json(report)
     else:
@@ -65,36 +58,6 @@ def print_audit(report: "Audit") -> None:
     output.say(f"{verdict}: {findings} in {output.count(report.position, 'event')}.")
 
 
-def query(
-    context: typer.Context,
-    sql: Annotated[str, typer.Argument(help="One SELECT, in DuckDB's dialect.")],
-    format: Annotated[Format, typer.Option(help="How to print the rows.")] = Format.TABLE,
-    json: Json = False,
-    as_of: AsOf = None,
-    kafka: Kafka = None,
-    topic: Topic = None,
-) -> None:
-    """Run read-only SQL over the views. `SHOW TABLES` lists them.
-
-    Example: specledger query "SELECT state, count(*) FROM holds GROUP BY state"
-    """
-    from projections.books import open_books
-    from projections.query import run_query
-
-    moment = parse_as_of(as_of)
-    with (
-        open_source(context, kafka, topic) as source,
-        output.progress_bar("Reading") as progress,
-        open_books(*source, as_of=moment, progress=progress) as books,
-        on_signal(books.database.interrupt),
-    ):
-        columns, rows = run_query(books, sql)
-        if json or format is Format.JSON:
-            output.print_json_array(dict(zip(columns, row, strict=True)) for row in rows)
-        else:
-            output.print_table(columns, rows)
-
-
 def project(
     context: typer.Context,
     once: Once = False,
@@ -106,7 +69,7 @@ def project(
 
     Example: specledger project --once
     """
-    from projections.books import follow
+    from projections.catching_up import follow
 
     _project(context, "new", json, kafka, topic)
     if not once:
@@ -127,10 +90,10 @@ def rebuild(
 def _project(
     context: typer.Context, depth: "Depth", json: bool, kafka: str | None, topic: str | None
 ) -> None:
-    from projections import books
+    from projections import catching_up
 
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
-        position = books.project(*source, depth, progress)
+        position = catching_up.project(*source, depth, progress)
     if json:
         output.print_json({"position": position})
     else:

@@ -68,8 +68,8 @@ def check(
     """
     from ledger.delivery.link import Link
     from ledger.delivery.probe import Probe
+    from ledger.moments import parse_duration
     from ledger.settings import load_settings
-    from reconciliation.window import parse_duration
 
     home = home_of(context)
     home.require_ledger()

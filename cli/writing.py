@@ -12,11 +12,11 @@ from typing import Annotated, Any
 
 import typer
 
-from ledger.errors import BadInput, Unavailable
+from ledger.errors import BadInput, Code, Refusal, Unavailable
 from ledger.home import create_private
 
 from . import output
-from .options import Json, home_of, open_existing
+from .options import Json, Reason, home_of, open_existing, read_books
 
 File = Annotated[str, typer.Argument(help="JSON Lines, one command a line. - is standard input.")]
 Check = Annotated[
@@ -78,6 +78,41 @@ def expire(context: typer.Context, json: Json = False) -> None:
         output.say(
             f"Expired {output.count(result['expired'], 'ticket')}, with any holds of theirs."
         )
+
+
+def erase(
+    context: typer.Context,
+    reason: Reason,
+    run: Annotated[str | None, typer.Option(help="This run's bodies.")] = None,
+    principal: Annotated[str | None, typer.Option(help="Those of all this one's runs.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if an effect still needs its intent.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Erase the stored bodies of a run or a principal, for good. The log stays whole.
+
+    Example: specledger erase --principal user-7 --reason "request 2291"
+    """
+    if (run is None) == (principal is None):
+        raise BadInput("give either --run or --principal")
+    if principal is not None:
+        with read_books(context) as books:
+            books.require_known(principal=principal)
+    with open_existing(context) as ledger:
+        try:
+            erasure = ledger.erase(run=run, principal=principal, reason=reason, force=force)
+        except Refusal as refusal:
+            if refusal.code is Code.UNAVAILABLE:
+                raise Unavailable(
+                    f"{refusal.message}. Copies may remain: run this again."
+                ) from None
+            raise
+    if json:
+        output.print_json(erasure)
+    else:
+        tickets = output.count(erasure.erased, "ticket")
+        output.say(f"Erased the bodies of {tickets}. The receipt is {erasure.id}")
 
 
 def _apply_file(

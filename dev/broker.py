@@ -1,6 +1,7 @@
 """Run Apache Kafka on loopback, for development and tests: `python dev/broker.py [PORT]`."""
 
 import base64
+import fcntl
 import hashlib
 import re
 import shutil
@@ -50,8 +51,11 @@ def missing_tool() -> str | None:
 
 def fetch_jars() -> Path:
     jars = CACHE / f"jars-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
-    if not jars.is_dir():
-        CACHE.mkdir(parents=True, exist_ok=True)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Tests run in several processes.
+        if jars.is_dir():
+            return jars
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             pom = shutil.copy(POM, scratch)
             goal = ["dependency:copy-dependencies", f"-DoutputDirectory={scratch}/jars"]

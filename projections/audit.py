@@ -1,7 +1,7 @@
 """The audit: the hold equation, the hash chain, and every check in `sql/checks`."""
 
+import os
 from datetime import UTC, datetime
-from importlib.resources import files
 from typing import Any
 
 import msgspec
@@ -9,10 +9,15 @@ import msgspec
 from ledger.errors import BadInput
 from ledger.home import Home
 from ledger.log.source import Source
-from projections.books import Books, open_books, sql_text
-from projections.projector import Progress
+from projections.books import AsOf, Books, open_books
+from projections.database import sql_names, sql_text
+from projections.projector import Progress, no_progress
 
 FINDINGS_PER_CHECK_MAX = 1_000
+# Past this, DuckDB spills to a temporary folder. Each thread needs a share of it.
+_MEMORY_BYTES_PER_EVENT = 55
+_MEMORY_EVENTS_MIN = 10_000_000
+_THREADS = min(os.cpu_count() or 1, 4)
 
 
 class Equation(msgspec.Struct):
@@ -51,38 +56,44 @@ class Audit(msgspec.Struct):
 
 
 def check_names() -> list[str]:
-    folder = files("projections").joinpath("sql/checks")
-    return sorted(file.name.removesuffix(".sql") for file in folder.iterdir())
+    return sql_names("checks")
 
 
 def audit(
     source: Source,
     home: Home | None,
-    as_of: datetime | None = None,
-    progress: Progress = lambda done, total: None,
+    as_of: AsOf = None,
+    progress: Progress = no_progress,
 ) -> Audit:
     started = datetime.now(UTC)  # What is written from here on may not be read.
     if home is None and source.end() == 0:
         raise BadInput(f"{source.name} is empty: check --topic, or run `specledger relay`")
     # The cache cannot vouch for a source that was altered after it was read, so read it all again.
     with open_books(source, home, as_of=as_of, depth="verify", progress=progress) as books:
-        findings = []
-        if (fault := books.fault) is not None:
-            findings.append(Finding("broken_log", [], [fault.position], fault.message))
-        holds, amounts = _equations(books, findings)
-        unverified = next(books.rows("unverified"))["unverified"]
+        return audit_books(books, min(started, as_of) if isinstance(as_of, datetime) else started)
 
-        omitted = 0
-        for kind in check_names():
-            omitted += _run_check(books, kind, f"checks/{kind}", findings)
-        if fault is None:
-            # Whether a hold was left outstanding is a question about the whole log.
-            books.show_up_to(books.end)
-            time = min(started, as_of or started)
-            omitted += _run_check(
-                books, "overdue", "overdue", findings, time=time, position=books.position
-            )
-        return Audit(not findings, books.position, unverified, holds, amounts, findings, omitted)
+
+def audit_books(books: Books, time: datetime) -> Audit:
+    """`time` is when holds are judged to be overdue."""
+    memory = max(books.position, _MEMORY_EVENTS_MIN) * _MEMORY_BYTES_PER_EVENT
+    books.execute(f"SET threads = {_THREADS}; SET memory_limit = '{memory}B'")
+    findings = []
+    if (fault := books.fault) is not None:
+        findings.append(Finding("broken_log", [], [fault.position], fault.message))
+    holds, amounts = _equations(books, findings)
+    unverified = next(books.rows("unverified"))["unverified"]
+
+    omitted = 0
+    for kind in check_names():
+        omitted += _run_check(books, kind, f"checks/{kind}", findings)
+    if fault is None:
+        # Whether a hold was left outstanding is a question about the whole log.
+        books.show_up_to(books.end)
+        omitted += _run_check(
+            books, "overdue", "overdue", findings, time=time, position=books.position
+        )
+        books.show_up_to(books.position)
+    return Audit(not findings, books.position, unverified, holds, amounts, findings, omitted)
 
 
 def _equations(books: Books, findings: list[Finding]) -> tuple[Equation, dict[str, Equation]]:
@@ -102,7 +113,7 @@ def _equations(books: Books, findings: list[Finding]) -> tuple[Equation, dict[st
 
 def _run_check(books: Books, kind: str, name: str, findings: list[Finding], **values: Any) -> int:
     """Add the check's first findings, and return how many more it has."""
-    rows = books.database.execute(
+    rows = books.execute(
         "SELECT list_filter(ids, lambda id: id IS NOT NULL), "
         "list_sort(list_distinct(positions)) AS sorted, message, count(*) OVER () "
         f"FROM ({sql_text(name)}\n) ORDER BY sorted, message LIMIT {FINDINGS_PER_CHECK_MAX}",

@@ -1,99 +1,69 @@
 """`Books`: the log of a store or a topic, caught up and open in DuckDB."""
 
-import errno
-import glob
-import logging
-import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
-from importlib.resources import files
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TypeAlias
 
-import duckdb
-
-from ledger.errors import BrokenLog, Code, Refusal, Unavailable
+from ledger.errors import BadInput, BrokenLog, Code, Refusal
 from ledger.home import Home
 from ledger.log import catalog
 from ledger.log.source import Source
+from ledger.moments import Period
 from projections import columns
-from projections.location import cache_folders
-from projections.projector import Depth, Progress, Projector
-from projections.segments import Segment, SegmentCache
+from projections.catching_up import projected
+from projections.database import Database, explaining_faults, parquet_rows
+from projections.projector import Depth, Progress, Projector, no_progress
 
-# Each may use those before it.
-VIEWS = (
-    "events",
-    "refusals",
-    "policy_tools",
-    "ticket_issues",
-    "ticket_transitions",
-    "tickets",
-    "hold_endings",
-    "hold_movements",
-    "holds",
-    "effect_issues",
-    "effect_transitions",
-    "effects",
-    "promotions",
-    "promoted_tickets",
-    "exposed_tickets",
-    "net_effects",
-    "reconciliations",
-    "breaks",
-    "job_runs",
-)
+# A time or a position.
+AsOf: TypeAlias = datetime | int | None
 
-FETCH_ROWS = 2_048
-_FOLLOW_SECONDS = 1
 _NARROWED = ("effect_", "hold_", "release_", "speculation_ticket")
 
 
-def sql_text(name: str) -> str:
-    return files("projections").joinpath(f"sql/{name}.sql").read_text(encoding="utf-8")
-
-
-class Books:
+class Books(Database):
     """`position` is the last event that the views show. `fault` is set if the log breaks off."""
 
-    def __init__(self, projector: Projector, scratch: Path, as_of: datetime | None) -> None:
+    def __init__(self, projector: Projector, scratch: Path, as_of: AsOf) -> None:
+        super().__init__(scratch)
+        self.projector = projector
         self.fault: BrokenLog | None = projector.fault
-        self.files = [
-            str(segment.file(name)) for segment in projector.run for name in segment.event_types
-        ]
-        self.database = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "python_enable_replacements": False,
-                "temp_directory": str(scratch / "spill"),
-            }
-        )
-        self.database.execute(
-            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; "
-            "SET parquet_metadata_cache = true"
-        )
+        files = {
+            name: [segment.file(name) for segment in projector.run if name in segment.event_types]
+            for name in catalog.names()
+        }
+        self.files = [str(path) for paths in files.values() for path in paths]
         self.show_up_to(projector.position)
-        self._create_views(projector.run)
-        self.end = self._cut(None) if self.fault else projector.position
-        self.position = self.end if as_of is None else self._cut(as_of)
+        self.create_log(
+            {
+                name: f"{parquet_rows(paths)} WHERE position <= getvariable('last_position')"
+                for name, paths in files.items()
+                if paths
+            },
+        )
+        self.end = (
+            self._cut("as_of_position", projector.position) if self.fault else projector.position
+        )
+        if isinstance(as_of, int) and as_of > self.end and not self.fault:
+            raise BadInput(f"--as-of {as_of} is a position, and the log ends at {self.end}")
+        cut = "as_of_position" if isinstance(as_of, int) else "as_of_time"
+        self.position = self.end if as_of is None else self._cut(cut, as_of)
+        self.opening = 0
+        self.as_of_time = as_of if isinstance(as_of, datetime) else None
         self.show_up_to(self.position)
 
-    def close(self) -> None:
-        self.database.interrupt()  # Or a query that Ctrl-C abandoned would run to its end.
-        self.database.close()
-
     def show_up_to(self, position: int) -> None:
-        self.database.execute(f"SET VARIABLE last_position = {position:d}")
+        self.set_variables(last_position=position)
 
-    def rows(self, name: str, **parameters: object) -> Iterator[dict[str, Any]]:
-        """The answer to one of our own SQL files."""
-        answer = self.database.execute(sql_text(name), parameters)
-        names = [column[0] for column in answer.description]
-        while batch := answer.fetchmany(FETCH_ROWS):
-            yield from (dict(zip(names, row, strict=True)) for row in batch)
+    def show_period(self, period: Period) -> None:
+        """End the views where it closes, and make `in_period` true for what follows its opening."""
+        if period.until is not None:
+            self.position = self._cut("as_of_time", period.until - period.until.resolution)
+            self.show_up_to(self.position)
+        if period.since is not None:
+            self.opening = self._cut("as_of_time", period.since - period.since.resolution)
+        self.set_variables(opening_position=self.opening)
 
     def narrow_to(self, tickets: str) -> None:
         """From here on, show only the holds and effects of the tickets in that table, and undos.
@@ -123,38 +93,15 @@ class Books:
         tool: str | None = None,
         violation: str | None = None,
         promotion: str | None = None,
+        principal: str | None = None,
     ) -> None:
         names = {"run": run, "tool": tool, "violation": violation, "promotion": promotion}
-        for unknown in self.rows("known_names", **names):
+        for unknown in self.rows("known_names", principal=principal, **names):
             if unknown["name"] is not None:
                 raise Refusal(Code.NOT_FOUND, f"there is no {unknown['kind']} {unknown['name']}")
 
-    def _cut(self, as_of: datetime | None) -> int:
-        return int(next(self.rows("as_of", time=as_of))["position"])
-
-    def _create_views(self, run: list[Segment]) -> None:
-        statements = ["CREATE SCHEMA log"]
-        headers: list[str] = []
-        for name in catalog.names():
-            table = f"log.{columns.table_name(name)}"
-            paths = [file_literal(s.file(name)) for s in run if name in s.event_types]
-            if paths:
-                rows = (
-                    f"FROM read_parquet([{', '.join(paths)}], hive_partitioning = false) "
-                    "WHERE position <= getvariable('last_position')"
-                )
-            else:
-                nulls = (f'NULL::{t} AS "{c}"' for c, t in columns.sql_types(name).items())
-                rows = f"SELECT {', '.join(nulls)} WHERE false"
-            statements.append(f"CREATE VIEW {table} AS {rows}")
-            if paths or not headers:
-                headers.append(
-                    f"SELECT position, '{name}' AS type, \"at\", actor, command, is_main, "
-                    f"ends_command, imported FROM {table}"
-                )
-        statements.append(f"CREATE VIEW log.headers AS {' UNION ALL '.join(headers)}")
-        statements += (f"CREATE VIEW {view} AS {sql_text(f'views/{view}')}" for view in VIEWS)
-        self.database.execute("\n;".join(statements))
+    def _cut(self, query: str, as_of: datetime | int) -> int:
+        return int(next(self.rows(query, as_of=as_of))["position"])
 
 
 @contextmanager
@@ -162,68 +109,14 @@ def open_books(
     source: Source,
     home: Home | None,
     *,
-    as_of: datetime | None = None,
+    as_of: AsOf = None,
     depth: Depth = "new",
-    progress: Progress = lambda done, total: None,
+    progress: Progress = no_progress,
 ) -> Iterator[Books]:
-    """`home` is the source's, or None for a topic. Only `verify` survives a broken log."""
-    with _projected(source, home, depth, progress) as (projector, scratch):
-        try:
-            with closing(Books(projector, scratch, as_of)) as books:
-                yield books
-        except RuntimeError as error:
-            if str(error) == "Query interrupted":  # What DuckDB makes of Ctrl-C.
-                raise KeyboardInterrupt from None
-            raise
-        except duckdb.Error as error:
-            raise Unavailable(
-                f"cannot read the projections ({error}): `specledger rebuild` makes them afresh"
-            ) from error
-
-
-def project(source: Source, home: Home | None, depth: Depth, progress: Progress) -> int:
-    """Bring the cache up to date, and return the position that it has reached."""
-    with _projected(source, home, depth, progress) as (projector, _):
-        return projector.position
-
-
-def follow(source: Source, home: Home | None) -> NoReturn:
-    seen = fault = None
-    while True:
-        try:
-            if (end := source.end()) != seen:
-                project(source, home, "new", lambda done, total: None)
-            seen, fault = end, None
-        except Unavailable as error:
-            if str(error) != fault:
-                logging.getLogger("specledger").warning("%s. Trying again until it works.", error)
-            fault = str(error)
-        time.sleep(_FOLLOW_SECONDS)
-
-
-@contextmanager
-def _projected(
-    source: Source, home: Home | None, depth: Depth, progress: Progress
-) -> Iterator[tuple[Projector, Path]]:
-    with ExitStack() as resources:
-        try:
-            scratch = Path(resources.enter_context(tempfile.TemporaryDirectory("-specledger")))
-            for folder in cache_folders(source.name, home, scratch):
-                cache = resources.enter_context(closing(SegmentCache(folder)))
-                projector = Projector(source, cache, progress)
-                try:
-                    projector.catch_up(depth)
-                    break
-                except OSError as error:
-                    # A full disk is just when people need to read the ledger.
-                    if error.errno not in (errno.ENOSPC, errno.EDQUOT) or scratch in folder.parents:
-                        raise
-        except OSError as error:
-            raise Unavailable(f"cannot write the projections: {error}") from error
-        if projector.fault is not None and depth != "verify":
-            raise projector.fault
-        yield projector, scratch
-
-
-def file_literal(path: Path) -> str:
-    return "'" + glob.escape(str(path)).replace("'", "''") + "'"
+    """`home` is the source's, or None for a topic."""
+    with (
+        projected(source, home, depth, progress) as (projector, scratch),
+        explaining_faults(),
+        closing(Books(projector, scratch, as_of)) as books,
+    ):
+        yield books

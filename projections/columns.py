@@ -1,6 +1,7 @@
 """How an event type's fields become a table's columns."""
 
 import re
+from functools import cache
 from typing import Any
 
 from ledger.log import catalog
@@ -18,6 +19,7 @@ def is_time(field: str) -> bool:
     return field == "at" or field.endswith("_at")
 
 
+@cache
 def sql_types(event_type: str) -> dict[str, str]:
     """The columns, in order. Hashes are left out: they do not compress, and no view needs them."""
     types = {
@@ -26,6 +28,10 @@ def sql_types(event_type: str) -> dict[str, str]:
         if field["name"] not in _HASHES
     }
     return {**types, "is_main": "BOOLEAN"}
+
+
+def definitions(event_type: str) -> str:
+    return ", ".join(f'"{name}" {kind}' for name, kind in sql_types(event_type).items())
 
 
 def _sql_type(avro: Any) -> str:

@@ -15,8 +15,7 @@ def cache_folders(source_name: str, home: Home | None, scratch: Path) -> Iterato
     """Best first: under the home for its owner, in the user's own cache, or for this run alone."""
     own_cache = platformdirs.user_cache_path("specledger")
     candidates = [own_cache / sha256(os.fsencode(source_name)).hexdigest()[:32]]
-    # Even root must not leave files in another user's home that its owner cannot delete.
-    if home is not None and home.path.stat().st_uid == os.geteuid() and _is_writable(home.path):
+    if home is not None and is_own(home):
         candidates.insert(0, home.projections)
     for folder in candidates:
         with suppress(OSError):
@@ -26,6 +25,11 @@ def cache_folders(source_name: str, home: Home | None, scratch: Path) -> Iterato
     folder = scratch / "segments"
     folder.mkdir(mode=0o700)
     yield folder
+
+
+def is_own(home: Home) -> bool:
+    # Even root must not leave files in another user's home that its owner cannot delete.
+    return home.path.stat().st_uid == os.geteuid() and _is_writable(home.path)
 
 
 def _is_writable(folder: Path) -> bool:

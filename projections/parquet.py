@@ -3,21 +3,31 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from io import BytesIO
+from itertools import zip_longest
 from pathlib import Path
+from typing import TypeAlias
 
 import fastavro
 import polars as pl
 
 from ledger.errors import BrokenLog
+from ledger.home import create_private
 from ledger.log import catalog
 from ledger.log.avro import PREFIX_BYTES
 from ledger.log.avro_writer import write_long
 from projections import columns
+from projections.index_writer import index_of
+from projections.segments import INDEX_FILE, Segment
+
+Frames: TypeAlias = dict[str, pl.DataFrame]  # By event type.
 
 _SYNC_MARKER = b"specledger-block"
+_NO_EVENTS = pl.DataFrame()
+_POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 
-def write_events(folder: Path, first_position: int, events: Sequence[bytes]) -> None:
+def frames_of(first_position: int, events: Sequence[bytes]) -> Frames:
+    frames = {}
     positions_by_prefix: defaultdict[bytes, list[int]] = defaultdict(list)
     for position, data in enumerate(events, first_position):
         positions_by_prefix[data[:PREFIX_BYTES]].append(position)
@@ -25,17 +35,48 @@ def write_events(folder: Path, first_position: int, events: Sequence[bytes]) -> 
         for prefix, positions in positions_by_prefix.items():
             name = catalog.name_of(prefix, positions[0])
             rows = [events[position - first_position][PREFIX_BYTES:] for position in positions]
-            _write(_decode(name, rows, positions), folder / f"{name}.parquet")
+            frames[name] = _decode(name, rows, positions)
     except BrokenLog:
         for position, data in enumerate(events, first_position):
             catalog.decode(data, position)  # Slow, but it names the first bad event.
         raise
+    return frames
 
 
-def merge(folders: Sequence[Path], into: Path) -> None:
-    for name in {file.name for folder in folders for file in folder.glob("*.parquet")}:
-        parts = [folder / name for folder in folders if (folder / name).exists()]
-        _write(pl.concat(pl.read_parquet(part.read_bytes()) for part in parts), into / name)
+def read_frames(segments: Sequence[Segment]) -> Frames:
+    """Raises ValueError for a file that is not Parquet."""
+    try:
+        return {
+            name: pl.concat(
+                pl.read_parquet(s.file(name).read_bytes())
+                for s in segments
+                if name in s.event_types
+            )
+            for name in {name for segment in segments for name in segment.event_types}
+        }
+    except _POLARS_ERRORS as error:
+        raise ValueError(str(error)) from error
+
+
+def write_frames(folder: Path, after: int, frames: Frames) -> None:
+    for name, frame in frames.items():
+        _write(frame, folder / f"{name}.parquet")
+    create_private(folder / INDEX_FILE, index_of(frames, after))
+
+
+def first_difference(ours: Frames, theirs: Frames) -> int | None:
+    """The first position at which they disagree. `ours` are known to be well formed."""
+    positions = []
+    for name in ours.keys() | theirs.keys():
+        mine, other = ours.get(name, _NO_EVENTS), theirs.get(name, _NO_EVENTS)
+        if mine.schema == other.schema and mine.equals(other):
+            continue
+        for pair in zip_longest(mine.iter_rows(named=True), other.iter_rows(named=True)):
+            if pair[0] != pair[1]:
+                claimed = (row.get("position") for row in pair if row)
+                positions += [position for position in claimed if isinstance(position, int)]
+                break
+    return min(positions, default=None)
 
 
 def _decode(name: str, rows: list[bytes], positions: list[int]) -> pl.DataFrame:
@@ -48,7 +89,7 @@ def _decode(name: str, rows: list[bytes], positions: list[int]) -> pl.DataFrame:
     unreadable = BrokenLog(positions[0], f"an event of type {name} cannot be read")
     try:
         frame = pl.read_avro(container)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+    except _POLARS_ERRORS as error:
         raise unreadable from error
     if frame["position"].to_list() != [*positions, positions[0]]:
         raise unreadable
@@ -66,5 +107,4 @@ def _column(name: str, sql_type: str) -> pl.Expr:
 def _write(frame: pl.DataFrame, path: Path) -> None:
     content = BytesIO()
     frame.write_parquet(content, compression="lz4")
-    path.touch(mode=0o600)
-    path.write_bytes(content.getbuffer())
+    create_private(path, content.getvalue())

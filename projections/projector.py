@@ -4,13 +4,20 @@ import logging
 from collections.abc import Callable
 from itertools import groupby
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import msgspec
 
 from ledger.errors import BrokenLog
+from ledger.home import create_private
 from ledger.log import catalog
 from ledger.log.chain import event_hash, header_of
 from ledger.log.source import START, Bookmark, Page, Source
-from projections.segments import Segment, SegmentCache
+from projections.segments import TREE_FILE, Segment, SegmentCache
+from projections.tree import Growth, Tree, grow
+
+if TYPE_CHECKING:
+    from projections.parquet import Frames
 
 Progress: TypeAlias = Callable[[int, int], None]
 # Trust the cache as far as it goes; check the chain from the first event; or ignore the cache.
@@ -22,6 +29,10 @@ _SMALL_SEGMENT_EVENTS = 50_000
 _SMALL_SEGMENTS_MAX = 6
 
 _logger = logging.getLogger("specledger")
+
+
+def no_progress(done: int, total: int) -> None:
+    pass
 
 
 class Projector:
@@ -38,6 +49,9 @@ class Projector:
     def position(self) -> int:
         last = self._last.position
         return last if self.fault is None else min(last, self.fault.position - 1)
+
+    def tree(self) -> Tree:
+        return Tree(self._source, Growth.of(self.run), self._last)
 
     def catch_up(self, depth: Depth) -> None:
         starts_afresh = depth == "rebuild"
@@ -103,10 +117,9 @@ class Projector:
         last = Bookmark(after.position + len(records), event_hash(data), offset)
         catalog.decode(data, last.position)  # No later event may have vouched for this one.
 
-        def write(folder: Path) -> None:
-            parquet.write_events(folder, after.position + 1, [data for _, data in records])
-
-        self.run.append(self._cache.add(after, last, write))
+        frames = parquet.frames_of(after.position + 1, [data for _, data in records])
+        growth = grow(Growth.of(self.run[-1:]).tail, after.position, records)
+        self.run.append(self._publish(after, last, frames, growth))
 
     def _compact(self) -> None:
         run: list[Segment] = []
@@ -121,7 +134,16 @@ class Projector:
     def _merge(self, segments: list[Segment]) -> Segment:
         from projections import parquet
 
-        folders = [segment.folder for segment in segments]
-        return self._cache.add(
-            segments[0].after, segments[-1].last, lambda into: parquet.merge(folders, into)
-        )
+        frames = parquet.read_frames(segments)
+        return self._publish(segments[0].after, segments[-1].last, frames, Growth.of(segments))
+
+    def _publish(
+        self, after: Bookmark, last: Bookmark, frames: "Frames", growth: Growth
+    ) -> Segment:
+        from projections import parquet
+
+        def write(folder: Path) -> None:
+            parquet.write_frames(folder, after.position, frames)
+            create_private(folder / TREE_FILE, msgspec.msgpack.encode(growth))
+
+        return self._cache.add(after, last, write)

@@ -1,4 +1,4 @@
-"""The cache: immutable folders of Parquet files, each a stretch of the log.
+"""The cache: immutable folders, each a stretch of the log as Parquet, an index and a tree.
 
 Any number of processes share it and none waits. A segment appears by a rename, its readers hold a
 shared lock on it, and it is deleted only by one who gets that lock alone.
@@ -22,7 +22,10 @@ from ledger.locks import try_lock
 from ledger.log.source import START, Bookmark
 
 # Raise this when the files or their columns change: segments of another layout are rebuilt.
-LAYOUT = 1
+LAYOUT = 2
+
+INDEX_FILE = "names.index"
+TREE_FILE = "tree.msgpack"
 
 _MANIFEST = "segment.json"
 _DRAFT_PREFIX = "draft-"
@@ -34,8 +37,11 @@ class _File(NamedTuple):
     sha256: str
 
 
-class _Manifest(msgspec.Struct):
+class _Layout(msgspec.Struct):
     layout: int
+
+
+class _Manifest(_Layout):
     after: Bookmark
     last: Bookmark
     files: dict[str, _File]
@@ -67,7 +73,7 @@ class SegmentCache:
         """Whole segments that follow one another from the log's start, held against deletion."""
 
         def is_usable(segment: Segment) -> bool:
-            return self._hold(segment.folder) and _is_whole(segment.folder, check_content)
+            return self._hold(segment.folder) and not damaged_files(segment.folder, check_content)
 
         found = [s for folder in self._published() if (s := _read_segment(folder))]
         by_start: dict[bytes, list[Segment]] = {}
@@ -79,6 +85,11 @@ class SegmentCache:
         ):
             run.append(held)
         return run
+
+    def everything(self) -> dict[Path, Segment | None]:
+        """Each folder of this layout, held against deletion. None if its manifest is unreadable."""
+        held = (folder for folder in self._published() if self._hold(folder) and folder.exists())
+        return {folder: _read_segment(folder) for folder in held if not _has_other_layout(folder)}
 
     def add(self, after: Bookmark, last: Bookmark, write: Callable[[Path], None]) -> Segment:
         unique = f"{time.time_ns():x}-{secrets.token_hex(4)}"
@@ -92,14 +103,14 @@ class SegmentCache:
             files = {}
             for file in draft.iterdir():
                 flush(file)
-                files[file.stem] = _File(file.stat().st_size, _digest(file))
+                files[file.name] = _File(file.stat().st_size, _digest(file))
             manifest = _Manifest(LAYOUT, after, last, files)
             create_private(draft / _MANIFEST, msgspec.json.encode(manifest))
             draft.rename(folder)
         except BaseException:
             shutil.rmtree(draft, ignore_errors=True)
             raise
-        return Segment(folder, after, last, list(files))
+        return _segment(folder, manifest)
 
     def keep_only(self, run: list[Segment], *, drop_later: bool) -> None:
         """Delete the segments that nobody is using, but for those that may extend this run."""
@@ -134,29 +145,43 @@ class SegmentCache:
 def _read_manifest(folder: Path) -> _Manifest | None:
     try:
         manifest = msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=_Manifest)
-    except (OSError, msgspec.DecodeError):
+    except (OSError, ValueError, msgspec.DecodeError):
         return None
     return manifest if manifest.layout == LAYOUT else None
 
 
 def _read_segment(folder: Path) -> Segment | None:
     manifest = _read_manifest(folder)
-    if manifest is None:
-        return None
-    return Segment(folder, manifest.after, manifest.last, list(manifest.files))
+    return None if manifest is None else _segment(folder, manifest)
 
 
-def _is_whole(folder: Path, check_content: bool) -> bool:
-    def matches(path: Path, file: _File) -> bool:
-        return _digest(path) == file.sha256 if check_content else path.stat().st_size == file.size
+def _segment(folder: Path, manifest: _Manifest) -> Segment:
+    tables = (name for name in manifest.files if name.endswith(".parquet"))
+    event_types = sorted(name.removesuffix(".parquet") for name in tables)
+    return Segment(folder, manifest.after, manifest.last, event_types)
+
+
+def _has_other_layout(folder: Path) -> bool:
+    try:
+        return msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=_Layout).layout != LAYOUT
+    except (OSError, ValueError, msgspec.DecodeError):
+        return False
+
+
+def damaged_files(folder: Path, check_content: bool) -> list[str]:
+    def matches(name: str, file: _File) -> bool:
+        try:
+            # The tree is small, and what it says gets signed.
+            if check_content or name == TREE_FILE:
+                return _digest(folder / name) == file.sha256
+            return (folder / name).stat().st_size == file.size
+        except (OSError, ValueError):
+            return False
 
     manifest = _read_manifest(folder)
-    try:
-        return manifest is not None and all(
-            matches(folder / f"{name}.parquet", file) for name, file in manifest.files.items()
-        )
-    except OSError:
-        return False
+    if manifest is None:
+        return [_MANIFEST]
+    return [name for name, file in manifest.files.items() if not matches(name, file)]
 
 
 def _digest(path: Path) -> str:
@@ -168,6 +193,7 @@ def _delete_if_unused(folder: Path) -> None:
     lock = os.open(folder, os.O_RDONLY)
     try:
         if try_lock(lock, fcntl.LOCK_EX):
-            shutil.rmtree(folder)
+            # Half of a segment must not be left under its name, where it would look like damage.
+            shutil.rmtree(folder.rename(folder.with_name(f"{_DRAFT_PREFIX}{secrets.token_hex()}")))
     finally:
         os.close(lock)

@@ -50,7 +50,7 @@ class Comparison:
     """The books must have the table `statement`."""
 
     def __init__(self, books: Books, terms: Terms, bound_tools: list[str], short_ids: bool) -> None:
-        database = self._database = books.database
+        self._books, database = books, books.database
         now = terms.taken_at
         set_variables(database, "VARCHAR", source=terms.source, probe_prefix=PROBE_PREFIX)
         set_variables(database, "VARCHAR[]", tools=terms.tools, bound_tools=bound_tools)
@@ -65,10 +65,10 @@ class Comparison:
             lag_cutoff=now - max(terms.grace, LAG_ALLOWED),
         )
         for step in ["lengthen_ids"] * short_ids + ["triage"]:
-            database.execute(sql(step))
+            books.execute(sql(step))
         books.narrow_to("suspects")
-        database.execute(sql("cases"))
-        database.execute(sql("causes"))
+        books.execute(sql("cases"))
+        books.execute(sql("causes"))
 
     def found(self) -> list[Found]:
         found = [Found(*row) for row in self._rows(sql("found"), limit=BREAKS_MAX + 1)]
@@ -88,4 +88,4 @@ class Comparison:
         return [Fix(*row) for row in self._rows(sql("fixes"))]
 
     def _rows(self, query: str, **parameters: object) -> list[tuple[Any, ...]]:
-        return self._database.execute(query, parameters).fetchall()
+        return self._books.execute(query, parameters).fetchall()

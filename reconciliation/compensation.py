@@ -56,7 +56,7 @@ def make_plan(home: Home, selection: Selection) -> Plan:
             "breaks": selection.breaks,
             "has_amount": selection.amount is not None,
         }
-        rows = books.database.execute(sql("plan"), parameters).fetchall()
+        rows = books.execute(sql("plan"), parameters).fetchall()
 
     undos: list[Undo] = []
     skipped: dict[str, str] = {}

@@ -18,13 +18,13 @@ from ledger.errors import BadInput, Code, Refusal, Unavailable
 from ledger.home import Home, create_private
 from ledger.locks import Turnstile
 from ledger.log.stored import StoredLog
+from ledger.moments import parse_zone
 from ledger.settings import StatementMapping, load_settings
 from ledger.typed import new_id
 from projections.books import Books, open_books
 from reconciliation import fetching, statements
 from reconciliation.comparison import Comparison, Terms
 from reconciliation.recording import Report, apply_fixes, record
-from reconciliation.window import parse_zone
 
 DEFAULT_SOURCE = "statement"
 
@@ -177,7 +177,7 @@ def repeat(home: Home, id: str, file: str | None) -> Report:
             "complete, tools, statement_digest, ledger_position "
             "FROM reconciliations WHERE reconciliation = ?"
         )
-        rows = books.database.execute(query, [id]).fetchall()
+        rows = books.execute(query, [id]).fetchall()
     if not rows:
         raise Refusal(Code.NOT_FOUND, f"there is no reconciliation {id}")
     if file is None:

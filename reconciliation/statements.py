@@ -12,7 +12,7 @@ import duckdb
 from ledger.errors import BadInput
 from ledger.jsonl import LINE_BYTES_MAX
 from ledger.settings import StatementMapping
-from projections.books import file_literal
+from projections.database import file_literal
 from reconciliation import cells
 from reconciliation.sql_files import set_variables, sql
 

@@ -1,10 +1,13 @@
 import os
+import shutil
+import subprocess
 import uuid
 
 import pytest
 
 from broker import Broker, missing_tool
-from scenario import Scenario
+from quarter import write_quarter
+from scenario import ROOT, Scenario
 from world import World
 
 
@@ -38,9 +41,45 @@ def world(scene, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def quarter(tmp_path_factory):
+    return write_quarter(tmp_path_factory.mktemp("quarter"))
+
+
+def lacking(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def program(name):
+    return shutil.which(name) or lacking(f"{name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def go_verifier(tmp_path_factory):
+    built = tmp_path_factory.mktemp("go") / "verifier"
+    build = [program("go"), "build", "-buildvcs=false", "-o", built, "."]
+    subprocess.run(build, cwd=ROOT / "dev/go-verifier", check=True, timeout=300)
+    return built
+
+
+@pytest.fixture
+def render(tmp_path):
+    """A page's document, once Chromium has loaded it and run whatever it would."""
+    flags = [
+        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+        *("--disable-background-networking", "--disable-component-update"),
+        f"--user-data-dir={tmp_path / 'chromium'}",
+        *(["--no-sandbox"] if os.geteuid() == 0 else []),
+    ]
+    browser = [program("chromium"), *flags, "--dump-dom"]
+    return lambda path: subprocess.check_output(
+        [*browser, path.as_uri()], text=True, timeout=120, stderr=subprocess.DEVNULL
+    )
+
+
+@pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     if reason := missing_tool():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+        lacking(reason)
     running = Broker(tmp_path_factory.mktemp("kafka"))
     running.start()
     yield running

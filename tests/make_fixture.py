@@ -77,6 +77,9 @@ LIVE = [
         missed=0,
         exit_status=1,
     ),
+    s.plan(run="gone", principal="leaver"),
+    *s.ready(s.ticket("erased", run="gone", principal="leaver"), intent={"name": "Leaver"}),
+    s.command("erase", principal="leaver", reason="they asked"),
     timedelta(seconds=-30),
     s.command("reset_clock", reason="the clock ran ahead"),
 ]
@@ -106,6 +109,8 @@ def main(folder):
         shutil.copyfile(home / "ledger.sqlite", folder / "ledger.sqlite")
         queries = {sql: s.cli_json(home, "query", sql) for sql in QUERIES}
         expected = {"audit": s.cli_json(home, "audit"), "queries": queries, "intents": intents}
+        s.cli(home, "export", folder / "pack", "--period", "2026", "--size", 1)
+        (folder / "verifier.key").write_text(s.cli(home, "key").stdout)
     schemas = {
         name: sha256((s.ROOT / f"schemas/{name}.avsc").read_bytes()).hexdigest()
         for name in catalog.names()

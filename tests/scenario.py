@@ -141,6 +141,10 @@ def compensate(effect, **fields):
     return command("compensate", effect=effect, reason="a mistake", **fields)
 
 
+def erase(**fields):
+    return command("erase", reason="they asked", **fields)
+
+
 def report_break(subject, kind="unpromoted_effect", **fields):
     usual = {"source": "bank", "detail": "applied there", "reconciliation": "r"}
     return command("report_break", kind=kind, subject=subject, **{**usual, **fields})

@@ -185,8 +185,9 @@ def test_holds_list_and_show(scene):
     assert listed("--state", "outstanding", "--tool", "seat") == ["h"]
     assert listed("--run", "' OR 1=1 --") == []
     shown = cli_json(scene.home, "holds", "show", "g")
-    assert (shown["receipt"], shown["history"][-1]["what"]) == ("c", "hold released")
-    assert "no hold" in cli(scene.home, "holds", "show", "x", status=1).stderr
+    assert (shown["receipt"], shown["history"][-1]["what"]) == ("c", "hold g released")
+    assert "not_found" in cli(scene.home, "holds", "show", "x", status=1).stderr
+    assert "no hold" in cli(scene.home, "holds", "show", "c", status=1).stderr
 
 
 def test_users_text_stays_text_in_the_terminal(scene):

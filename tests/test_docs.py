@@ -17,7 +17,8 @@ from ledger.home import Home
 from ledger.log import catalog
 from ledger.settings import load_settings
 from projections.audit import check_names
-from projections.books import VIEWS
+from projections.database import VIEWS
+from projections.reports import questions
 from scenario import ROOT, SPECLEDGER
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -64,7 +65,8 @@ def test_a_console_example_prints_what_it_shows(checkout, transcript):
     ("page", "names"),
     [
         ("commands.md", [*OPS, *Code, *(f for op in OPS.values() for f in op.__struct_fields__)]),
-        ("audit.md", [*VIEWS, *check_names()]),
+        ("audit.md", check_names()),
+        ("reports.md", [*VIEWS, *questions()]),
         ("format.md", catalog.names()),
         ("cli.md", [name for name, _ in leaves(typer.main.get_command(app))]),
     ],

@@ -58,6 +58,17 @@ def test_a_released_ledger_opens_whole(fixture, home):
     assert audit_of(home).ok
 
 
+@pytest.mark.parametrize("pack", sorted(ROOT.glob("tests/fixtures/*/pack")), ids=str)
+def test_a_released_pack_verifies(pack, home):
+    home.mkdir()
+    shutil.copy(pack.parent / "ledger.sqlite", home)
+    key = ["--key", pack.parent / "verifier.key"]
+    lodged = ["--checkpoint", pack / "checkpoints/latest.checkpoint"]
+
+    assert cli_json(home, "verify", "--pack", pack, *key)["closing"] > 0
+    assert cli_json(home, "verify", *lodged, *key)["signed"] == len(stored_bytes(home))
+
+
 @pytest.mark.parametrize("name", catalog.names())
 def test_a_schema_is_documented_and_matches_its_class(name):
     definition = catalog.schema(name).definition

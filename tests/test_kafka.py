@@ -21,7 +21,7 @@ from ledger.home import Home
 from ledger.log import catalog
 from ledger.log.topic import TopicAddress
 from ledger.relay import Relay
-from projections.books import VIEWS
+from projections.database import VIEWS
 from scenario import (
     ROOT,
     SPECLEDGER,
@@ -127,7 +127,7 @@ def test_the_relay_makes_a_topic_that_keeps_everything(scene, kafka, raw):
 
 def test_apaches_avro_decodes_the_topic_from_the_schema_files(home, kafka, raw):
     home.mkdir()
-    shutil.copy(ROOT / "tests/fixtures/format-1-breaks/ledger.sqlite", home)
+    shutil.copy(ROOT / "tests/fixtures/format-1-evidence/ledger.sqlite", home)
     cli(home, "relay", *kafka, "--once")
     schemas = [avro.schema.parse(file.read_text()) for file in (ROOT / "schemas").glob("*.avsc")]
     by_prefix = {b"\xc3\x01" + schema.fingerprint(): schema for schema in schemas}
@@ -139,7 +139,7 @@ def test_apaches_avro_decodes_the_topic_from_the_schema_files(home, kafka, raw):
         assert record == catalog.decode(value, position)[1]
         seen.add(schema.fullname)
     assert len(seen) == len(
-        json.loads((ROOT / "tests/fixtures/format-1-breaks/schemas.json").read_text())
+        json.loads((ROOT / "tests/fixtures/format-1-evidence/schemas.json").read_text())
     )
 
 

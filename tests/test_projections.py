@@ -11,7 +11,9 @@ from wanderer import wander
 
 from ledger import BadInput, Ledger
 from projections import parquet
-from projections.books import VIEWS, open_books, project
+from projections.books import open_books
+from projections.catching_up import project
+from projections.database import VIEWS
 from projections.query import run_query
 from scenario import (
     SPECLEDGER,
@@ -29,7 +31,7 @@ from scenario import (
 
 def everything(home):
     with open_books(*source(home)) as books:
-        return {v: books.database.execute(f"FROM {v} AS v ORDER BY v").fetchall() for v in VIEWS}
+        return {v: books.execute(f"FROM {v} AS v ORDER BY v").fetchall() for v in VIEWS}
 
 
 def segments(home):

@@ -3,14 +3,25 @@
 import json
 import os
 import re
+from base64 import b64decode
+from collections import Counter
+from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
 
 import fastavro
 import pytest
 
+from ledger.canonical import canonical_json
+from ledger.errors import BadEvidence
 from ledger.log.avro import Schema
-from scenario import cli, cli_json
+from ledger.log.chain import event_hash
+from ledger.moments import parse_period
+from ledger.proofs import merkle
+from ledger.proofs.notes import VerifierKey, open_note, split_note
+from ledger.proofs.tlog import Checkpoint
+from projections.books import open_books
+from scenario import cli, cli_json, source
 
 
 def given_path(variable):
@@ -57,9 +68,80 @@ def test_apaches_records(avro_data, name):
     assert [schema.decode(data) for data in encoded] == records
 
 
-def test_the_hotel_bookings_balance_from_the_topic_alone(home, tmp_path, kafka):
+def merkle_vectors(name):
+    return json.loads((given_path("MERKLE_TEST_DATA") / f"{name}.json").read_text())
+
+
+def test_the_roots_of_rfc_6962s_trees():
+    tree = merkle_vectors("tree")
+    leaves = [event_hash(bytes.fromhex(leaf)) for leaf in tree["leaf_inputs_hex"]]
+    roots = [merkle.root_of(leaves[:size]).hex() for size in range(len(leaves) + 1)]
+    assert roots == tree["root_hex_by_size"]
+
+
+def test_rfc_6962s_inclusion_proofs():
+    for case in (cases := merkle_vectors("inclusion")):
+        leaf, root, *path = map(b64decode, [case["leafHash"], case["root"], *(case["proof"] or ())])
+        holds = merkle.is_included(leaf, case["leafIdx"], case["treeSize"], path, root)
+        assert holds != case["wantErr"], case["path"]
+    assert {case["wantErr"] for case in cases} == {True, False}
+
+
+def test_rfc_6962s_consistency_proofs():
+    for case in (cases := merkle_vectors("consistency")):
+        old, new, *path = map(b64decode, [case["root1"], case["root2"], *(case["proof"] or ())])
+        holds = merkle.is_consistent(case["size1"], old, case["size2"], new, path)
+        assert holds != case["wantErr"], case["path"]
+    assert {case["wantErr"] for case in cases} == {True, False}
+
+
+def test_other_logs_notes():
+    folder = given_path("NOTE_TEST_DATA")
+    notes = json.loads((folder / "notes.json").read_text(encoding="utf-8"))
+    for case in notes:
+        key = VerifierKey.parse(case["vkey"])
+        assert str(key) == case["vkey"]
+        assert open_note(case["note"], key) == case["note"].split("\n\n")[0] + "\n"
+        with pytest.raises(BadEvidence):
+            open_note("x" + case["note"], key)
+    text, _ = split_note((folder / "checkpoint-parse-only.txt").read_text(encoding="utf-8"))
+    assert (len(notes), Checkpoint.parse(text).size) == (3, 20_852_163)
+
+
+def test_rfc_8785s_canonical_forms():
+    folder = given_path("JCS_TEST_DATA")
+    inputs = sorted((folder / "input").iterdir())
+    for file in inputs:
+        canonical = (folder / "output" / file.name).read_bytes()
+        assert canonical_json(json.loads(file.read_bytes())) == canonical, file.name
+    assert len(inputs) == 6
+
+
+@pytest.fixture(scope="module")
+def hotel(tmp_path_factory):
+    home = tmp_path_factory.mktemp("hotel")
     cli(home, "import", given_path("HOTEL_HISTORY"))
-    cli(home, "relay", *kafka, "--once")
+    return home
+
+
+def test_each_of_the_hotels_months_opens_where_the_last_closed(hotel):
+    closing, totals = {}, Counter()
+    with open_books(*source(hotel)) as books:
+        for month in (f"{year}-{month}" for year in range(2013, 2018) for month in range(1, 13)):
+            books.show_up_to(books.end)
+            books.show_period(parse_period(month, None, None, "Europe/Lisbon", datetime.now(UTC)))
+            rows = {(r["unit"], r["measure"]): r for r in books.rows("reports/roll-forward")}
+
+            assert {key: row["opening"] for key, row in rows.items() if row["opening"]} == closing
+            assert all(row["balances"] for row in rows.values())
+            closing = {key: row["closing"] for key, row in rows.items() if row["closing"]}
+            for term in ("issued", "promoted", "released", "expired"):
+                totals[term] += sum(r[term] for r in rows.values() if r["measure"] == "holds")
+    assert (closing, list(totals.values())) == ({}, [119_390, 75_166, 43_017, 1_207])
+
+
+def test_the_hotel_bookings_balance_from_the_topic_alone(hotel, tmp_path, kafka):
+    cli(hotel, "relay", *kafka, "--once")
 
     report = cli_json(tmp_path / "empty", "audit", *kafka)
 
@@ -70,4 +152,4 @@ def test_the_hotel_bookings_balance_from_the_topic_alone(home, tmp_path, kafka):
         44_948_101,
         0,
     ]
-    assert report == cli_json(home, "audit")
+    assert report == cli_json(hotel, "audit")

@@ -10,11 +10,11 @@ import pytest
 
 from ledger import BadInput, Refusal
 from ledger.home import Home
+from ledger.moments import parse_moment
 from reconciliation import comparison
 from reconciliation.compensation import Selection, carry_out, make_plan
 from reconciliation.reconcile import Reconciler
 from reconciliation.sql_files import sql
-from reconciliation.window import parse_moment
 from scenario import (
     Scenario,
     audit_of,

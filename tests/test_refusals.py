@@ -15,6 +15,7 @@ from scenario import (
     confirm,
     decide,
     discard,
+    erase,
     hold,
     plan,
     policy,
@@ -181,6 +182,9 @@ CASES = [
     ("stale_plan", [APPLIED, compensate("p/h", amount=30)],
      compensate("p/h", amount=30, expected_left=80)),
 
+    ("not_found", [], erase(run="other")),
+    ("effect_open", EFFECTS, erase(principal="user")),
+
     ("not_found", [], report_break("h", ticket="h")),
     ("not_found", [], on_break("close_break", reconciliation="r")),
     ("break_closed", [BREAK, on_break("close_break", reconciliation="r")],
@@ -217,7 +221,7 @@ def test_refusal_is_recorded_alone_and_replayed(home, code, before, refused):
 def test_the_table_has_every_recorded_code():
     # The tests of form, retries and time have the tables for these.
     unrecorded = {"invalid", "id_conflict", "bad_time", "import_closed", "clock_behind"}
-    assert {code for code, _, _ in CASES} == set(Code) - unrecorded - {"unavailable"}
+    assert {code for code, _, _ in CASES} == set(Code) - unrecorded - {"unavailable", "erased"}
 
 
 def test_a_refusal_names_what_it_was_about(scene):

@@ -4,6 +4,5 @@ WHERE ($state::VARCHAR IS NULL OR state = $state)
   AND ($downstream::VARCHAR IS NULL OR downstream = $downstream)
   AND ($run::VARCHAR IS NULL OR run = $run)
   AND ($tool::VARCHAR IS NULL OR tool = $tool)
-  AND ($hold::VARCHAR IS NULL OR hold = $hold)
 ORDER BY position
 LIMIT $limit

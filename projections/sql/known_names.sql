@@ -8,3 +8,5 @@ SELECT 'violation', $violation::VARCHAR
 WHERE $violation NOT IN (SELECT command FROM log.violation_reported)
 UNION ALL
 SELECT 'promotion', $promotion::VARCHAR WHERE $promotion NOT IN (SELECT receipt FROM promotions)
+UNION ALL
+SELECT 'principal', $principal::VARCHAR WHERE $principal NOT IN (SELECT principal FROM log.plan_set)

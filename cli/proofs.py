@@ -1,0 +1,273 @@
+"""Evidence for outsiders: the key, checkpoints, proofs and packs, and checking them."""
+
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ledger.errors import BadEvidence, BadInput
+
+from . import output
+from .options import (
+    Json,
+    Kafka,
+    PeriodName,
+    SampleSize,
+    Seed,
+    Since,
+    Topic,
+    Until,
+    Zone,
+    home_of,
+    open_source,
+    period_of,
+)
+
+if TYPE_CHECKING:
+    from ledger.proofs.notes import VerifierKey
+    from projections.evidence import Lodged
+    from projections.faults import Fault
+
+Checkpoints = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--checkpoint", metavar="FILE", help="A checkpoint lodged earlier. It can be repeated."
+    ),
+]
+
+
+def key(
+    context: typer.Context, json: Json = False, kafka: Kafka = None, topic: Topic = None
+) -> None:
+    """Print the verifier key, which is public. Give it to whoever will check your evidence.
+
+    Example: specledger key > books.key
+    """
+    from projections.evidence import verifier_key
+
+    with open_source(context, kafka, topic) as source:
+        _print_evidence("key", f"{verifier_key(*source)}\n", json)
+
+
+def checkpoint(
+    context: typer.Context, json: Json = False, kafka: Kafka = None, topic: Topic = None
+) -> None:
+    """Print a signed checkpoint of the whole log. Lodge it where you cannot alter it.
+
+    Example: specledger checkpoint > 2026-03-31.checkpoint
+    """
+    from projections import evidence
+
+    with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
+        note = evidence.checkpoint(*source, home_of(context), progress)
+    _print_evidence("checkpoint", note, json)
+
+
+def prove(
+    context: typer.Context,
+    receipt: Annotated[str, typer.Argument(help="A command's id.")],
+    lodged: Annotated[
+        Path | None,
+        typer.Option(
+            "--checkpoint", metavar="FILE", help="Prove against this, with no signing key."
+        ),
+    ] = None,
+    json: Json = False,
+    kafka: Kafka = None,
+    topic: Topic = None,
+) -> None:
+    """Print a proof that a command is in the log, with its main event.
+
+    Example: specledger prove booking > booking.tlog-proof
+    """
+    from projections import evidence
+
+    against = home_of(context) if lodged is None else evidence.Lodged.read(lodged)
+    with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
+        proof = evidence.prove(*source, receipt, against, progress)
+    _print_evidence("proof", str(proof), json)
+
+
+def export(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    period: PeriodName = None,
+    since: Since = None,
+    until: Until = None,
+    zone: Zone = "UTC",
+    seed: Seed = "",
+    size: SampleSize = None,
+    checkpoints: Checkpoints = None,
+    json: Json = False,
+    kafka: Kafka = None,
+    topic: Topic = None,
+) -> None:
+    """Write a signed evidence pack for a period. Exits 1 if its audit has a finding.
+
+    Example: specledger export q1 --period 2026-Q1 --zone Europe/Berlin
+    """
+    from projections.pack import export as packs
+
+    window = period_of(period, since, until, zone)
+    order = packs.Order(
+        folder=folder, period=window, seed=seed, sample_size=size, lodged=_lodged(checkpoints)
+    )
+    with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
+        pack = packs.export(*source, home_of(context), order, progress)
+    if json:
+        output.print_json(pack)
+    else:
+        events = output.count(pack.closing - pack.opening, "event")
+        findings = output.count(len(pack.audit.findings) + pack.audit.findings_omitted, "finding")
+        output.say(f"Wrote {events} {window}, with {findings}.")
+        _say_if_open(pack.is_closed)
+        output.say(f"Open {pack.folder}/index.html")
+    if not pack.audit.ok:
+        raise typer.Exit(1)
+
+
+def verify(
+    context: typer.Context,
+    checkpoints: Checkpoints = None,
+    proof: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Check one proof, with no ledger.")
+    ] = None,
+    pack: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Check an evidence pack, with no ledger.")
+    ] = None,
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="A verifier key, or a file with one.")
+    ] = None,
+    kafka: Kafka = None,
+    topic: Topic = None,
+    topic_only: Annotated[
+        bool, typer.Option("--topic-only", help="Check the topic itself, with no store.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Check the log's chain and tree, and any checkpoint or topic. Or check a proof or a pack.
+
+    Example: specledger verify --checkpoint 2026-03-31.checkpoint
+    """
+    given_key, lodged = None if key is None else _read_key(key), _lodged(checkpoints)
+    if proof is None and pack is None:
+        _verify_log(context, lodged, given_key, kafka, topic, topic_only, json)
+    elif (proof and (pack or lodged)) or kafka or topic or topic_only:
+        raise BadInput("--proof goes only with --key, and --pack with --key and --checkpoint")
+    elif given_key is None:
+        raise BadInput("give --key, from a source that you trust: evidence cannot vouch for itself")
+    elif proof is not None:
+        _verify_proof(proof, given_key, json)
+    elif pack is not None:
+        _verify_pack(pack, given_key, lodged, json)
+
+
+def _verify_log(
+    context: typer.Context,
+    lodged: list["Lodged"],
+    key: "VerifierKey | None",
+    kafka: str | None,
+    topic: str | None,
+    topic_only: bool,
+    json: bool,
+) -> None:
+    from projections.verify import verify
+
+    has_topic = topic_only or kafka is not None or topic is not None
+    with ExitStack() as resources:
+        if has_topic and not topic_only and not home_of(context).has_ledger():
+            raise BadInput(
+                f"there is no ledger in {home_of(context).path}: check --home, or add --topic-only"
+            )
+        sources = [] if topic_only else [resources.enter_context(open_source(context))]
+        if has_topic:
+            sources.append(resources.enter_context(open_source(context, kafka, topic, True)))
+        progress = resources.enter_context(output.progress_bar("Verifying"))
+        copy = sources[1][0] if len(sources) > 1 else None
+        verdict = verify(*sources[0], lodged=lodged, key=key, topic=copy, progress=progress)
+    if verdict.ok and not json:
+        output.say(f"Verified {output.count(verdict.position, 'event')}, with root {verdict.root}")
+        if verdict.relayed is not None:
+            waiting = verdict.position - verdict.relayed
+            output.say(f"The topic has the same {verdict.relayed:,}. Not yet relayed: {waiting:,}.")
+        if verdict.signed:
+            output.say(f"A checkpoint signs the first {verdict.signed:,}.")
+        if not lodged:
+            output.say("Only a checkpoint lodged elsewhere shows that the log was not rewritten.")
+    _finish(verdict, verdict.findings, json)
+
+
+def _verify_proof(file: Path, key: "VerifierKey", json: bool) -> None:
+    from ledger.proofs.tlog import read_evidence
+    from projections.evidence import open_proof
+    from projections.faults import Fault
+
+    try:
+        proved = open_proof(read_evidence(file), key)
+    except BadEvidence as fault:
+        faults = [Fault("bad_proof", fault.position, f"{file}: {fault}")]
+        _finish({"ok": False, "findings": faults}, faults, json)
+        return
+    if json:
+        output.print_json(proved)
+        return
+    output.say(f"Verified: this is event {proved.position:,} of {proved.size:,} in {key.name}.")
+    output.say()
+    output.print_fields({"type": proved.type, **proved.event})
+
+
+def _verify_pack(folder: Path, key: "VerifierKey", lodged: list["Lodged"], json: bool) -> None:
+    from ledger.moments import Period
+    from projections.pack.check import verify_pack
+
+    with output.progress_bar("Verifying") as progress:
+        verdict = verify_pack(folder, key, lodged, progress)
+    if verdict.ok and not json:
+        events = output.count((verdict.closing or 0) - (verdict.opening or 0), "event")
+        output.say(
+            f"Verified {events} {Period(verdict.since, verdict.until, verdict.zone or 'UTC')}."
+        )
+        _say_if_open(verdict.is_closed)
+        output.say(f"Its audit reports {output.count(verdict.audit_findings or 0, 'finding')}.")
+    _finish(verdict, verdict.findings, json)
+
+
+def _finish(verdict: object, faults: list["Fault"], json: bool) -> None:
+    if json:
+        output.print_json(verdict)
+    elif faults:
+        for fault in faults:
+            where = "" if fault.position is None else f" at {fault.position}"
+            output.say(f"{fault.kind}{where}: {fault.message}")
+        output.say("Verification FAILED.")
+    if faults:
+        raise typer.Exit(1)
+
+
+def _say_if_open(is_closed: bool) -> None:
+    if not is_closed:
+        output.say("The log had not gone past the period, so more may yet fall within it.")
+
+
+def _lodged(files: list[Path] | None) -> list["Lodged"]:
+    from projections.evidence import Lodged
+
+    return [Lodged.read(file) for file in files or ()]
+
+
+def _read_key(text: str) -> "VerifierKey":
+    from ledger.proofs.notes import VerifierKey
+    from ledger.proofs.tlog import read_evidence
+
+    is_file = "+" not in text or os.path.exists(text)  # noqa: PTH110 (that one can raise)
+    return VerifierKey.parse(read_evidence(Path(text)) if is_file else text)
+
+
+def _print_evidence(name: str, text: str, json: bool) -> None:
+    if json:
+        output.print_json({name: text.rstrip("\n") if name == "key" else text})
+    else:
+        sys.stdout.buffer.write(text.encode())  # It is signed as UTF-8, whatever the locale.

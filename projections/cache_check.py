@@ -1,0 +1,87 @@
+"""Comparing each cached segment with what the log gives now. Either may be the one that changed."""
+
+import msgspec
+
+from ledger.log.chain import event_hash
+from ledger.log.source import Page
+from projections.faults import Fault
+from projections.segments import INDEX_FILE, Segment, SegmentCache, damaged_files
+from projections.tree import Growth, Tree
+
+_REPAIR = "`specledger rebuild` makes it afresh"
+_IF_MEANT = f"If that was meant, as in a restore, {_REPAIR}"
+
+
+class CacheCheck:
+    """Feed it the whole log, in order."""
+
+    def __init__(self, cache: SegmentCache) -> None:
+        found = cache.everything()
+        self._faults = [
+            Fault("cache_altered", None, f"the cache's {folder} has no manifest: {_REPAIR}")
+            for folder, segment in found.items()
+            if segment is None
+        ]
+        segments = filter(None, found.values())
+        self._waiting = sorted(segments, key=lambda segment: segment.last.position)
+        self._sound: list[Segment] = []
+        self._log_changed = False
+        self._events: list[bytes] = []
+        self._reached = 0
+
+    def feed(self, page: Page) -> None:
+        self._events += (data for _, data in page)
+        self._reached += len(page)
+        before = self._reached - len(self._events)
+        while self._waiting and self._waiting[0].last.position <= self._reached:
+            segment = self._waiting.pop(0)
+            start, end = segment.after.position - before, segment.last.position - before
+            if not self._log_changed:
+                self._compare(segment, self._events[start:end])
+        needed = min((s.after.position for s in self._waiting), default=self._reached)
+        del self._events[: max(needed - before, 0)]
+
+    def finish(self, tree: Tree, is_whole: bool) -> list[Fault]:
+        for segment in self._sound:
+            try:
+                growth = Growth.of([segment])
+            except msgspec.DecodeError:
+                growth = None
+            if growth != tree.growth(segment.after.position, segment.last.position):
+                self._altered(segment, None, "has another tree than the log gives")
+        if self._waiting and is_whole and not self._log_changed:
+            seen = self._waiting[-1].last.position
+            message = f"the log ends at event {tree.size}, and the cache has read {seen} from it"
+            self._faults.append(Fault("log_changed", tree.size + 1, f"{message}. {_IF_MEANT}"))
+        return self._faults
+
+    def _compare(self, segment: Segment, events: list[bytes]) -> None:
+        from projections import index_writer, parquet  # Slow to import.
+
+        if not 0 < len(events) == segment.length:
+            self._altered(segment, None, "has a manifest that makes no sense")
+            return
+        first = segment.after.position + 1
+        frames = parquet.frames_of(first, events)
+        try:
+            position = parquet.first_difference(frames, parquet.read_frames([segment]))
+        except ValueError:
+            self._altered(segment, None, "has a file that is missing or is not Parquet")
+            return
+        if event_hash(events[-1]) != segment.last.hash:
+            self._log_changed = True
+            where = f"event {position}" if position else f"an event from {first} on"
+            message = f"{where} is not what the cache read from the log before. {_IF_MEANT}"
+            self._faults.append(Fault("log_changed", position or first, message))
+        elif position is not None:
+            self._altered(segment, position, f"differs from the log at event {position}")
+        elif damaged := damaged_files(segment.folder, check_content=True):
+            self._altered(segment, None, f"has an altered {damaged[0]}")
+        elif (segment.folder / INDEX_FILE).read_bytes() != index_writer.index_of(frames, first - 1):
+            self._altered(segment, None, "has another index than the log gives")
+        else:
+            self._sound.append(segment)
+
+    def _altered(self, segment: Segment, position: int | None, problem: str) -> None:
+        message = f"the cache's {segment.folder} {problem}: {_REPAIR}"
+        self._faults.append(Fault("cache_altered", position, message))

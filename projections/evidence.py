@@ -1,0 +1,169 @@
+"""Signed checkpoints of a log, and proofs of its receipts."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ledger.errors import BadEvidence, BadInput, BrokenLog, Code, Refusal
+from ledger.home import Home, replace_private
+from ledger.instants import to_datetime
+from ledger.log import catalog
+from ledger.log.source import START, Source
+from ledger.proofs import merkle
+from ledger.proofs.notes import Signer, VerifierKey
+from ledger.proofs.signing_key import identity, signer_for
+from ledger.proofs.tlog import Checkpoint, Proof, read_evidence
+from projections.catching_up import projected
+from projections.columns import is_time
+from projections.index import Key, Role, look_up
+from projections.location import is_own
+from projections.projector import Progress, no_progress
+from projections.tree import Tree
+
+
+class Lodged(NamedTuple):
+    """A signed checkpoint that was kept in a file."""
+
+    path: Path
+    note: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Lodged":
+        return cls(path, read_evidence(path))
+
+    def open(self, key: VerifierKey) -> Checkpoint:
+        try:
+            return Checkpoint.open(self.note, key)
+        except BadEvidence as fault:
+            raise BadEvidence(f"{self.path} is no checkpoint of this log: {fault}") from None
+
+    def require_extended(self, tree: Tree, key: VerifierKey) -> Checkpoint:
+        _, size, root = checkpoint = self.open(key)
+        if size > tree.size:
+            raise BadEvidence(
+                f"{self.path} signs {size} events, and the log has {tree.size}: it was cut short, "
+                "or is an older copy",
+                tree.size + 1,
+            )
+        if tree.subtree(0, size) != root:
+            raise BadEvidence(
+                f"the first {size} events are not those that {self.path} signs: "
+                "the log was rewritten"
+            )
+        return checkpoint
+
+
+class Proved(msgspec.Struct):
+    ok: bool
+    position: int
+    size: int
+    type: str
+    event: dict[str, Any]
+
+
+class Notary:
+    """Signs for one log. It keeps its last checkpoint, so as never to sign two histories."""
+
+    def __init__(self, source: Source, home: Home | None, keeper: Home) -> None:
+        self._keeper = keeper
+        self._signer: Signer = signer_for(keeper, verifier_key(source, home))
+        self.key = self._signer.key
+        # Read before the log is, since another process may sign a longer one meanwhile.
+        self._last = last_checkpoint(keeper)
+
+    def sign_whole(self, tree: Tree) -> str:
+        size = 0
+        try:
+            size = self._last.require_extended(tree, self.key).size if self._last else 0
+        except BadEvidence as fault:
+            advice = "If that was meant, as in a restore, delete the file to sign again"
+            raise BadEvidence(f"{fault}. {advice}", fault.position) from None
+        note = self.sign_first(tree, tree.size)
+        if tree.size > size and is_own(self._keeper):
+            with suppress(OSError):
+                replace_private(self._keeper.checkpoint, note.encode())
+        return note
+
+    def sign_first(self, tree: Tree, size: int) -> str:
+        return self.sign(str(Checkpoint(self.key.name, size, tree.subtree(0, size))))
+
+    def sign(self, text: str) -> str:
+        return self._signer.sign(text)
+
+
+def verifier_key(source: Source, home: Home | None) -> VerifierKey:
+    if source.end() == 0:
+        if home is None:
+            raise BadInput(f"{source.name} is empty: check --topic, or run `specledger relay`")
+        return identity(home)[1]
+    first = [data for page in source.read(START, 1) for _, data in page]
+    record: Any = catalog.decode(b"".join(first[:1]), 1)[1]
+    try:
+        return VerifierKey.parse(record.get("verifier_key", ""))
+    except BadInput:
+        raise BrokenLog(1, "the first event has no verifier key") from None
+
+
+def last_checkpoint(home: Home) -> Lodged | None:
+    with suppress(BadInput):  # There is none yet, or this reader may not see it.
+        return Lodged.read(home.checkpoint)
+    return None
+
+
+def checkpoint(
+    source: Source, home: Home | None, keeper: Home, progress: Progress = no_progress
+) -> str:
+    """`keeper` is the home that has the signing key."""
+    notary = Notary(source, home, keeper)
+    with projected(source, home, "new", progress) as (projector, _):
+        return notary.sign_whole(projector.tree())
+
+
+def prove(
+    source: Source,
+    home: Home | None,
+    receipt: str,
+    against: Lodged | Home,
+    progress: Progress = no_progress,
+) -> Proof:
+    """Against a checkpoint, or else a new one that is signed with that home's key."""
+    signer = Notary(source, home, against) if isinstance(against, Home) else against
+    with projected(source, home, "new", progress) as (projector, _):
+        tree = projector.tree()
+        hits = look_up(projector.run, [Key(Role.MAIN, receipt)])
+        positions = [hit.position for hit in hits if _is_main(tree, hit.position, receipt)]
+        if not positions:
+            raise Refusal(Code.NOT_FOUND, f"no command has the id {receipt}")
+        # An expiry has no main event. Its hold's comes after its ticket's.
+        position = max(positions)
+        if isinstance(signer, Notary):
+            return proof_of(tree, position, signer.sign_whole(tree), signer.key)
+        key = verifier_key(source, home)
+        if (size := signer.require_extended(tree, key).size) < position:
+            raise BadInput(f"{receipt} is event {position}, and {signer.path} signs only {size}")
+        return proof_of(tree, position, signer.note, key)
+
+
+def proof_of(tree: Tree, position: int, note: str, key: VerifierKey) -> Proof:
+    path = merkle.inclusion_path(position - 1, Checkpoint.open(note, key).size, tree.subtree)
+    return Proof(tree.event(position), position, path, note)
+
+
+def open_proof(text: str, key: VerifierKey) -> Proved:
+    proof = Proof.parse(text)
+    size = proof.check(key).size
+    record: Any
+    name, record = catalog.decode(proof.event, proof.position)
+    event = {
+        field: to_datetime(value) if is_time(field) and value is not None else value
+        for field, value in record.items()
+        if not isinstance(value, bytes)
+    }
+    return Proved(True, proof.position, size, name, event)
+
+
+def _is_main(tree: Tree, position: int, command: str) -> bool:
+    record: Any = catalog.decode(tree.event(position), position)[1]
+    return record["command"] == command and bool(record["content_hash"] or "expired_at" in record)

@@ -1,0 +1,43 @@
+"""Making a segment's index from its frames."""
+
+from array import array
+from collections.abc import Iterator, Mapping
+from itertools import repeat
+from zlib import crc32
+
+import polars as pl
+
+from projections.index import KEY_SHIFT, PLACE_BITS, SUBJECT_FIELDS, Role
+
+
+def index_of(frames: Mapping[str, pl.DataFrame], after: int) -> bytes:
+    parts = []
+    for number, event_type in enumerate(sorted(frames)):
+        for role, mentions in _mentions(event_type, frames[event_type]):
+            names = mentions["name"].cast(pl.Binary).to_list()
+            codes = pl.Series(list(map(crc32, names, repeat(int(role)))), dtype=pl.UInt64)
+            places = (mentions["position"] + ((number << PLACE_BITS) - after)).cast(pl.UInt64)
+            parts.append(codes * (1 << KEY_SHIFT) + places)
+    return array("Q", pl.concat(parts).sort().to_list()).tobytes()
+
+
+def _mentions(event_type: str, frame: pl.DataFrame) -> Iterator[tuple[Role, pl.DataFrame]]:
+    def of(name: pl.Expr) -> pl.DataFrame:
+        pairs = frame.select("position", name=name)
+        while isinstance(pairs.schema["name"], pl.List):
+            pairs = pairs.explode("name")
+        return pairs.drop_nulls()
+
+    is_main = pl.col("is_main") | ("expired_at" in frame)
+    yield Role.MAIN, of(pl.when(is_main).then("command"))
+    yield Role.CONSEQUENCE, of(pl.when(~is_main).then("command"))
+    for field in SUBJECT_FIELDS:
+        if field in frame:
+            yield Role.SUBJECT, of(pl.col(field))
+    if "revision" in frame:
+        yield Role.REVISION, of(pl.concat_str("run", "revision", separator="\n"))
+    if "run" in frame and (event_type == "planSet.v1" or "revision" not in frame):
+        yield Role.RUN, of(pl.col("run"))
+    if event_type == "speculationPolicy.v1":
+        yield Role.POLICY, of(pl.col("generation").cast(pl.String))
+        yield Role.SUBJECT, of(pl.col("tools").list.eval(pl.element().struct.field("reinstate")))

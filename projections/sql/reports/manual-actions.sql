@@ -1,0 +1,25 @@
+-- Who released, compensated, cancelled, resumed or erased something, and why?
+WITH actions AS (
+    SELECT ordered."at", ordered.actor, 'release' AS action, hold AS subject, amount, unit, reason,
+           ordered.command, ordered.position
+    FROM log.release_ordered AS ordered LEFT JOIN log.hold_ticket ON ticket = hold
+    UNION ALL
+    SELECT "at", actor, 'compensation', undoes, amount, unit, reason, command, position
+    FROM log.undo_queued
+    UNION ALL
+    SELECT "at", actor, 'compensation', key, amount, unit, reason, command, position
+    FROM log.break_undo_queued
+    UNION ALL
+    SELECT "at", actor, 'cancellation', effect, NULL, NULL, ref, command, position
+    FROM log.effect_failed WHERE attempt IS NULL AND caused_by IS NULL
+    UNION ALL
+    SELECT "at", actor, 'resumption', effect, NULL, NULL, reason, command, position
+    FROM log.effect_resumed
+    UNION ALL
+    SELECT "at", actor, 'erasure', coalesce(run, principal), NULL, NULL, reason, command, position
+    FROM log.erasure_ordered
+    UNION ALL
+    SELECT "at", actor, 'clock reset', NULL, NULL, NULL, reason, command, position
+    FROM log.clock_reset
+)
+FROM actions WHERE in_period(position) ORDER BY position

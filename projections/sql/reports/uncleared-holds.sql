@@ -1,0 +1,5 @@
+-- Which expired holds had no downstream cleared by the close, whenever they expired?
+SELECT hold, tool, resource, amount, unit, run, ended_at AS expired_at,
+       downstream_changed_at AS asked_at, imported
+FROM holds WHERE state = 'expired' AND downstream != 'clear'
+ORDER BY position

@@ -1,0 +1,91 @@
+-- What does each event say, in words?
+SELECT position, 'the log opened, with the key ' || verifier_key AS what FROM log.ledger_opened
+UNION ALL SELECT position, 'schema ' || name || ' published' FROM log.schema_published
+UNION ALL SELECT position, concat(op, ' refused: ', code, ': ', message) FROM log.command_refused
+UNION ALL SELECT position, concat(op, ' changed nothing for ', subject) FROM log.command_repeated
+UNION ALL SELECT position, concat('expiries checked: ', expired, ' due') FROM log.expiries_checked
+UNION ALL SELECT position, concat('clock reset from ', was_at, ': ', reason) FROM log.clock_reset
+UNION ALL
+SELECT position, concat('policy generation ', generation, ' in force, with ', len(tools), ' tools',
+                        ', forced by violation ' || violation)
+FROM log.speculation_policy
+UNION ALL SELECT position, concat('policy generation ', generation, ' kept') FROM log.policy_kept
+UNION ALL
+SELECT position, concat('violation shut ', tool, ' (', tool_digest, '): ', kind, ': ', detail)
+FROM log.violation_reported
+UNION ALL
+SELECT position, concat('run ', run, ' at revision ', revision, ', for ', principal) FROM log.plan_set
+UNION ALL
+SELECT position, 'versions: ' || array_to_string([v.resource || ' at ' || v.version FOR v IN versions], ', ')
+FROM log.versions_reported
+UNION ALL
+SELECT position, concat('ticket ', ticket, ' issued for ', tool, ': branch ', branch, ', step ', step,
+                        ', generation ', generation, ', until ', expires_at)
+FROM log.speculation_ticket
+UNION ALL
+SELECT position, concat('hold ', ticket, ' issued for ', amount, ' ', unit, ' of ', resource,
+                        ': branch ', branch, ', step ', step, ', generation ', generation,
+                        ', until ', expires_at)
+FROM log.hold_ticket
+UNION ALL SELECT position, concat('ticket ', ticket, ' ', state) FROM log.ticket_advanced
+UNION ALL
+SELECT position, concat('ticket ', ticket, ' PREPARED', if(intent_digest IS NULL, '', ', with an intent'))
+FROM log.ticket_prepared
+UNION ALL SELECT position, concat('ticket ', ticket, ' dropped: ', reason) FROM log.ticket_dropped
+UNION ALL
+SELECT position, concat('ticket ', ticket, ' DISCARDED by ', cause) FROM log.ticket_discarded
+UNION ALL SELECT position, concat('ticket ', ticket, ' EXPIRED') FROM log.ticket_expired
+UNION ALL SELECT position, concat('ticket ', ticket, ' PROMOTED') FROM log.ticket_promoted
+UNION ALL
+SELECT position, concat('branch ', branch, ' chosen for ', principal, ', approved: ' || approval)
+FROM log.branch_decided
+UNION ALL
+SELECT position, concat('branch ', branch, ' promoted on decision ', decision, ': ',
+                        if(tickets = [], 'nothing to do', array_to_string([t.ticket FOR t IN tickets], ', ')))
+FROM log.promotion_receipt
+UNION ALL SELECT position, concat('hold ', hold, ' promoted') FROM log.hold_promoted
+UNION ALL SELECT position, concat('hold ', hold, ' released') FROM log.hold_released
+UNION ALL SELECT position, concat('hold ', hold, ' expired') FROM log.hold_expired
+UNION ALL SELECT position, concat('release of ', hold, ' ordered: ', reason) FROM log.release_ordered
+UNION ALL
+SELECT position, concat('release of ', hold, ' asked for (', cause, ')') FROM log.release_asked
+UNION ALL
+SELECT position, concat('release of ', hold, ' confirmed, reference ', ref) FROM log.release_receipt
+UNION ALL
+SELECT position, concat('effect ', effect, ' queued for ', tool, ', up to ' || amount || ' ' || unit)
+FROM log.effect_queued
+UNION ALL
+SELECT position, concat('effect ', effect, ' claimed, attempt ', attempt) FROM log.effect_claimed
+UNION ALL
+SELECT position, concat('effect ', effect, ' applied', ', taking ' || amount, ', reference ' || ref)
+FROM log.effect_applied
+UNION ALL
+SELECT position, concat('effect ', effect, ' failed', ' because of ' || caused_by, ': ' || ref)
+FROM log.effect_failed
+UNION ALL SELECT position, concat('effect ', effect, ' withheld') FROM log.effect_withheld
+UNION ALL SELECT position, concat('effect ', effect, ' resumed: ', reason) FROM log.effect_resumed
+UNION ALL
+SELECT position, concat('undo ', effect, ' queued', ' for ' || amount || ' ' || unit, ': ', reason)
+FROM log.undo_queued
+UNION ALL
+SELECT position, concat('undo ', effect, ' of break ', key, ' queued',
+                        ' for ' || amount || ' ' || unit, ': ', reason)
+FROM log.break_undo_queued
+UNION ALL
+SELECT position, concat('bodies of ', 'run ' || run, 'principal ' || principal, ' erased (', erased,
+                        '): ', reason)
+FROM log.erasure_ordered
+UNION ALL SELECT position, concat('bodies of ticket ', ticket, ' erased') FROM log.bodies_erased
+UNION ALL
+SELECT position, concat('reconciled with ', source, ': ', rows, ' rows, ', open_breaks, ' open breaks')
+FROM log.reconciliation_ran
+UNION ALL
+SELECT position, concat('break ', key, ' found by ', reconciliation, ': ', detail) FROM log.break_found
+UNION ALL
+SELECT position, concat('break ', key, ' closed by ', reconciliation) FROM log.break_closed
+UNION ALL
+SELECT position, concat('break ', key, ' accepted until ', until_at, ': ', reason)
+FROM log.break_accepted
+UNION ALL
+SELECT position, concat('job ', job, ', due at ', scheduled_at, ', ended with status ', exit_status)
+FROM log.job_ran

@@ -1,0 +1,152 @@
+"""The story of any id: which events belong to it, and what the views then say."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Any
+
+import msgspec
+
+from ledger.errors import Code, Refusal
+from ledger.home import Home
+from ledger.log.source import Source
+from projections.books import AsOf, Books
+from projections.catching_up import projected
+from projections.database import explaining_faults
+from projections.excerpt import Excerpt, Row, revision_key, subjects_of
+from projections.index import Key, Role
+from projections.projector import Progress, no_progress
+
+# What a command's id names, by its main event. Any other is just a receipt.
+_KINDS = {
+    "speculationTicket.v1": "ticket",
+    "holdTicket.v1": "hold",
+    "branchDecided.v1": "decision",
+    "promotionReceipt.v1": "promotion",
+    "violationReported.v1": "violation",
+    "speculationPolicy.v1": "policy",
+    "commandRefused.v1": "refusal",
+}
+# These can end any number of tickets, whose own stories would bury theirs.
+_SWEEPING = ("violationReported.v1", "speculationPolicy.v1", "clockReset.v1", "erasureOrdered.v1")
+_HOUSEKEEPING = ("ledgerOpened.v1", "schemaPublished.v1")
+_ISSUES = ("speculationTicket.v1", "holdTicket.v1")
+
+
+class Story(msgspec.Struct):
+    """Each list holds rows of the view of that name. `history` also has each event's `fields`."""
+
+    id: str
+    kinds: list[str]
+    position: int
+    tickets: list[Row]
+    holds: list[Row]
+    decisions: list[Row]
+    promotions: list[Row]
+    effects: list[Row]
+    breaks: list[Row]
+    policy_tools: list[Row]
+    history: list[Row]
+
+
+def story_of(
+    source: Source, home: Home | None, id: str, as_of: AsOf = None, progress: Progress = no_progress
+) -> Story:
+    with projected(source, home, "new", progress) as (projector, scratch), explaining_faults():
+        position = projector.position
+        if as_of is not None:
+            with closing(Books(projector, scratch, as_of)) as books:
+                position = books.position
+        with closing(Excerpt(projector.run, position, scratch)) as excerpt:
+            gathering = _Gathering(excerpt, id)
+            if not gathering.rows:
+                when = "" if as_of is None else f" as of event {position}"
+                raise Refusal(Code.NOT_FOUND, f"nothing in the log is named {id}{when}")
+            return _tell(excerpt, id, gathering, position)
+
+
+class _Gathering:
+    def __init__(self, excerpt: Excerpt, id: str) -> None:
+        self._excerpt = excerpt
+        self.rows: dict[int, Row] = {}
+        self._followed: set[str] = set()
+        roles = (Role.MAIN, Role.CONSEQUENCE, Role.SUBJECT, Role.RUN)
+        named = self._keep(excerpt.find([Key(role, id) for role in roles]))
+        self.kinds = list(dict.fromkeys(filter(None, (_kind(row, id) for row in named))))
+        self._follow(self._subjects(named, id))
+        self._add_context()
+
+    def _subjects(self, named: list[Row], id: str) -> set[str]:
+        """The tickets, effects and breaks whose whole stories are part of this one."""
+        own = [row for row in named if row["command"] == id]
+        main = next((row for row in own if row["is_main"]), {"type": None})
+        if main["type"] in _SWEEPING:
+            withheld = (row for row in own if row["type"] == "effectWithheld.v1")
+            subjects = {row["effect"] for row in withheld}
+        else:
+            subjects = {name for row in own for name in subjects_of(row)}
+        if {"effect", "undo", "break"}.intersection(self.kinds):
+            subjects.add(id)
+        if main["type"] == "branchDecided.v1":
+            issues = (r for r in self._excerpt.find([revision_key(main)]) if r["type"] in _ISSUES)
+            subjects |= {row["ticket"] for row in issues if row["branch"] == main["branch"]}
+        plans = [row for row in named if row["type"] == "planSet.v1" and row["run"] == id]
+        of_run = self._keep(self._excerpt.find(list(map(revision_key, plans))))
+        return subjects | {row["ticket"] for row in of_run if row["type"] in _ISSUES}
+
+    def _follow(self, subjects: set[str]) -> None:
+        while subjects := subjects - self._followed:
+            self._followed |= subjects
+            found = self._keep(self._excerpt.find([Key(Role.SUBJECT, s) for s in subjects]))
+            # A refusal may name other things too, which are no part of this story.
+            subjects = {name for row in found if "subjects" not in row for name in subjects_of(row)}
+
+    def _add_context(self) -> None:
+        """Each ticket's plan, policy and decisions, and the commands that caused its events."""
+        rows = list(self.rows.values())
+        revisions = {revision_key(row) for row in rows if "revision" in row}
+        causes = {Key(Role.MAIN, row["command"]) for row in rows if not row["is_main"]}
+        issues = (row for row in rows if row["type"] in _ISSUES)
+        policies = {Key(Role.POLICY, str(row["policy_generation"])) for row in issues}
+        found = self._excerpt.find(revisions | causes | policies)
+        # A rival's issue alone would show as a ticket that never moved.
+        self._keep(row for row in found if row["type"] not in _ISSUES)
+
+    def _keep(self, rows: Iterable[Row]) -> list[Row]:
+        kept = [row for row in rows if row["type"] not in _HOUSEKEEPING]
+        self.rows.update((row["position"], row) for row in kept)
+        return kept
+
+
+def _kind(row: Row, id: str) -> str | None:
+    if row["type"] == "planSet.v1" and row["run"] == id:
+        return "run"
+    if row["type"] == "breakFound.v1" and row["key"] == id:
+        return "break"
+    if row["type"].endswith("Queued.v1") and row["effect"] == id:
+        return "undo" if "undoes" in row else "effect"
+    if row["command"] == id and (row["is_main"] or "expired_at" in row):
+        return _KINDS.get(row["type"], "receipt")
+    return None
+
+
+def _tell(excerpt: Excerpt, id: str, gathering: _Gathering, position: int) -> Story:
+    excerpt.show_only(gathering.rows.values())
+
+    def view(name: str) -> list[Row]:
+        return list(excerpt.select(f"FROM {name} ORDER BY position"))
+
+    history = view("history")
+    for row in history:
+        row["fields"] = _own_fields(gathering.rows[row["position"]])
+    views = map(view, ("tickets", "holds", "decisions", "promotions", "effects", "breaks"))
+    tickets, holds, decisions, promotions, effects, breaks = views
+    policy = list(excerpt.rows("story_policy", id=id))
+    return Story(
+        id, gathering.kinds, position, tickets, holds, decisions, promotions, effects, breaks,
+        policy, history,
+    )  # fmt: skip
+
+
+def _own_fields(row: Row) -> dict[str, Any]:
+    common = ("type", "position", "at", "actor", "command", "ends_command", "imported", "is_main")
+    return {name: value for name, value in row.items() if name not in common}

@@ -1,0 +1,144 @@
+"""Whether a log is whole: its chain, its tree, its checkpoints, its topic and the cache of it."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from ledger.errors import BadEvidence, BrokenLog
+from ledger.home import Home
+from ledger.log import catalog
+from ledger.log.chain import event_hash
+from ledger.log.source import START, Page, Source
+from ledger.proofs.notes import VerifierKey, to_base64
+from projections.cache_check import CacheCheck
+from projections.evidence import Lodged, last_checkpoint, verifier_key
+from projections.faults import Fault, first_to_last
+from projections.location import cache_folders
+from projections.projector import Progress, no_progress
+from projections.segments import SegmentCache
+from projections.tree import Growth, Tree, grow
+
+
+class Verdict(msgspec.Struct):
+    ok: bool
+    # How many events are sound as far as the chain can tell, and their root.
+    position: int
+    root: str
+    # How many of them a checkpoint vouches for, and how many the topic has too.
+    signed: int
+    relayed: int | None
+    findings: list[Fault]
+
+
+def verify(
+    source: Source,
+    home: Home | None,
+    *,
+    lodged: Sequence[Lodged] = (),
+    key: VerifierKey | None = None,
+    topic: Source | None = None,
+    progress: Progress = no_progress,
+) -> Verdict:
+    """It changes nothing, not even the cache, which may be the only witness of what was there."""
+    # Whatever the log is held to is looked at first, so that a writer cannot make it seem short.
+    own = None if home is None else last_checkpoint(home)
+    copy = None if topic is None else _Copy(topic)
+    faults: list[Fault] = []
+    with tempfile.TemporaryDirectory("-specledger") as scratch:
+        folder = next(cache_folders(source.name, home, Path(scratch)))
+        with closing(SegmentCache(folder)) as cache:
+            cached = CacheCheck(cache)
+            tree = _read(source, [cached] if copy is None else [cached, copy], faults, progress)
+            is_whole = not faults
+            faults += cached.finish(tree, is_whole)
+    if copy is not None:
+        faults += copy.finish(tree.size, is_whole)
+    checkpoints = [*lodged, *filter(None, [own])]
+    signed = 0
+    if is_whole and (checkpoints or key):
+        signed = _check_signed(source, home, tree, checkpoints, key, faults)
+    relayed = None if copy is None else copy.agreed
+    root = to_base64(tree.subtree(0, tree.size))
+    return Verdict(not faults, tree.size, root, signed, relayed, first_to_last(faults))
+
+
+class _Copy:
+    """The topic, read in step with the store."""
+
+    def __init__(self, topic: Source) -> None:
+        self.agreed = 0
+        self._name = topic.name
+        self._faults: list[Fault] = []
+        self._events = self._read(topic, topic.end() - 1)
+
+    def feed(self, page: Page) -> None:
+        for (_, ours), theirs in zip(page, self._events, strict=False):
+            if ours != theirs:
+                self._fail(self.agreed + 1, f"has another event {self.agreed + 1} than the store")
+                self._events = iter(())
+                return
+            self.agreed += 1
+
+    def finish(self, size: int, is_whole: bool) -> list[Fault]:
+        if is_whole and next(self._events, None) is not None:
+            self._fail(size + 1, f"goes on after event {size}, where the store ends")
+        return self._faults
+
+    def _read(self, topic: Source, last_offset: int) -> Iterator[bytes]:
+        try:
+            yield from (data for page in topic.read(START, last_offset) for _, data in page)
+        except BrokenLog as fault:
+            self._fail(fault.position, f"is broken: {fault}")
+
+    def _fail(self, position: int, problem: str) -> None:
+        self._faults.append(Fault("topic_differs", position, f"{self._name} {problem}"))
+
+
+def _read(
+    source: Source, checks: Sequence[CacheCheck | _Copy], faults: list[Fault], progress: Progress
+) -> Tree:
+    growth, last, total = Growth([], []), START, source.end()
+    try:
+        for page in source.read(START):
+            tiles, tail = grow(growth.tail, last.position, page)
+            growth = Growth(growth.tiles + tiles, tail)
+            offset, data = page[-1]
+            last = last._replace(
+                position=last.position + len(page), hash=event_hash(data), offset=offset
+            )
+            for check in checks:
+                check.feed(page)
+            progress(last.position, total)
+        if last.position:
+            catalog.decode(data, last.position)  # No later event vouches for this one.
+    except BrokenLog as fault:
+        faults.append(Fault("broken_log", fault.position, fault.message))
+    return Tree(source, growth, last)
+
+
+def _check_signed(
+    source: Source,
+    home: Home | None,
+    tree: Tree,
+    checkpoints: list[Lodged],
+    key: VerifierKey | None,
+    faults: list[Fault],
+) -> int:
+    """Returns the size of the largest checkpoint that holds."""
+    sizes = [0]
+    try:
+        stated = verifier_key(source, home)
+    except BrokenLog as fault:
+        faults.append(Fault("broken_log", fault.position, fault.message))
+        return 0
+    if key not in (None, stated):
+        faults.append(Fault("wrong_key", 1, f"the log has the key {stated}, not {key}"))
+    for checkpoint in checkpoints:
+        try:
+            sizes.append(checkpoint.require_extended(tree, key or stated).size)
+        except BadEvidence as fault:
+            faults.append(Fault("checkpoint_differs", fault.position, fault.message))
+    return max(sizes)
