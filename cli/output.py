@@ -1,15 +1,13 @@
 """Printing. Whatever users wrote reaches the terminal as text, never as a control code."""
 
-import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import chain, islice
 from typing import Any
 
-from ledger.text import plain
+from ledger.text import cell_text, plain, to_json
 
 _MEASURED_ROWS = 1_000
 _PADDED_WIDTH_MAX = 80
@@ -31,40 +29,6 @@ def counts(numbers: Mapping[str, int]) -> str:
     return ", ".join(f"{number:,} {name}" for name, number in numbers.items())
 
 
-def _json_value(value: object) -> object:
-    if isinstance(value, datetime | date | time):
-        return value.isoformat()
-    if isinstance(value, Decimal):
-        # A float would round a long amount, so that one stays text.
-        if value == value.to_integral_value():
-            return int(value)
-        return float(value) if Decimal(repr(float(value))) == value else str(value)
-    if isinstance(value, bytes):
-        return value.hex()
-    if hasattr(value, "__struct_fields__"):
-        return {name: getattr(value, name) for name in value.__struct_fields__}
-    return str(value)
-
-
-_encode = json.JSONEncoder(default=_json_value, allow_nan=False).encode
-
-
-def to_json(value: object) -> str:
-    try:
-        return _encode(value)
-    except (TypeError, ValueError):
-        return _encode(_within_json(value))
-
-
-def _within_json(value: object) -> object:
-    """SQL has two things that JSON lacks: keys that are not text, and NaN and infinity."""
-    if isinstance(value, dict):
-        return {str(key): _within_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_within_json(item) for item in value]
-    return None if isinstance(value, float) and value - value != 0 else value
-
-
 def print_json(value: object) -> None:
     print(to_json(value))
 
@@ -84,7 +48,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     rows = iter(rows)
     measured = list(islice(rows, _MEASURED_ROWS))
     widths = [
-        min(_PADDED_WIDTH_MAX, max(cell_len(_cell(value)) for value in column))
+        min(_PADDED_WIDTH_MAX, max(cell_len(cell_text(value)) for value in column))
         for column in zip(columns, *measured, strict=True)
     ]
     numeric = [
@@ -93,7 +57,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     ]
     for row in chain([columns, ["-" * width for width in widths]], measured, rows):
         cells = []
-        for text, width, is_number in zip(map(_cell, row), widths, numeric, strict=True):
+        for text, width, is_number in zip(map(cell_text, row), widths, numeric, strict=True):
             padding = " " * (width - (len(text) if text.isascii() else cell_len(text)))
             cells.append(padding + text if is_number else text + padding)
         print("  ".join(cells).rstrip())
@@ -109,15 +73,7 @@ def print_rows(rows: Iterable[Mapping[str, Any]], table_columns: Sequence[str], 
 def print_fields(fields: Mapping[str, object]) -> None:
     width = max(map(len, fields))
     for name, value in fields.items():
-        print(f"{name:<{width}}  {_cell(value)}".rstrip())
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, datetime):
-        return value.isoformat().replace("+00:00", "Z")
-    return plain(to_json(value) if isinstance(value, bool | list | dict | tuple) else str(value))
+        print(f"{name:<{width}}  {cell_text(value)}".rstrip())
 
 
 @contextmanager

@@ -231,6 +231,8 @@ def _verify_pack(folder: Path, key: "VerifierKey", lodged: list["Lodged"], json:
             f"Verified {events} {Period(verdict.since, verdict.until, verdict.zone or 'UTC')}."
         )
         _say_if_open(verdict.is_closed)
+        if lodged:
+            output.say(f"A lodged checkpoint signs {verdict.lodged:,} of them.")
         output.say(f"Its audit reports {output.count(verdict.audit_findings or 0, 'finding')}.")
     _finish(verdict, verdict.findings, json)
 

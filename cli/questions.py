@@ -37,7 +37,7 @@ _SECTIONS = {
     "holds": ("hold", "state", "downstream", "amount", "unit", "resource", "receipt"),
     "decisions": ("decision", "branch", "actor", "principal", "approval", "promotion"),
     "effects": ("effect", "state", "tool", "amount", "taken", "unit", "ref"),
-    "breaks": ("key", "state", "detail", "accepted_by", "accepted_reason"),
+    "breaks": ("key", "state", "detail", "accepted_by", "accepted_until", "accepted_reason"),
     "policy_tools": ("generation", "tool", "class", "needs_approval", "actor", "evidence"),
 }
 
@@ -118,7 +118,10 @@ def history(
     """
     from projections.history import Filter, page_of
 
-    destination, window = Destination(format, json, file), period_of(period, since, until, zone)
+    destination, window = (
+        Destination(context, format, json, file),
+        period_of(period, since, until, zone),
+    )
     is_table = destination.format is Format.TABLE
     if limit is None and is_table and file is None:
         limit = _PAGE_EVENTS
@@ -163,11 +166,14 @@ def report(
     if sql:
         print(text, end="")
         return
-    destination, window = Destination(format, json, file), period_of(period, since, until, zone)
+    destination, window = (
+        Destination(context, format, json, file),
+        period_of(period, since, until, zone),
+    )
     with read_books(context, kafka, topic, as_of) as books:
         reports.prepare(books, window, seed=seed, sample_size=size)
         destination.remark(reports.scope_of(books, window))
-        destination.write(books, reports.report_query(books, window, name))
+        destination.write(books, reports.report_query(books, name))
 
 
 def query(
@@ -202,7 +208,10 @@ def query(
         _list_views(json or format is Format.JSON)
         return
     sql = read_text(sql) if sql == "-" else sql
-    destination, window = Destination(format, json, file), period_of(period, since, until, zone)
+    destination, window = (
+        Destination(context, format, json, file),
+        period_of(period, since, until, zone),
+    )
     if window.since is not None and "in_period" not in sql.lower():
         raise BadInput(
             "the views reach back before the period: add `WHERE in_period(position)`, "
@@ -210,7 +219,7 @@ def query(
         )
     with read_books(context, kafka, topic, as_of) as books:
         reports.prepare(books, window)
-        reports.add_missed_times(books, window, sql)
+        reports.add_missed_times(books, sql)
         destination.write(books, confined(books, sql))
 
 

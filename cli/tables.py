@@ -12,6 +12,7 @@ import typer
 from ledger.errors import BadInput
 
 from . import output
+from .options import home_of
 from .signals import on_signal
 
 if TYPE_CHECKING:
@@ -34,10 +35,14 @@ Output = Annotated[
 
 
 class Destination:
-    def __init__(self, format: Format | None, json: bool, file: Path | None) -> None:
+    def __init__(
+        self, context: typer.Context, format: Format | None, json: bool, file: Path | None
+    ) -> None:
         if json and format not in (None, Format.JSON):
             raise BadInput(f"give --json or --format {format}, not both")
         self._file = None if file == Path("-") else file
+        if self._file is not None and home_of(context).owns(self._file):
+            raise BadInput(f"{file} is one of the ledger's own files: write somewhere else")
         by_suffix = {".txt": Format.TABLE, **{f".{each}": each for each in Format}}
         implied = by_suffix.get(self._file.suffix.lower()) if self._file else Format.TABLE
         chosen = Format.JSON if json else format or implied

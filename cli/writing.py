@@ -112,7 +112,8 @@ def erase(
         output.print_json(erasure)
     else:
         tickets = output.count(erasure.erased, "ticket")
-        output.say(f"Erased the bodies of {tickets}. The receipt is {erasure.id}")
+        done = f"Erased the bodies of {tickets}" if erasure.erased else "No body was left to erase"
+        output.say(f"{done}. No copy remains. The receipt is {erasure.id}")
 
 
 def _apply_file(

@@ -18,6 +18,11 @@ class Home:
         self.jobs = self.path / "jobs"
         self.projections = self.path / "projections"
 
+    def owns(self, file: Path) -> bool:
+        """SQLite's side files start with the name of their own."""
+        own = (path for path in vars(self).values() if path is not self.path)
+        return os.path.realpath(file).startswith(tuple(map(os.path.realpath, own)))
+
     def has_ledger(self) -> bool:
         try:
             return self.store.is_file()

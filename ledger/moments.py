@@ -85,7 +85,7 @@ def parse_period(
     else:
         raise BadInput("give --period, or else --since and --until")
     if start is not None and end is not None and start >= end:
-        raise BadInput("the period is empty: --since must come before --until, which is left out")
+        raise BadInput("the period is empty: --since must come before --until")
     return Period(start, end, zone_name)
 
 
@@ -112,7 +112,8 @@ def _days_of(name: str, today: date) -> tuple[date, date]:
     except (ValueError, OverflowError):
         pass
     raise BadInput(
-        f"a period is like 2026, 2026-Q1, 2026-03, 2026-03-31 or last-quarter, not {name!r}"
+        "a period is like 2026, 2026-Q1, 2026-03, 2026-03-31 or last-quarter, "
+        f"from 1901 to 8999, not {name!r}"
     )
 
 

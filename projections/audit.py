@@ -88,11 +88,10 @@ def audit_books(books: Books, time: datetime) -> Audit:
         omitted += _run_check(books, kind, f"checks/{kind}", findings)
     if fault is None:
         # Whether a hold was left outstanding is a question about the whole log.
-        books.show_up_to(books.end)
-        omitted += _run_check(
-            books, "overdue", "overdue", findings, time=time, position=books.position
-        )
-        books.show_up_to(books.position)
+        with books.showing(books.end):
+            omitted += _run_check(
+                books, "overdue", "overdue", findings, time=time, position=books.position
+            )
     return Audit(not findings, books.position, unverified, holds, amounts, findings, omitted)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeAlias
 
@@ -19,6 +19,7 @@ from projections.projector import Depth, Progress, Projector, no_progress
 # A time or a position.
 AsOf: TypeAlias = datetime | int | None
 
+_NEVER = datetime.max.replace(tzinfo=UTC)
 _NARROWED = ("effect_", "hold_", "release_", "speculation_ticket")
 
 
@@ -50,8 +51,30 @@ class Books(Database):
         cut = "as_of_position" if isinstance(as_of, int) else "as_of_time"
         self.position = self.end if as_of is None else self._cut(cut, as_of)
         self.opening = 0
-        self.as_of_time = as_of if isinstance(as_of, datetime) else None
+        self.as_of = as_of
+        self.horizon = self.position  # Where `as_of` ends the log, whatever the period.
         self.show_up_to(self.position)
+
+    def time(self) -> datetime:
+        """The time that the reading is for: `as_of`, that of its event, or now."""
+        now = datetime.now(UTC)
+        if not isinstance(self.as_of, int):
+            return min(self.as_of or now, now)
+        query = 'SELECT max("at") FROM log.headers WHERE position = ?'
+        moment: datetime | None = self.execute(query, [self.position]).fetchall()[0][0]
+        return moment or datetime.min.replace(tzinfo=UTC)
+
+    @contextmanager
+    def showing(self, position: int) -> Iterator[None]:
+        self.show_up_to(position)
+        try:
+            yield
+        finally:
+            self.show_up_to(self.position)
+
+    def has_passed(self, period: Period) -> bool:
+        """A clock that ran ahead can pass a period which has not ended."""
+        return self.position < self.horizon and (period.until or _NEVER) <= datetime.now(UTC)
 
     def show_up_to(self, position: int) -> None:
         self.set_variables(last_position=position)

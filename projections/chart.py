@@ -51,7 +51,7 @@ def holds_over_time(books: Books, period: Period, opening: int) -> Chart | None:
     if span["first_at"] is None:
         return None
     start: datetime = period.since or span["first_at"]
-    is_closed = period.until is not None and books.position < books.end
+    is_closed = books.has_passed(period)
     end = period.until if is_closed and period.until else span["last_at"] + timedelta.resolution
     name, step = next(pair for pair in _STEPS.items() if (end - start) / pair[1] <= _SLICES_MAX)
     # A change of the clocks must not add a sliver of a slice.

@@ -58,7 +58,7 @@ _HEADER_EXTRAS = {
     "revision": ("BIGINT", "revision"),
     "principal": ("VARCHAR", "principal"),
     "tool": ("VARCHAR", "tool"),
-    "subject": ("VARCHAR", "effect", "key", "ticket", "hold", "subject", "subjects[1]"),
+    "subject": ("VARCHAR", "effect", "key", "ticket", "hold", "subject", "subjects[-1]"),
 }
 
 
@@ -200,7 +200,7 @@ def _no_rows(event_type: str) -> str:
 def _header(event_type: str) -> str:
     fields = columns.sql_types(event_type)
     extras = (
-        next((c for c in choices if c.removesuffix("[1]") in fields), f"NULL::{kind}")
+        next((c for c in choices if c.removesuffix("[-1]") in fields), f"NULL::{kind}")
         + f" AS {name}"
         for name, (kind, *choices) in _HEADER_EXTRAS.items()
     )

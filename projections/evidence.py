@@ -14,7 +14,7 @@ from ledger.log.source import START, Source
 from ledger.proofs import merkle
 from ledger.proofs.notes import Signer, VerifierKey
 from ledger.proofs.signing_key import identity, signer_for
-from ledger.proofs.tlog import Checkpoint, Proof, read_evidence
+from ledger.proofs.tlog import PROOF_FORMAT, Checkpoint, Proof, read_evidence
 from projections.catching_up import projected
 from projections.columns import is_time
 from projections.index import Key, Role, look_up
@@ -31,7 +31,10 @@ class Lodged(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> "Lodged":
-        return cls(path, read_evidence(path))
+        note = read_evidence(path)
+        if note.startswith((PROOF_FORMAT, "{", "\n")):
+            raise BadInput(f"{path} is not what `specledger checkpoint` prints")
+        return cls(path, note)
 
     def open(self, key: VerifierKey) -> Checkpoint:
         try:
@@ -68,6 +71,7 @@ class Notary:
 
     def __init__(self, source: Source, home: Home | None, keeper: Home) -> None:
         self._keeper = keeper
+        self._reads_topic = home is None
         self._signer: Signer = signer_for(keeper, verifier_key(source, home))
         self.key = self._signer.key
         # Read before the log is, since another process may sign a longer one meanwhile.
@@ -79,6 +83,10 @@ class Notary:
             size = self._last.require_extended(tree, self.key).size if self._last else 0
         except BadEvidence as fault:
             advice = "If that was meant, as in a restore, delete the file to sign again"
+            if self._reads_topic and fault.position is not None:
+                raise BadInput(
+                    "the topic is behind the last checkpoint: run `specledger relay`"
+                ) from None
             raise BadEvidence(f"{fault}. {advice}", fault.position) from None
         note = self.sign_first(tree, tree.size)
         if tree.size > size and is_own(self._keeper):
@@ -107,9 +115,11 @@ def verifier_key(source: Source, home: Home | None) -> VerifierKey:
 
 
 def last_checkpoint(home: Home) -> Lodged | None:
-    with suppress(BadInput):  # There is none yet, or this reader may not see it.
-        return Lodged.read(home.checkpoint)
-    return None
+    """None if there is none yet, or this reader may not see it."""
+    try:
+        return Lodged(home.checkpoint, home.checkpoint.read_text("utf-8", errors="replace"))
+    except (FileNotFoundError, PermissionError):
+        return None
 
 
 def checkpoint(

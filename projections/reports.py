@@ -31,25 +31,31 @@ def prepare(
     books: Books, period: Period, *, seed: str = "", sample_size: int | None = None
 ) -> None:
     """Set the variables that a report reads, or a user's query that was made from one."""
+    now = books.time()
     books.show_period(period)
-    since = period.since.isoformat() if period.since else "-infinity"
-    size = SAMPLE_SIZE if sample_size is None else sample_size
-    books.set_variables(since=since, seed=seed, sample_size=size)
+    books.set_variables(
+        since=period.since.isoformat() if period.since else "-infinity",
+        close=min(period.until or now, now).isoformat(),
+        seed=seed,
+        sample_size=SAMPLE_SIZE if sample_size is None else sample_size,
+    )
 
 
-def report_query(books: Books, period: Period, name: str) -> str:
-    add_missed_times(books, period, sql := report_sql(name))
+def report_query(books: Books, name: str) -> str:
+    add_missed_times(books, sql := report_sql(name))
     return sql
 
 
 def scope_of(books: Books, period: Period) -> str:
     first, last = books.opening + 1, books.position
     events = f"events {first:,} to {last:,}" if first <= last else "no events"
-    is_open = period.until is not None and last == books.end
+    if last == books.horizon < books.end:
+        return f"Period: {period}, cut short by --as-of: {events}."
+    is_open = period.until is not None and not books.has_passed(period)
     return f"Period: {period}, {events}." + " The log has not gone past it." * is_open
 
 
-def add_missed_times(books: Books, period: Period, sql: str) -> None:
+def add_missed_times(books: Books, sql: str) -> None:
     """SQL cannot read a cron expression, so this table is made for the queries that name it."""
     if "missed_times" not in sql:
         return
@@ -57,23 +63,24 @@ def add_missed_times(books: Books, period: Period, sql: str) -> None:
         "CREATE OR REPLACE TABLE missed_times (job VARCHAR, times BIGINT, "
         "first_due_at TIMESTAMPTZ, last_due_at TIMESTAMPTZ, caught_up_at TIMESTAMPTZ)"
     )
-    if gaps := [gap for run in list(books.rows("job_gaps")) for gap in _gaps(run, period, books)]:
+    # A run that was due before the close can end after it.
+    with books.showing(books.horizon):
+        gaps = [gap for run in list(books.rows("job_gaps")) for gap in _gaps(run)]
+    if gaps:
         books.database.executemany("INSERT INTO missed_times VALUES (?, ?, ?, ?, ?)", gaps)
 
 
-def _gaps(run: dict[str, Any], period: Period, books: Books) -> Iterator[tuple[Any, ...]]:
+def _gaps(run: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
     """The times that this run stood in for, and if it was the last, those due since."""
-    since = period.since or datetime.min.replace(tzinfo=UTC)
-    close = min(filter(None, [period.until, books.as_of_time, datetime.now(UTC)]))
-    scheduled = run["scheduled_at"]
+    scheduled, since, close = run["scheduled_at"], run["since"], run["close"]
     spans: list[tuple[Iterator[datetime], datetime | None]] = [
         (islice(_times_before(run, scheduled), run["missed"]), run["finished_at"])
     ]
     if run["is_last"]:
         spans.append((takewhile(lambda time: time > scheduled, _times_before(run, close)), None))
     for times, caught_up_at in spans:
-        missed = list(islice(takewhile(lambda time: time >= since, times), _MISSED_COUNTED_MAX))
-        if missed:
+        recent = islice(takewhile(lambda time: time >= since, times), _MISSED_COUNTED_MAX)
+        if missed := [time for time in recent if time < close]:
             yield run["job"], len(missed), missed[-1], missed[0], caught_up_at
 
 

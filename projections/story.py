@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -52,16 +53,16 @@ def story_of(
     source: Source, home: Home | None, id: str, as_of: AsOf = None, progress: Progress = no_progress
 ) -> Story:
     with projected(source, home, "new", progress) as (projector, scratch), explaining_faults():
-        position = projector.position
+        position, time = projector.position, datetime.now(UTC)
         if as_of is not None:
             with closing(Books(projector, scratch, as_of)) as books:
-                position = books.position
+                position, time = books.position, books.time()
         with closing(Excerpt(projector.run, position, scratch)) as excerpt:
             gathering = _Gathering(excerpt, id)
             if not gathering.rows:
                 when = "" if as_of is None else f" as of event {position}"
                 raise Refusal(Code.NOT_FOUND, f"nothing in the log is named {id}{when}")
-            return _tell(excerpt, id, gathering, position)
+            return _tell(excerpt, id, gathering, position, time)
 
 
 class _Gathering:
@@ -84,8 +85,9 @@ class _Gathering:
             subjects = {row["effect"] for row in withheld}
         else:
             subjects = {name for row in own for name in subjects_of(row)}
-        if {"effect", "undo", "break"}.intersection(self.kinds):
+        if {"effect", "undo"}.intersection(self.kinds):
             subjects.add(id)
+        subjects |= {row["key"] for row in named if row["type"] == "breakFound.v1"}
         if main["type"] == "branchDecided.v1":
             issues = (r for r in self._excerpt.find([revision_key(main)]) if r["type"] in _ISSUES)
             subjects |= {row["ticket"] for row in issues if row["branch"] == main["branch"]}
@@ -122,6 +124,8 @@ def _kind(row: Row, id: str) -> str | None:
         return "run"
     if row["type"] == "breakFound.v1" and row["key"] == id:
         return "break"
+    if row["type"] == "breakFound.v1" and row["subject"] == id and row["ticket"] is None:
+        return "a downstream's id"
     if row["type"].endswith("Queued.v1") and row["effect"] == id:
         return "undo" if "undoes" in row else "effect"
     if row["command"] == id and (row["is_main"] or "expired_at" in row):
@@ -129,7 +133,7 @@ def _kind(row: Row, id: str) -> str | None:
     return None
 
 
-def _tell(excerpt: Excerpt, id: str, gathering: _Gathering, position: int) -> Story:
+def _tell(excerpt: Excerpt, id: str, gathering: _Gathering, position: int, time: datetime) -> Story:
     excerpt.show_only(gathering.rows.values())
 
     def view(name: str) -> list[Row]:
@@ -138,8 +142,9 @@ def _tell(excerpt: Excerpt, id: str, gathering: _Gathering, position: int) -> St
     history = view("history")
     for row in history:
         row["fields"] = _own_fields(gathering.rows[row["position"]])
-    views = map(view, ("tickets", "holds", "decisions", "promotions", "effects", "breaks"))
-    tickets, holds, decisions, promotions, effects, breaks = views
+    views = map(view, ("tickets", "holds", "decisions", "promotions", "effects"))
+    tickets, holds, decisions, promotions, effects = views
+    breaks = list(excerpt.rows("breaks_list", source=None, closed_too=True, now=time))
     policy = list(excerpt.rows("story_policy", id=id))
     return Story(
         id, gathering.kinds, position, tickets, holds, decisions, promotions, effects, breaks,

@@ -9,7 +9,7 @@ from projections.query import blaming_the_query, result_file
 _PLAIN_TYPES = ("INT", "FLOAT", "DOUBLE", "DECIMAL", "BOOLEAN")
 # Spreadsheets run a cell that starts with one of these, even after spaces or in full width.
 _FORMULA = r"^([\s\p{Z}\x{FEFF}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|\t)"
-_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x{9f}]"
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x{9f}\x{202a}-\x{202e}\x{2066}-\x{2069}]"
 
 
 def write_table(books: Books, sql: str, *, as_csv: bool) -> Path:

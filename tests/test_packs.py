@@ -67,6 +67,8 @@ def edit(file, old, new):
         (layout.OPENING_STATE, '"amount":20', '"amount":2', "were outstanding"),
         (layout.MANIFEST, '"since":"2026-01', '"since":"2025-11', "first events"),
         (layout.MANIFEST, '"until":"2026-04', '"until":"2026-05', "last events"),
+        (layout.MANIFEST, '"since":"2026-01', '"since":"2026-02', "before its period"),
+        (layout.MANIFEST, '"until":"2026-04', '"until":"2026-03', "after its period"),
     ],
 )
 def test_the_signer_cannot_misstate_a_period(packs, quarter, tmp_path, name, old, new, complaint):

@@ -87,6 +87,8 @@ def test_a_proof_is_checked_with_no_ledger(scene, tmp_path):
         extra = b64decode(proof.read_text().splitlines()[1].removeprefix("extra "))
         assert extra == stored_bytes(scene.home)[proved["position"] - 1]
     assert "no command" in cli(scene.home, "prove", "trip", status=1).stderr
+    private = ["--proof", proof, "--key", scene.home / "signing.key"]
+    assert "PRIVATE" not in cli(scene.home, "verify", *private, status=2).stderr
     assert "--key" in cli(scene.home, "verify", "--proof", proof, status=2).stderr
 
 
@@ -171,6 +173,8 @@ def test_store_and_topic_are_compared_event_by_event(scene, kafka, tmp_path):
     scene.given(plan(run="not relayed"))
     scene.ledger.close()
     elsewhere = tmp_path / "nothing"
+    cli(home, "checkpoint")
+    assert "is behind" in cli(home, "checkpoint", *kafka, status=2).stderr
 
     assert cli_json(home, "verify", *kafka)["relayed"] == relayed
     cli(elsewhere, "verify", *kafka, "--topic-only", "--checkpoint", lodged)

@@ -184,6 +184,7 @@ CASES = [
 
     ("not_found", [], erase(run="other")),
     ("effect_open", EFFECTS, erase(principal="user")),
+    ("effect_open", [APPLIED, compensate("p/t")], erase(run="trip")),
 
     ("not_found", [], report_break("h", ticket="h")),
     ("not_found", [], on_break("close_break", reconciliation="r")),

@@ -13,19 +13,25 @@ from ledger.events import EffectQueued
 from ledger.moments import parse_period
 from projections import reports
 from projections.books import open_books
-from quarter import BREAK
+from quarter import BREAK, job
 from scenario import (
+    Scenario,
     cli,
     cli_json,
     decide,
     forge,
     hold,
     plan,
+    policy,
     promote,
     ready,
+    record,
+    report_break,
     source,
     stored_events,
     ticket,
+    tool,
+    violation,
     wait,
 )
 
@@ -40,7 +46,7 @@ def report(home, name, columns, period="2026-Q1", zone="UTC", **options):
     window = parse_period(period, None, None, zone, NOW)
     with open_books(*source(home)) as books:
         reports.prepare(books, window, **options)
-        rows = books.select(reports.report_query(books, window, name))
+        rows = books.select(reports.report_query(books, name))
         return [tuple(row[column] for column in columns.split()) for row in rows]
 
 
@@ -74,7 +80,7 @@ ANSWERS = {
     "uncleared-holds": ("hold expired_at", [("carried", at("2026-03-26T17:46:40"))]),
     "release-times": ("tool confirmed median_seconds waiting", [("seat", 1, 90, 3)]),
     "violations": (
-        "violation actor exposed_tickets ran_before ran_after withheld undone reinstated_at",
+        "violation actor exposed_tickets ran_before ran_after still_withheld undone reinstated_at",
         [("leak", "olga", 6, 1, 1, 0, 1, at("2026-03-01"))],
     ),
     "violation-effects": (
@@ -84,9 +90,10 @@ ANSWERS = {
          ("won/seat", "applied", "before", 80, 30, 50)],
     ),
     "effects-at-close": (
-        "effect standing net",
-        [("won/seat", "compensated", 50), ("won/fee", "unknown", None),
-         ("third-won/third-hold", "failed", None)],
+        "effect standing net changed_at",
+        [("won/seat", "compensated", 50, at("2026-02-02")),
+         ("won/fee", "unknown", None, at("2026-01-01T00:11:30")),
+         ("third-won/third-hold", "failed", None, at("2026-02-02"))],
     ),
     "net-amounts": (
         "unit tool taken undone net unknown",
@@ -191,7 +198,7 @@ def test_a_bad_period(terms):
 
 def test_a_reports_sql_is_a_query_to_start_from(quarter):
     period = ["--period", "2026-Q1"]
-    for name in ("roll-forward", "missed-jobs", "sample"):
+    for name in ("uncleared-holds", "missed-jobs", "sample"):
         sql = cli(quarter, "report", name, "--sql").stdout
         done = cli(quarter, "report", name, *period, "--json")
         assert (
@@ -238,3 +245,55 @@ def test_users_text_is_no_formula_in_a_spreadsheet(scene):
     assert header == ["'=x", "n", "list"]
     assert [row[0] for row in rows] == [*(f"'{text}" for text in formulas), *others.values()]
     assert rows[0][1:] == ["-1", '["=1+1"]']
+
+
+def test_an_acceptance_counts_for_as_long_as_it_ran(home):
+    scene, key = Scenario(home, at("2026-01-01")), "bank/unpromoted_effect/ext"
+    accept = {"op": "accept_break", "key": key, "reason": "disputed"}
+    scene.given(report_break("ext"), {**accept, "id": "a", "until": "2026-03-01T00:00:00Z"})
+    scene.given(wait(days=45), {**accept, "id": "b", "until": "2026-02-20T00:00:00Z"})
+    scene.ledger.close()
+
+    assert report(home, "accepted-breaks", "superseded_at state_at_close", "2026-02") == [
+        (at("2026-02-15"), "open"),
+        (None, "open"),
+    ]
+    assert report(home, "accepted-breaks", "state_at_close", "2026-01") == [("accepted",)]
+    assert [row["state"] for row in cli_json(home, "show", "ext")["breaks"]] == ["open"]
+    assert cli_json(home, "show", "ext")["breaks"][0]["accepted_reason"] == "disputed"
+
+
+def test_violations_across_periods_and_reinstatements(home):
+    scene = Scenario(home, at("2026-01-01"))
+    scene.given(ready(hold("h")), decide(), promote("h", id="p"))
+    scene.given(violation("seat", "v1"), violation("seat", "v2"), violation("pay", "v3"))
+    fixed = tool("seat", "BOUNDED_HOLD", reinstate=["v2", "v3"])
+    scene.given(wait(days=31), policy(fixed), record("p/h", "applied"))
+    scene.ledger.close()
+
+    assert report(home, "violations", "violation reinstated_at ran_after") == [
+        ("v1", at("2026-02-01"), 1),
+        ("v2", at("2026-02-01"), 1),
+        ("v3", None, 0),
+    ]
+    assert report(home, "violation-effects", "violation ran", "2026-02") == [
+        ("v1", "after"),
+        ("v2", "after"),
+    ]
+
+
+def test_a_job_that_ends_after_the_close_was_not_missed(home):
+    scene = Scenario(home, at("2026-01-19T04:00"))
+    scene.given(job("2026-01-19T03:00:00Z"), wait(days=13), job("2026-01-26T03:00:00Z"))
+    scene.ledger.close()
+    first_run = len(stored_events(home)) - 1
+
+    assert report(home, "missed-jobs", "job", "2026-01") == []
+    done = cli(home, "report", "missed-jobs", "--as-of", first_run, "--json")
+    assert done.stdout == "[]\n" and "cut short by --as-of" in done.stderr
+
+
+def test_the_ledgers_own_files_are_not_for_output(quarter):
+    for name in ("signing.key", "ledger.sqlite-wal"):
+        arguments = ["report", "refusals", "--json", "--output", quarter / name]
+        assert "own files" in cli(quarter, *arguments, status=2).stderr

@@ -127,7 +127,10 @@ def test_the_history_has_every_event_once_in_words(home):
         ("--actor sam --type promotionReceipt --type command_refused", ["won", "too-late"]),
         ("--principal bob --type promotionReceipt.v1", ["second-won", "third-won"]),
         ("--tool pay --type ticketPromoted", ["won"]),
-        ("--tool book --type violationReported --type commandRefused", ["too-big", "leak"]),
+        (
+            "--tool book --type violationReported --type commandRefused",
+            ["too-late", "too-big", "leak"],
+        ),
         ("--run old --period 2026-03 --type holdExpired", ["carried/expired"]),
         ("--type holdTicket --since 2026-02-01 --until 2026-04-01", ["second-hold", "third-hold"]),
         ("--run spring --as-of 2026-03-01T00:00:00Z", []),

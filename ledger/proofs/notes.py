@@ -25,7 +25,8 @@ class VerifierKey(NamedTuple):
     def parse(cls, text: str) -> Self:
         parts = _KEY.fullmatch(text.strip())
         if parts is None or not (material := b64decode(parts[3])).startswith(_ED25519):
-            raise BadInput(f"a verifier key is NAME+ID+KEY, as `key` prints it, not {text!r:.80}")
+            # It is not quoted, since it may be the private key.
+            raise BadInput("that is no verifier key: give the line that `specledger key` prints")
         key = cls(parts[1], material[1:])
         if key.id.hex() != parts[2]:
             raise BadInput("the verifier key does not match its own id: it was copied wrongly")

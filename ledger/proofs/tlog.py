@@ -12,9 +12,9 @@ from ledger.proofs.notes import VerifierKey, from_base64, open_note, to_base64
 _FILE_BYTES_MAX = 4 * 2**20
 _NUMBER = r"(0|[1-9][0-9]{0,18})"
 _CHECKPOINT = re.compile(rf"([^\n]+)\n{_NUMBER}\n(\S{{44}})\n(?:[^\n]+\n)*")
-_PROOF_FORMAT = "c2sp.org/tlog-proof@v1"
+PROOF_FORMAT = "c2sp.org/tlog-proof@v1"
 _PROOF = re.compile(
-    rf"{re.escape(_PROOF_FORMAT)}\nextra (\S+)\nindex {_NUMBER}\n((?:\S{{44}}\n){{0,63}})\n(.+)",
+    rf"{re.escape(PROOF_FORMAT)}\nextra (\S+)\nindex {_NUMBER}\n((?:\S{{44}}\n){{0,63}})\n(.+)",
     re.S,
 )
 
@@ -54,7 +54,7 @@ class Proof(NamedTuple):
     def parse(cls, text: str) -> Self:
         parts = _PROOF.fullmatch(text)
         if parts is None:
-            raise BadEvidence(f"it is not a whole {_PROOF_FORMAT} with an event in its extra line")
+            raise BadEvidence(f"it is not a whole {PROOF_FORMAT} with an event in its extra line")
         path = [from_base64(line) for line in parts[3].split()]
         return cls(from_base64(parts[1]), int(parts[2]) + 1, path, parts[4])
 
@@ -67,7 +67,7 @@ class Proof(NamedTuple):
         return checkpoint
 
     def __str__(self) -> str:
-        lines = [_PROOF_FORMAT, f"extra {to_base64(self.event)}", f"index {self.position - 1}"]
+        lines = [PROOF_FORMAT, f"extra {to_base64(self.event)}", f"index {self.position - 1}"]
         return "\n".join([*lines, *map(to_base64, self.path), "", self.signed_checkpoint])
 
 

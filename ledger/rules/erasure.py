@@ -8,6 +8,7 @@ from ledger.events import BodiesErased, ErasureOrdered, Event
 from ledger.instants import Instant
 from ledger.rules import effects, guards
 from ledger.rules.endings import discard_live
+from ledger.state.records import Effect, Ticket
 from ledger.state.view import State
 
 
@@ -17,7 +18,7 @@ def erase(state: State, command: Erase, now: Instant) -> Iterator[Event]:
         tickets = state.tickets_with_bodies("run", command.run)
     else:
         tickets = state.tickets_with_bodies("principal", command.principal or "")
-    queued = (state.effects[ticket.effect] for ticket in tickets if ticket.effect is not None)
+    queued = (effect for ticket in tickets for effect in _effects_of(state, ticket))
     waiting = [effect for effect in queued if not (effect.has_ended or effect.imported)]
     if waiting and not command.force:
         raise Refusal(
@@ -31,5 +32,11 @@ def erase(state: State, command: Erase, now: Instant) -> Iterator[Event]:
         yield BodiesErased(ticket.id)
     yield from discard_live(tickets, command.op)
     for effect in waiting:
-        if not (effect.has_ended or effect.attempts):
+        if not (effect.has_ended or effect.attempts or effect.undoes):
             yield from effects.fail(state, effect, ref="its intent was erased", attempt=None)
+
+
+def _effects_of(state: State, ticket: Ticket) -> Iterator[Effect]:
+    if ticket.effect is not None:
+        yield (effect := state.effects[ticket.effect])
+        yield from (state.effects[f"{effect.id}/undo/{n + 1}"] for n in range(effect.undo_count))

@@ -1,8 +1,9 @@
 """Verifying a pack, with nothing but a key. It shares no SQL with what wrote the pack."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,8 @@ from projections.projector import Progress, no_progress
 
 _MANIFEST_BYTES_MAX = 64 * 2**20
 _PAGE_EVENTS = 10_000
-# What a file manager leaves in a folder that someone has looked at.
-_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+# What a file manager or a spreadsheet leaves in a folder that someone has looked at.
+_LITTER = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*|\.~lock\..*#|~\$.*")
 
 
 class PackVerdict(msgspec.Struct):
@@ -38,6 +39,8 @@ class PackVerdict(msgspec.Struct):
     # Whether an event after the period shows that the pack has all of it.
     is_closed: bool = False
     audit_findings: int | None = None
+    # How many of its events a lodged checkpoint vouches for.
+    lodged: int = 0
 
 
 def verify_pack(
@@ -51,16 +54,17 @@ def verify_pack(
     if faults:
         return PackVerdict(False, faults)
     _check_files(folder, manifest, faults)
-    is_closed = False
+    is_closed, vouched = False, 0
     with _noting(faults):
         pack = _Pack(folder, manifest, key)
         roots = pack.check_events({each.open(key).size for each in lodged}, progress)
         is_closed = pack.check_bounds()
         for each in lodged:
             pack.check_lodged(each, roots)
+            vouched = max(vouched, min(each.open(key).size, manifest.closing) - manifest.opening)
     return PackVerdict(
         not faults, first_to_last(faults), manifest.since, manifest.until, manifest.zone,
-        manifest.opening, manifest.closing, is_closed, manifest.findings,
+        manifest.opening, manifest.closing, is_closed, manifest.findings, vouched,
     )  # fmt: skip
 
 
@@ -102,7 +106,7 @@ def _check_files(folder: Path, manifest: layout.Manifest, faults: list[Fault]) -
     found = layout.file_digests(folder)
     for name in sorted(found.keys() | manifest.files.keys()):
         signed = manifest.files.get(name)
-        if found.get(name) != signed and (signed or Path(name).name not in _LITTER):
+        if found.get(name) != signed and (signed or not _LITTER.fullmatch(Path(name).name)):
             problem = (
                 "is missing" if name not in found else "was altered" if signed else "was added"
             )
@@ -112,6 +116,7 @@ def _check_files(folder: Path, manifest: layout.Manifest, faults: list[Fault]) -
 class _Pack:
     def __init__(self, folder: Path, manifest: layout.Manifest, key: VerifierKey) -> None:
         self._folder, self._manifest, self._key = folder, manifest, key
+        self._times: list[datetime] = []  # The earliest, and the last.
         names = (layout.OPENING_CHECKPOINT, layout.CLOSING_CHECKPOINT, layout.LATEST_CHECKPOINT)
         self._opening, self._closing, self._latest = map(self._checkpoint, names)
         if not self._is_extended(self._closing):
@@ -162,7 +167,12 @@ class _Pack:
             raise BadEvidence("the pack leaves out the period's first events", manifest.opening)
         if after is not None and (manifest.until is None or after < manifest.until):
             raise BadEvidence("the pack leaves out the period's last events", manifest.closing + 1)
-        return after is not None
+        earliest, last = min(self._times, default=None), self._times[-1:]
+        if earliest and manifest.since and earliest < manifest.since:
+            raise BadEvidence("the pack has events from before its period", manifest.opening + 1)
+        if last and manifest.until and last[0] >= manifest.until:
+            raise BadEvidence("the pack has events from after its period", manifest.closing)
+        return after is not None and (manifest.until or after) <= datetime.now(UTC)
 
     def check_lodged(self, lodged: Lodged, roots: dict[int, bytes]) -> None:
         _, size, root = checkpoint = lodged.open(self._key)
@@ -181,6 +191,8 @@ class _Pack:
         try:
             for name, record, data in events:
                 count(name, record)
+                if record["ends_command"] or "expired_at" in record:
+                    self._note_time(layout.time_of(record))
                 page.append((0, data))
                 if len(page) == _PAGE_EVENTS:
                     yield page
@@ -189,6 +201,10 @@ class _Pack:
             yield page  # A break in the chain may come before it.
             raise
         yield page
+
+    def _note_time(self, time: datetime | None) -> None:
+        if time is not None:
+            self._times = [min([*self._times[:1], time]), time]
 
     def _is_extended(self, old: Checkpoint) -> bool:
         _, size, root = self._latest

@@ -22,7 +22,7 @@ from ledger.proofs import merkle
 from projections import reports
 from projections.audit import Audit, audit_books
 from projections.books import Books, open_books
-from projections.database import literal, sql_text
+from projections.database import literal, sql_names, sql_text
 from projections.evidence import Lodged, Notary, proof_of
 from projections.pack import container, layout
 from projections.pack.page import render_page
@@ -55,7 +55,7 @@ def export(
     source: Source, home: Home | None, keeper: Home, order: Order, progress: Progress = no_progress
 ) -> Exported:
     """`keeper` is the home that has the signing key. The folder appears whole, or not at all."""
-    folder = order.folder.absolute()
+    folder = Path(os.path.realpath(order.folder))
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} exists: a pack needs a new or empty folder")
     notary = Notary(source, home, keeper)
@@ -66,7 +66,7 @@ def export(
         with open_books(source, home, progress=progress) as books:
             reports.prepare(books, order.period, seed=order.seed, sample_size=order.sample_size)
             audit = _Writer(draft.path, source, books, notary, order).write()
-            is_closed = books.position < books.end
+            is_closed = books.has_passed(order.period)
         draft.path.rename(folder)
     return Exported(str(folder), books.opening, books.position, is_closed, str(notary.key), audit)
 
@@ -98,16 +98,17 @@ class _Writer:
             (self._folder / name).mkdir()
         container.write_events(self._folder / layout.EVENTS, books.opening + 1, self._pages())
         self._write_checkpoints()
-        self._write_proofs()
         self._write_opening_state()
         for name in reports.questions():
-            table = write_table(books, reports.report_query(books, period, name), as_csv=True)
+            books.execute(f'CREATE TABLE "report {name}" AS {reports.report_query(books, name)}')
+            table = write_table(books, f'FROM "report {name}"', as_csv=True)
             shutil.move(table, self._folder / f"reports/{name}.csv")
-        rolled = list(books.rows("reports/roll-forward"))
+        self._write_proofs()
+        rolled = list(books.select('FROM "report roll-forward"'))
         self._save(layout.ROLL_FORWARD, msgspec.json.encode(rolled))
         audit = audit_books(books, min(now, period.until or now))
         self._save("audit.json", msgspec.json.encode(audit))
-        page = render_page(books, period, audit, self._notary.key, self._order.seed, self._folder)
+        page = render_page(books, period, audit, self._notary.key, self._order.seed)
         self._save("index.html", page)
         self._save("README.txt", files(__package__).joinpath("README.txt").read_bytes())
         self._write_manifest(len(audit.findings) + audit.findings_omitted)
@@ -138,7 +139,7 @@ class _Writer:
         def event_at(position: int) -> Any:
             return catalog.decode(tree.event(position), position)[1]
 
-        sample = f"SELECT position FROM ({sql_text('reports/sample')}) WHERE type = $type"
+        sample = 'SELECT position FROM "report sample" WHERE type = $type'
         positions = [
             row["position"] for row in books.select(sample, {"type": "promotionReceipt.v1"})
         ]
@@ -150,12 +151,10 @@ class _Writer:
 
     def _write_opening_state(self) -> None:
         books = self._books
-        books.show_up_to(books.opening)
-        for name in ("holds", "tickets", "effects", "policy", "breaks"):
-            path = literal(os.fspath(self._folder / f"opening/{name}.jsonl"))
-            query = sql_text(f"opening/{name}")
-            books.execute(f"COPY ({query}\n) TO {path} (FORMAT json)")
-        books.show_up_to(books.position)
+        with books.showing(books.opening):
+            for name in sql_names("opening"):
+                path = literal(os.fspath(self._folder / f"opening/{name}.jsonl"))
+                books.execute(f"COPY ({sql_text(f'opening/{name}')}\n) TO {path} (FORMAT json)")
 
     def _write_manifest(self, findings: int) -> None:
         books, tree, order = self._books, self._tree, self._order

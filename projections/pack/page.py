@@ -1,23 +1,20 @@
 """A pack's one page of HTML. It has no script, and loads nothing."""
 
-import csv
 from importlib.resources import files
-from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
 
 from ledger.moments import Period
 from ledger.proofs.notes import VerifierKey
-from ledger.text import plain
+from ledger.text import cell_text, plain
 from projections import reports
 from projections.audit import Audit
 from projections.books import Books
 from projections.chart import ENDINGS, holds_over_time
+from projections.query import answer_to
 
 _ROWS_SHOWN = 50
-_CELL_LENGTH_MAX = 2**30
 _TERMS = ("opening", "issued", *ENDINGS, "closing")
 
 
@@ -29,10 +26,9 @@ class _Table(NamedTuple):
     size: int
 
 
-def render_page(
-    books: Books, period: Period, audit: Audit, key: VerifierKey, seed: str, pack: Path
-) -> str:
-    rolled = list(books.rows("reports/roll-forward"))
+def render_page(books: Books, period: Period, audit: Audit, key: VerifierKey, seed: str) -> str:
+    """Each report is in a table of the books, named `report <name>`."""
+    rolled = list(books.select('FROM "report roll-forward"'))
     holds = {t: sum(row[t] for row in rolled if row["measure"] == "holds") for t in _TERMS}
     environment = jinja2.Environment(
         autoescape=True,
@@ -55,7 +51,7 @@ def render_page(
         endings=ENDINGS,
         chart=holds_over_time(books, period, holds["opening"]),
         tables=[
-            _table(pack / f"reports/{name}.csv", question)
+            _table(books, name, question)
             for name, question in reports.questions().items()
             if name != "roll-forward"
         ],
@@ -63,8 +59,7 @@ def render_page(
     )
 
 
-def _table(path: Path, question: str) -> _Table:
-    csv.field_size_limit(_CELL_LENGTH_MAX)
-    with path.open(newline="", encoding="utf-8") as file:
-        columns, *rows = islice(reader := csv.reader(file), _ROWS_SHOWN + 1)
-        return _Table(path.stem, question, columns, rows, len(rows) + sum(1 for _ in reader))
+def _table(books: Books, name: str, question: str) -> _Table:
+    [(size,)] = books.execute(f'SELECT count(*) FROM "report {name}"').fetchall()
+    columns, rows = answer_to(books, f'FROM "report {name}" LIMIT {_ROWS_SHOWN}')
+    return _Table(name, question, columns, [list(map(cell_text, row)) for row in rows], size)

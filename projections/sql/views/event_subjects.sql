@@ -23,12 +23,14 @@ SELECT position, "at", type, actor, command, run, revision, principal, tool, sub
 FROM headers WHERE revision IS NOT NULL
 UNION ALL
 -- those that name only a run, a principal or a tool,
-SELECT own.position, own."at", type, own.actor, own.command, own.run, plan.revision,
-       coalesce(own.principal, plan.principal), coalesce(own.tool, asked.tool), NULL, own.imported
+SELECT own.position, own."at", type, own.actor, own.command, own.run,
+       coalesce(named.revision, plan.revision), coalesce(own.principal, plan.principal),
+       coalesce(own.tool, named.tool, asked.tool), named.ticket, own.imported
 FROM (FROM headers WHERE revision IS NULL AND (run IS NOT NULL OR subject IS NULL)) AS own
 ASOF LEFT JOIN log.plan_set AS plan ON plan.run = own.run AND plan.position < own.position
 LEFT JOIN (SELECT digest, arg_max(tool, generation) AS tool FROM policy_tools GROUP BY digest)
     AS asked ON digest = subject
+LEFT JOIN ticket_issues AS named ON named.ticket = subject AND named.run = own.run
 UNION ALL
 -- and those that name a ticket, an effect or a break.
 SELECT position, "at", type, actor, command, owners.run, owners.revision, owners.principal,

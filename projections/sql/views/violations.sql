@@ -1,9 +1,13 @@
--- Who shut which tool down, why, and when was it reinstated?
+-- Who shut which tool down, why, and when was its alias or its digest next allowed?
 WITH reinstated AS (
-    SELECT report, min("at") AS reinstated_at
-    FROM (SELECT unnest(reinstate) AS report, "at" FROM policy_tools WHERE class != 'FORBIDDEN')
-    GROUP BY report
+    SELECT report.command, arg_min(entry."at", entry.position) AS reinstated_at
+    FROM log.violation_reported AS report
+    JOIN policy_tools AS entry
+      ON entry.position > report.position AND report.tool_digest = digest
+      OR entry.position > report.position AND report.tool = entry.tool
+    WHERE class != 'FORBIDDEN' AND reinstate != []
+    GROUP BY report.command
 )
 SELECT command AS violation, tool, tool_digest, kind, detail, "at", actor, reinstated_at,
        generation, imported, position
-FROM log.violation_reported LEFT JOIN reinstated ON report = command
+FROM log.violation_reported LEFT JOIN reinstated USING (command)
