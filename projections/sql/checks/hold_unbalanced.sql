@@ -3,11 +3,11 @@
 WITH per_hold AS (
     SELECT hold,
            count(*) FILTER (direction = 1) AS issues, count(*) FILTER (direction = -1) AS endings,
-           arg_min(direction, position) AS first_direction,
-           min(resource) = max(resource) AND min(unit) = max(unit) AND min(amount) = max(amount)
-               AS agrees
-    FROM hold_movements GROUP BY hold
-    HAVING issues != 1 OR endings > 1 OR first_direction != 1 OR NOT agrees
+           arg_min(direction, position) AS first_direction
+    FROM hold_movements GROUP BY hold, resource, unit, amount
+    HAVING issues != 1 OR endings > 1 OR first_direction != 1
+    UNION ALL BY NAME
+    SELECT ticket AS hold FROM log.hold_ticket GROUP BY ticket HAVING count(*) > 1
 )
 SELECT [hold] AS ids, list(position) AS positions,
        format('hold {} does not balance: {}', hold,

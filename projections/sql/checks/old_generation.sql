@@ -1,10 +1,13 @@
 -- Was each promoted ticket the newest of its step, under the policy that was in force?
+WITH reissued AS (
+    SELECT run, branch, step FROM ticket_issues GROUP BY ALL HAVING count(*) > 1
+)
 SELECT [receipt, promoted.ticket, newer.ticket] AS ids,
        [promoted.position, newer.position] AS positions,
        format('promotion {} took ticket {}, generation {}, after {} had replaced it',
               receipt, promoted.ticket, promoted.generation, newer.ticket) AS message
-FROM promoted_tickets AS promoted
-ASOF JOIN ticket_issues AS newer
+FROM (FROM promoted_tickets SEMI JOIN reissued USING (run, branch, step)) AS promoted
+ASOF JOIN (FROM ticket_issues SEMI JOIN reissued USING (run, branch, step)) AS newer
     ON newer.run = promoted.run AND newer.branch = promoted.branch AND newer.step = promoted.step
    AND newer.position < promoted.position
 WHERE newer.ticket != promoted.ticket
