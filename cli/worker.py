@@ -73,7 +73,7 @@ def check(
 
     home = home_of(context)
     home.require_ledger()
-    link = Link(name, load_settings(home).downstream(name), home)
+    link = Link.configured(name, load_settings(home).downstream(name), home)
     try:
         verdict = Probe(link, resource, amount, unit, parse_duration(ttl)).run()
     except Unavailable as error:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import msgspec
-
-from ledger import parsing
-from ledger.errors import BadInput, BrokenLog, Code, Refusal
+from ledger import fetching, parsing
+from ledger.commands import Observation
+from ledger.errors import BadInput
+from ledger.fetching import FetchedResult
 from ledger.group_commit import GroupCommit
 from ledger.home import Home
 from ledger.judge import Authorizer, Clock, Judge, PromotionRequest
+from ledger.observer import Observer
 from ledger.parsing import Invalid, Request
 from ledger.results import Result
 from ledger.settings import load_settings
@@ -32,8 +33,12 @@ T = TypeVar("T")
 class Ledger(TypedMethods):
     """One open ledger. Threads and tasks can share it; each process opens its own."""
 
-    def __init__(self, group: GroupCommit) -> None:
-        self._group = group
+    def __init__(self, home: Home, judge: Judge, timeout_ms: int) -> None:
+        self.home = home
+        self.has_authorizer = judge.authorizer is not None
+        self._judge = judge
+        self._group = GroupCommit(Writer(home, judge, timeout_ms))
+        self._observer = Observer(self.apply_many)
 
     @classmethod
     def open(
@@ -56,7 +61,7 @@ class Ledger(TypedMethods):
         if not (isinstance(actor, str) and 0 < len(actor) <= 200 and actor.isprintable()):
             raise BadInput(f"an actor is 1 to 200 printable characters, not {actor!r:.60}")
         timeout_ms = load_settings(folder).lock_timeout_ms
-        return cls(GroupCommit(Writer(folder, Judge(actor, clock, authorizer), timeout_ms)))
+        return cls(folder, Judge(actor, clock, authorizer), timeout_ms)
 
     def apply(self, command: object) -> Result:
         """Apply one command. A refusal is a result, not an exception."""
@@ -76,17 +81,40 @@ class Ledger(TypedMethods):
         request = _parse(command, imported=False)
         return await self._async.submit(request) if isinstance(request, Request) else request
 
+    async def apply_many_async(self, commands: Iterable[object]) -> list[Result]:
+        """`apply_many` without blocking the event loop."""
+        parsed = [_parse(command, imported=False) for command in commands]
+        waits = [self._async.submit(item) if isinstance(item, Request) else item for item in parsed]
+        return [wait if isinstance(wait, dict) else await wait for wait in waits]
+
     def intent(self, effect: str) -> dict[str, Any] | None:
         """The arguments of a promoted effect's call, or None if its ticket had no intent."""
-        return self._group.with_writer(
-            lambda writer: writer.read(lambda state, store: _intent(state, store, effect))
+        return self._read(lambda state, store: fetching.intent(state, store, effect))
+
+    def result(self, ticket: str, *, allow_stale: bool = False) -> FetchedResult:
+        """A promoted ticket's stored result, with its provenance."""
+        now = self._judge.read_clock()
+        return self._read(
+            lambda state, store: fetching.promoted_result(state, store, ticket, now, allow_stale)
         )
+
+    def result_to_validate(self, ticket: str, generation: int) -> FetchedResult:
+        """For a validator: the stored result of a ticket that is PREPARED."""
+        now = self._judge.read_clock()
+        return self._read(
+            lambda state, store: fetching.prepared_result(state, store, ticket, generation, now)
+        )
+
+    def observe(self, observation: Observation) -> None:
+        """Have it recorded within a second, in a batch. A crash can lose it."""
+        self._observer.add(observation)
 
     def read_state(self, read: Callable[[State], T]) -> T:
         """For specledger's own workers: the state, caught up and still, while `read` runs."""
-        return self._group.with_writer(lambda writer: writer.read(lambda state, _: read(state)))
+        return self._read(lambda state, _: read(state))
 
     def close(self) -> None:
+        self._observer.close()
         self._group.close()
 
     def __enter__(self) -> Self:
@@ -101,29 +129,12 @@ class Ledger(TypedMethods):
 
         return AsyncCommit(self._group)
 
+    def _read(self, read: Callable[[State, Store], T]) -> T:
+        return self._group.with_writer(lambda writer: writer.read(read))
+
     def _apply_all(self, parsed: list[Request | Result]) -> list[Result]:
         results = iter(self._group.submit([item for item in parsed if isinstance(item, Request)]))
         return [next(results) if isinstance(item, Request) else item for item in parsed]
-
-
-def _intent(state: State, store: Store, id: str) -> dict[str, Any] | None:
-    effect = state.effects.get(id)
-    if effect is None:
-        raise Refusal(Code.NOT_FOUND, f"there is no effect {id}")
-    ticket = state.tickets[effect.ticket]
-    digest = ticket.intent_digest
-    # A break's undo can be for a ticket that lost, or that is still live.
-    if digest is None or effect.is_for_break:
-        return None
-    if ticket.erased:
-        if effect.undoes is not None:
-            return None  # An undo names what it reverses, so money can still go back.
-        raise Refusal(Code.ERASED, f"the intent of {id} was erased, so it cannot be sent")
-    body = store.intent(effect.ticket)
-    if body is None or body.digest != digest:
-        problem = "is no longer stored" if body is None else "was altered"
-        raise BrokenLog(effect.position, f"the intent of {id} {problem}")
-    return msgspec.json.decode(body.content, type=dict[str, Any])
 
 
 def _parse(command: object, *, imported: bool) -> Request | Result:

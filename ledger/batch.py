@@ -1,8 +1,9 @@
 """One commit in the making: events are stamped, folded into the state, chained and encoded."""
 
 import json
+from typing import get_args
 
-from ledger.bodies import Body
+from ledger.bodies import Body, Kind
 from ledger.events import (
     BodiesErased,
     Event,
@@ -28,7 +29,7 @@ class Batch:
         self._actor = actor
         self._after = state.head.position
         self._encoded: list[tuple[str, bytes]] = []
-        self._intents: dict[str, Body] = {}
+        self._bodies: dict[tuple[str, Kind], Body] = {}
         self._deleted: set[str] = set()
         # The newest event waits to be encoded until we know whether it ends its command.
         self._newest: Event | None = None
@@ -52,13 +53,15 @@ class Batch:
         self._seal(self._newest)
         self._newest = None
 
-    def keep_intent(self, intent: Body) -> None:
-        self._intents[intent.ticket] = intent
+    def keep(self, ticket: str, generation: int, kind: Kind, content: bytes) -> str:
+        """Store a body with this commit, and give its digest."""
+        body = self._bodies[ticket, kind] = Body.salted(ticket, generation, kind, content)
+        return body.digest
 
-    def intent(self, ticket: str) -> bytes | None:
+    def body(self, ticket: str, kind: Kind) -> bytes | None:
         if ticket in self._deleted:
             return None
-        body = self._intents.get(ticket) or self._store.intent(ticket)
+        body = self._bodies.get((ticket, kind)) or self._store.body(ticket, kind)
         return None if body is None else body.content
 
     def event_at(self, position: int) -> Event:
@@ -68,7 +71,7 @@ class Batch:
 
     def commit(self) -> None:
         if self._encoded:
-            self._store.append(self._after, self._encoded, self._intents.values(), self._deleted)
+            self._store.append(self._after, self._encoded, self._bodies.values(), self._deleted)
 
     def _append(self, event: Event) -> None:
         if self._newest is not None:
@@ -90,9 +93,10 @@ class Batch:
         self._encoded.append((codec.NAMES[type(event)], data))
 
     def _delete_bodies(self, ticket: str) -> None:
-        has_body = self._state.tickets[ticket].intent_digest is not None
-        if has_body and self._intents.pop(ticket, None) is None:
-            self._deleted.add(ticket)
+        if self._state.tickets[ticket].earlier_bodies is not None:
+            unwritten = [self._bodies.pop((ticket, kind), None) for kind in get_args(Kind)]
+            if not any(unwritten):
+                self._deleted.add(ticket)
 
     def _open_log(self) -> None:
         from ledger.proofs.signing_key import founding_key  # Slow to import, and needed once.

@@ -2,18 +2,24 @@
 
 import secrets
 from hashlib import sha256
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeAlias
+
+Kind: TypeAlias = Literal["intent", "result"]
+
+# A run that works ahead of another has its name and this. Erasing one erases both.
+AHEAD = "/ahead"
 
 
 class Body(NamedTuple):
     ticket: str
     generation: int
+    kind: Kind
     salt: bytes
     content: bytes
 
     @classmethod
-    def salted(cls, ticket: str, generation: int, content: bytes) -> Self:
-        return cls(ticket, generation, secrets.token_bytes(32), content)
+    def salted(cls, ticket: str, generation: int, kind: Kind, content: bytes) -> Self:
+        return cls(ticket, generation, kind, secrets.token_bytes(32), content)
 
     @property
     def digest(self) -> str:

@@ -136,6 +136,11 @@ class IssueHold(IssueTicket, tag="issue_hold", kw_only=True):
     unit: Name
 
 
+class StoredResult(Fields):
+    value: Any
+    provenance: dict[str, Any] = {}
+
+
 class Advance(Command, tag="advance"):
     ticket: Name
     generation: Positive
@@ -143,14 +148,20 @@ class Advance(Command, tag="advance"):
     result_digest: Name | None = None
     intent: dict[str, Any] | None = None
     spent: dict[Name, Count] | None = None
+    result: StoredResult | None = None
+    fresh_ms: Milliseconds | None = None
 
     def __post_init__(self) -> None:
         if self.to == "PREPARED":
-            if self.result_digest is None:
+            if self.result_digest is None and self.result is None:
                 raise ValueError("required when going to PREPARED - at `$.result_digest`")
+            if self.result_digest is not None and self.result is not None:
+                raise ValueError("give a result or its digest, not both - at `$.result`")
+            if self.fresh_ms is not None and self.result is None:
+                raise ValueError("it needs a result - at `$.fresh_ms`")
             self.spent = self.spent or None
             return
-        for name in ("result_digest", "intent", "spent"):
+        for name in ("result_digest", "intent", "spent", "result", "fresh_ms"):
             if getattr(self, name) is not None:
                 raise ValueError(f"only the step to PREPARED takes it - at `$.{name}`")
 
@@ -232,14 +243,47 @@ class Erase(Command, tag="erase"):
             raise ValueError("name a run or a principal, and not both - at `$.run`")
 
 
+def _check_years(fields: Fields) -> None:
+    for name in fields.__struct_fields__:
+        value = getattr(fields, name)
+        if isinstance(value, datetime) and not 1 < value.year < 9999:
+            raise ValueError(f"the year is out of range - at `$.{name}`")
+
+
+class ToolUse(Fields):
+    calls: Count
+    wasted: Count
+
+
+class Observation(Fields, kw_only=True):
+    run: Name
+    kind: Literal["branches", "run_ahead"]
+    mode: Literal["speculated", "control", "shadow", "silent"]
+    outcome: Literal["hit", "miss", "aborted", "none"]
+    started_at: Time
+    ended_at: Time
+    completed_at: Time | None = None
+    accepted_at: Time | None = None
+    reason: Name | None = None
+    boundary: Name | None = None
+    pipelined: bool = False
+    tools: dict[Name, ToolUse] = {}
+    tokens: Count = 0
+    wasted_tokens: Count = 0
+
+    def __post_init__(self) -> None:
+        _check_years(self)
+
+
+class RecordObservations(Command, tag="record_observations"):
+    observations: Annotated[list[Observation], Meta(min_length=1)]
+
+
 class Timed(Command):
     """A command with times in it. It is not an op itself."""
 
     def __post_init__(self) -> None:
-        for name in self.__struct_fields__:
-            value = getattr(self, name)
-            if isinstance(value, datetime) and not 1 < value.year < 9999:
-                raise ValueError(f"the year is out of range - at `$.{name}`")
+        _check_years(self)
 
 
 class RecordReconciliation(Timed, tag="record_reconciliation"):

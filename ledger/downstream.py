@@ -9,6 +9,9 @@ from msgspec import Meta, Struct
 
 from ledger.errors import SpecledgerError
 
+# The ids of an agent's holds that were not speculated, and so have no ticket, start with this.
+DIRECT_PREFIX = "specledger-direct-"
+
 
 class Refused(SpecledgerError):
     """A definite no: nothing was done, and nothing ever will be under this id."""

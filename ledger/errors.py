@@ -10,8 +10,10 @@ class Code(StrEnum):
     IMPORT_CLOSED = auto()
     BAD_TIME = auto()
     CLOCK_BEHIND = auto()
-    # Only reading a body gives this.
+    # Only reading a body gives these.
     ERASED = auto()
+    NOT_PROMOTED = auto()
+    STALE_RESULT = auto()
     # The outcome is unknown.
     UNAVAILABLE = auto()
     # These are recorded.

@@ -70,6 +70,12 @@ class PromotedTicket(Struct, gc=False):
     has_effect: bool
 
 
+class ToolUse(Struct, gc=False):
+    tool: str
+    calls: int
+    wasted: int
+
+
 class LedgerOpened(Event):
     ledger_id: str
     format: int
@@ -174,6 +180,11 @@ class TicketPrepared(Event):
     result_digest: str
     intent_digest: str | None
     spent: list[Quantity]
+
+
+class ResultStored(Event):
+    ticket: str
+    fresh_until_at: Instant | None
 
 
 class TicketDropped(Event):
@@ -380,6 +391,23 @@ class JobRan(Event):
     started_at: Instant
     missed: int
     exit_status: int
+
+
+class SpeculationObserved(Event):
+    run: str
+    kind: str
+    mode: str
+    outcome: str
+    reason: str | None
+    boundary: str | None
+    pipelined: bool
+    started_at: Instant
+    completed_at: Instant | None
+    accepted_at: Instant | None
+    ended_at: Instant
+    tools: list[ToolUse]
+    tokens: int
+    wasted_tokens: int
 
 
 def version_list(versions: dict[str, str]) -> list[Version]:

@@ -9,7 +9,6 @@ import msgspec
 
 from ledger import instants
 from ledger.batch import Batch
-from ledger.bodies import Body
 from ledger.commands import Command, IssueTicket, Promote, ResetClock
 from ledger.errors import BadInput, Code, Refusal
 from ledger.events import CommandRefused, Event, PromotionReceipt, TicketPrepared
@@ -87,10 +86,15 @@ class Judge(msgspec.Struct):
             if refusal.code is Code.UNAVAILABLE:
                 raise  # Not recorded, so that the same id can be tried again.
             main, events = _refused(request, refusal), iter(())
-        if request.intent is not None and isinstance(main, TicketPrepared):
-            intent = Body.salted(main.ticket, main.generation, request.intent)
-            main.intent_digest = intent.digest
-            batch.keep_intent(intent)
+        if isinstance(main, TicketPrepared):
+            if request.intent is not None:
+                main.intent_digest = batch.keep(
+                    main.ticket, main.generation, "intent", request.intent
+                )
+            if request.result is not None:
+                main.result_digest = batch.keep(
+                    main.ticket, main.generation, "result", request.result
+                )
         main.content_hash = request.content_hash
 
         batch.begin(command.id, clock if isinstance(command, ResetClock) else now, imported)
@@ -101,7 +105,7 @@ class Judge(msgspec.Struct):
         return main
 
     def _checked_clock(self, state: State, request: Request) -> Instant:
-        clock, last, at = self._read_clock(), state.head.time, request.imported_at
+        clock, last, at = self.read_clock(), state.head.time, request.imported_at
         if at is None:
             is_behind = last is not None and last - clock > CLOCK_LAG_MAX
             if is_behind and isinstance(request.command, (IssueTicket, Promote)):
@@ -126,7 +130,7 @@ class Judge(msgspec.Struct):
             )
         return at
 
-    def _read_clock(self) -> Instant:
+    def read_clock(self) -> Instant:
         if self.clock is None:
             return time.time_ns() // 1000
         moment = self.clock()
@@ -137,7 +141,7 @@ class Judge(msgspec.Struct):
         return instants.from_datetime(moment)
 
     def _check_still_live(self, state: State, receipt: PromotionReceipt) -> None:
-        clock = self._read_clock()
+        clock = self.read_clock()
         for entry in receipt.tickets:
             if clock >= state.tickets[entry.ticket].expires_at:
                 message = f"ticket {entry.ticket} expired while the authorizer was deciding"
@@ -168,7 +172,7 @@ class Judge(msgspec.Struct):
 
 
 def _replay(batch: Batch, request: Request, first: Event) -> Result:
-    if first.content_hash != request.content_hash or not _same_intent(batch, request, first):
+    if first.content_hash != request.content_hash or not _same_bodies(batch, request, first):
         raise Refusal(
             Code.ID_CONFLICT,
             f"{request.command.id} is the id of a different command, at position {first.position}",
@@ -176,11 +180,15 @@ def _replay(batch: Batch, request: Request, first: Event) -> Result:
     return {**result_of(first), "replayed": True}
 
 
-def _same_intent(batch: Batch, request: Request, first: Event) -> bool:
-    """An intent that is no longer kept, or never was, cannot be compared."""
-    if isinstance(first, TicketPrepared) and first.intent_digest is not None:
-        return batch.intent(first.ticket) in (None, request.intent)
-    return request.intent is None or (isinstance(first, CommandRefused) and first.had_intent)
+def _same_bodies(batch: Batch, request: Request, first: Event) -> bool:
+    """A body that is no longer kept, or never was, cannot be compared."""
+    if not isinstance(first, TicketPrepared):
+        return request.intent is None or (isinstance(first, CommandRefused) and first.had_intent)
+    if batch.body(first.ticket, "result") not in (None, request.result):
+        return False
+    if first.intent_digest is None:
+        return request.intent is None
+    return batch.body(first.ticket, "intent") in (None, request.intent)
 
 
 def _refused(request: Request, refusal: Refusal) -> Event:

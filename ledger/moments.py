@@ -2,14 +2,16 @@
 
 import re
 from datetime import UTC, date, datetime, time, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from zoneinfo import ZoneInfo
 
 from ledger.errors import BadInput
 from ledger.settings import time_zone
 
-_DURATION = re.compile(r"(\d{1,9}) ?(s|m|h|d)", re.ASCII)
-_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
+Duration: TypeAlias = str | timedelta
+
+_DURATION = re.compile(r"(\d{1,9}) ?(ms|s|m|h|d)", re.ASCII)
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
 _DURATION_MAX = timedelta(days=36_500)
 _DAYS_AGO = {"today": 0, "yesterday": 1, "tomorrow": -1}
 _PERIOD = re.compile(r"(\d{4})(?:[- ]?q([1-4])|-(\d\d?))?", re.ASCII)
@@ -39,6 +41,16 @@ def parse_duration(text: str) -> timedelta:
     if seconds is None or seconds > _DURATION_MAX.total_seconds():
         raise BadInput(f"a duration is like 0s, 5m, 2h or 7d, not {text!r}")
     return timedelta(seconds=seconds)
+
+
+def milliseconds(duration: Duration) -> int:
+    """A bare number is refused, since it could be seconds or milliseconds."""
+    if not isinstance(duration, str | timedelta):
+        raise BadInput(f"a duration is a timedelta, or text like '500ms' or '2m', not {duration!r}")
+    length = parse_duration(duration) if isinstance(duration, str) else duration
+    if not 1 <= (count := length // timedelta(milliseconds=1)) <= 10**12:
+        raise BadInput(f"a duration is from 1 ms to 30 years, not {duration}")
+    return count
 
 
 def parse_zone(name: str) -> ZoneInfo:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from ledger import instants
-from ledger.commands import OPS, Advance, Command, Fields, Tool
+from ledger.commands import OPS, Advance, Command, Fields, StoredResult, Tool
 from ledger.errors import Code, SpecledgerError
 from ledger.results import Result, unrecorded
 
@@ -37,8 +37,9 @@ class Invalid(SpecledgerError):
 
 class Request(msgspec.Struct, gc=False):
     command: Command
-    content_hash: bytes  # Of everything but the intent.
+    content_hash: bytes  # Of everything but the bodies.
     intent: bytes | None
+    result: bytes | None
     imported_at: instants.Instant | None
 
 
@@ -50,19 +51,23 @@ def parse(raw: object, *, imported: bool) -> Request:
         raise Invalid("at", "only history has this field: use import")
     imported_at = _take_time(fields) if imported else None
     command = _convert(fields)
-    content, intent = command, None
+    content, intent, result = command, None, None
     try:
         if isinstance(command, Advance) and command.intent is not None:
-            _check_json(command.intent, depth=2)
+            _check_json("intent", command.intent, depth=2)
             intent = _canonical_json(command.intent)
             content = msgspec.structs.replace(command, intent=None)
+        if isinstance(command, Advance) and command.result is not None:
+            _check_json("result", [command.result.value, command.result.provenance], depth=2)
+            result = _canonical_json(command.result)
+            content = msgspec.structs.replace(command, intent=None, result=StoredResult(None))
         canonical = _canonical_json(content)
     except (TypeError, ValueError) as error:
         raise Invalid(_unencodable_field(fields), f"not JSON in UTF-8 ({error})") from None
-    size = len(canonical) + len(intent or b"")
+    size = len(canonical) + len(intent or b"") + len(result or b"")
     if size > COMMAND_BYTES_MAX:
         raise Invalid("", f"the command is {size:,} bytes, and the limit is 256 KiB")
-    return Request(command, sha256(canonical).digest(), intent, imported_at)
+    return Request(command, sha256(canonical).digest(), intent, result, imported_at)
 
 
 def id_of(raw: object) -> str | None:
@@ -132,19 +137,19 @@ def _explain(complaint: str) -> Invalid:
     return Invalid(path, problem[0].lower() + problem[1:].replace("`", ""))
 
 
-def _check_json(value: object, depth: int) -> None:
+def _check_json(field: str, value: object, depth: int) -> None:
     if isinstance(value, dict | list | tuple):
         if depth > DEPTH_MAX:
-            raise Invalid("intent", f"the command is nested over {DEPTH_MAX} deep")
+            raise Invalid(field, f"the command is nested over {DEPTH_MAX} deep")
         if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
-            raise Invalid("intent", "an object's keys must be text")
+            raise Invalid(field, "an object's keys must be text")
         for item in value.values() if isinstance(value, dict) else value:
-            _check_json(item, depth + 1)
+            _check_json(field, item, depth + 1)
     elif isinstance(value, float):
         if not math.isfinite(value):
-            raise Invalid("intent", f"{value} is not a JSON number")
+            raise Invalid(field, f"{value} is not a JSON number")
     elif not (value is None or isinstance(value, str | int)):
-        raise Invalid("intent", f"{type(value).__name__} is not a JSON type")
+        raise Invalid(field, f"{type(value).__name__} is not a JSON type")
 
 
 def _unencodable_field(fields: dict[str, Any]) -> str:

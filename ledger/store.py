@@ -17,7 +17,7 @@ from eventsourcing.sqlite import (
 )
 
 from ledger import sqlite
-from ledger.bodies import Body
+from ledger.bodies import Body, Kind
 from ledger.errors import Unavailable
 from ledger.home import publish
 from ledger.log.stored import STREAM, select_events
@@ -60,14 +60,14 @@ class _Recorder(SQLiteApplicationRecorder):
         c: SQLiteCursor,
         stored_events: Sequence[StoredEvent],
         *,
-        intents: Collection[Body] = (),
+        bodies: Collection[Body] = (),
         deleted: Collection[str] = (),
         **_: Any,
     ) -> None:
         values = list(chain.from_iterable(map(_COLUMNS, stored_events)))
         sqlite.insert_rows(c, f"INSERT INTO {self.events_table_name}", "(?, ?, ?, ?)", values)
-        if intents:
-            c.executemany("INSERT INTO bodies VALUES (?, ?, 'intent', ?, ?)", intents)
+        if bodies:
+            c.executemany("INSERT INTO bodies VALUES (?, ?, ?, ?, ?)", bodies)
         if deleted:
             c.executemany("DELETE FROM bodies WHERE ticket = ?", [(id,) for id in deleted])
 
@@ -101,7 +101,7 @@ class Store:
         self,
         after: int,
         events: Sequence[tuple[str, bytes]],
-        intents: Collection[Body],
+        bodies: Collection[Body],
         deleted: Collection[str],
     ) -> None:
         """Commit (type, bytes) pairs. The stream's key refuses a writer that is behind."""
@@ -110,7 +110,7 @@ class Store:
             for position, (name, data) in enumerate(events, after + 1)
         ]
         try:
-            self._recorder.insert_events(stored, intents=intents, deleted=deleted)
+            self._recorder.insert_events(stored, bodies=bodies, deleted=deleted)
         except (sqlite3.Error, PersistenceError) as error:
             self._database.rollback()
             raise self._unavailable(error) from error
@@ -122,13 +122,13 @@ class Store:
         except sqlite3.Error as error:
             raise self._unavailable(error) from error
 
-    def intent(self, ticket: str) -> Body | None:
+    def body(self, ticket: str, kind: Kind) -> Body | None:
         query = (
-            "SELECT ticket, generation, salt, CAST(content AS BLOB) FROM bodies "
-            "WHERE ticket = ? AND kind = 'intent'"
+            "SELECT ticket, generation, kind, salt, CAST(content AS BLOB) FROM bodies "
+            "WHERE ticket = ? AND kind = ?"
         )
         try:
-            row = self._database.execute(query, (ticket,)).fetchone()
+            row = self._database.execute(query, (ticket, kind)).fetchone()
         except sqlite3.Error as error:
             raise self._unavailable(error) from error
         return Body(*row) if row else None

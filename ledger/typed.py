@@ -139,9 +139,28 @@ class TypedMethods(ABC):
         result_digest: str | None = None,
         intent: Mapping[str, Any] | None = None,
         spent: Mapping[str, int] | None = None,
+        result: Mapping[str, Any] | None = None,
+        fresh_ms: int | None = None,
         id: str | None = None,
     ) -> Receipt:
         return self._call("advance", Receipt, locals())
+
+    def store_result(
+        self,
+        ticket: str,
+        generation: int,
+        value: object,
+        *,
+        provenance: Mapping[str, Any] | None = None,
+        fresh_ms: int | None = None,
+        intent: Mapping[str, Any] | None = None,
+        id: str | None = None,
+    ) -> Receipt:
+        """Take a RUNNING ticket to PREPARED, and keep its result until it wins or loses."""
+        result = {"value": value, "provenance": dict(provenance or {})}
+        return self.advance(
+            ticket, generation, "PREPARED", result=result, fresh_ms=fresh_ms, intent=intent, id=id
+        )
 
     def discard(self, ticket: str, reason: str, *, id: str | None = None) -> Receipt:
         return self._call("discard", Receipt, locals())
@@ -224,6 +243,11 @@ class TypedMethods(ABC):
         id: str | None = None,
     ) -> Erasure:
         return self._call("erase", Erasure, locals())
+
+    def record_observations(
+        self, observations: Sequence[Mapping[str, Any]], *, id: str | None = None
+    ) -> Receipt:
+        return self._call("record_observations", Receipt, locals())
 
     def accept_break(
         self, key: str, reason: str, until: datetime, *, id: str | None = None

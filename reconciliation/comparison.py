@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from ledger.delivery.probe import PROBE_PREFIX
+from ledger.downstream import DIRECT_PREFIX
 from ledger.errors import BadInput
 from projections.books import Books
 from reconciliation.sql_files import set_variables, sql
@@ -52,7 +53,13 @@ class Comparison:
     def __init__(self, books: Books, terms: Terms, bound_tools: list[str], short_ids: bool) -> None:
         self._books, database = books, books.database
         now = terms.taken_at
-        set_variables(database, "VARCHAR", source=terms.source, probe_prefix=PROBE_PREFIX)
+        set_variables(
+            database,
+            "VARCHAR",
+            source=terms.source,
+            probe_prefix=PROBE_PREFIX,
+            direct_prefix=DIRECT_PREFIX,
+        )
         set_variables(database, "VARCHAR[]", tools=terms.tools, bound_tools=bound_tools)
         set_variables(database, "BOOLEAN", complete=terms.complete)
         set_variables(

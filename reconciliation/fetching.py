@@ -54,7 +54,7 @@ def from_file(name: str, mapping: StatementMapping, scratch: Path) -> Statement:
 def from_downstream(
     name: str, settings: DownstreamSettings, home: Home, scratch: Path
 ) -> Statement:
-    link, path = Link(name, settings, home), scratch / f"statement{LIVE_SUFFIX}"
+    link, path = Link.configured(name, settings, home), scratch / f"statement{LIVE_SUFFIX}"
     try:
         with path.open("wb") as file:
             file.writelines(msgspec.json.encode(entry) + b"\n" for entry in link.entries())

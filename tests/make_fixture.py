@@ -79,6 +79,19 @@ LIVE = [
     ),
     s.plan(run="gone", principal="leaver"),
     *s.ready(s.ticket("erased", run="gone", principal="leaver"), intent={"name": "Leaver"}),
+    s.ticket("stored", step="read", run="gone", principal="leaver"),
+    s.advance("stored", "RUNNING"),
+    s.advance("stored", "PREPARED", result_digest=None, result={"value": [1]}, fresh_ms=1000),
+    s.command(
+        "record_observations",
+        observations=[
+            {
+                **{"run": "gone", "kind": "branches", "mode": "speculated", "outcome": "hit"},
+                **{"started_at": NOON, "accepted_at": NOON, "ended_at": NOON},
+                "tools": {"edit": {"calls": 2, "wasted": 1}},
+            }
+        ],
+    ),
     s.command("erase", principal="leaver", reason="they asked"),
     timedelta(seconds=-30),
     s.command("reset_clock", reason="the clock ran ahead"),

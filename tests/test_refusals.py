@@ -222,7 +222,8 @@ def test_refusal_is_recorded_alone_and_replayed(home, code, before, refused):
 def test_the_table_has_every_recorded_code():
     # The tests of form, retries and time have the tables for these.
     unrecorded = {"invalid", "id_conflict", "bad_time", "import_closed", "clock_behind"}
-    assert {code for code, _, _ in CASES} == set(Code) - unrecorded - {"unavailable", "erased"}
+    reading = {"erased", "not_promoted", "stale_result"}
+    assert {code for code, _, _ in CASES} == set(Code) - unrecorded - {"unavailable"} - reading
 
 
 def test_a_refusal_names_what_it_was_about(scene):

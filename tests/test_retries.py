@@ -95,7 +95,7 @@ def test_an_intent_that_was_tampered_with_is_not_handed_out(scene, sql):
     scene.given(ready(ticket("t"), intent=SECRET), decide(), promote("t", id="p"))
     with closing(sqlite3.connect(scene.home / "ledger.sqlite")) as database, database:
         database.execute(sql)
-    with pytest.raises(BrokenLog, match="intent of p/t"):
+    with pytest.raises(BrokenLog, match="intent of t "):
         scene.ledger.intent("p/t")
 
 

@@ -66,7 +66,7 @@ class Dispatcher:
             self._routes[name] = _Route(
                 name,
                 Lane(settings, patient=self._patient),
-                Courier(self._ledger, Link(name, settings, self._home)),
+                Courier(self._ledger, Link.configured(name, settings, self._home)),
                 ThreadPoolExecutor(settings.concurrency, f"specledger-{name}"),
             )
         return self._routes[name]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from itertools import islice
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import msgspec
 
@@ -26,7 +26,9 @@ _METHODS = ("place", "look_up", "release", "apply", "undo", "entries")
 class Link:
     """Raises `Refused` for a definite no, and `Unavailable` for everything else."""
 
-    def __init__(self, name: str, settings: DownstreamSettings, home: Home) -> None:
+    def __init__(
+        self, name: str, settings: DownstreamSettings, build: Callable[[], Downstream]
+    ) -> None:
         self.name = name
         self.settings = settings
         self.timeout_seconds = settings.timeout_ms / 1000
@@ -34,8 +36,12 @@ class Link:
         self._pace_lock, self._build_lock = threading.Lock(), threading.Lock()
         self._next_turn = 0.0
         self._downstream: Downstream | None = None
+        self._build = build
+
+    @classmethod
+    def configured(cls, name: str, settings: DownstreamSettings, home: Home) -> Self:
         try:
-            self._build = _builder(settings, home)
+            return cls(name, settings, _builder(settings, home))
         except BadInput as error:
             raise BadInput(f"downstream {name}: {error}") from None
 

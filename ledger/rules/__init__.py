@@ -11,7 +11,16 @@ from typing import Any
 from ledger import commands as c
 from ledger.events import Event
 from ledger.instants import Instant
-from ledger.rules import breaks, candidates, effects, erasure, holds, policy, promotion
+from ledger.rules import (
+    breaks,
+    candidates,
+    effects,
+    erasure,
+    holds,
+    observations,
+    policy,
+    promotion,
+)
 from ledger.state.view import State
 
 RULES: dict[type[c.Command], Callable[[State, Any, Instant], Iterator[Event]]] = {
@@ -34,6 +43,7 @@ RULES: dict[type[c.Command], Callable[[State, Any, Instant], Iterator[Event]]] =
     c.ResumeEffect: effects.resume_effect,
     c.Compensate: effects.compensate,
     c.Erase: erasure.erase,
+    c.RecordObservations: observations.record_observations,
     c.RecordReconciliation: breaks.record_reconciliation,
     c.ReportBreak: breaks.report_break,
     c.CloseBreak: breaks.close_break,

@@ -11,6 +11,7 @@ from ledger.events import (
     Event,
     HoldTicket,
     PlanSet,
+    ResultStored,
     SpeculationTicket,
     TicketAdvanced,
     TicketDropped,
@@ -61,7 +62,7 @@ def issue(state: State, command: IssueTicket, now: Instant) -> Iterator[Event]:
     if (tool.tool_class == "BOUNDED_HOLD") != isinstance(command, IssueHold):
         right_op = "issue_hold" if tool.tool_class == "BOUNDED_HOLD" else "issue_ticket"
         raise Refusal(Code.WRONG_CLASS, f"{tool.tool} is {tool.tool_class}: use {right_op}")
-    if _rollout_bucket(command.run, tool.digest) >= tool.traffic:
+    if not in_rollout(command.run, tool):
         raise Refusal(
             Code.NOT_IN_ROLLOUT, f"run {command.run} is outside the {tool.traffic}% of {tool.tool}"
         )
@@ -127,11 +128,13 @@ def advance(state: State, command: Advance, now: Instant) -> Iterator[Event]:
                 Code.OVER_BUDGET,
                 f"ticket {ticket.id} spent {amount} {name}, of a budget of {ticket.budget[name]}",
             )
-    assert command.result_digest is not None
-    # The intent's digest needs a random salt, so the writer adds it.
+    # A body's digest needs a random salt, so the writer adds it.
     yield TicketPrepared(
-        ticket.id, ticket.generation, command.result_digest, None, quantity_list(spent)
+        ticket.id, ticket.generation, command.result_digest or "", None, quantity_list(spent)
     )
+    if command.result is not None:
+        fresh_until = command.fresh_ms and now + command.fresh_ms * MILLISECOND
+        yield ResultStored(ticket.id, fresh_until)
 
 
 def discard(state: State, command: Discard, now: Instant) -> Iterator[Event]:
@@ -143,8 +146,9 @@ def discard(state: State, command: Discard, now: Instant) -> Iterator[Event]:
     yield from discard_live([ticket], command.op)
 
 
-def _rollout_bucket(run: str, tool_digest: str) -> int:
-    return int.from_bytes(sha256(f"{run}\n{tool_digest}".encode()).digest()[:8], "big") % 100
+def in_rollout(run: str, tool: Tool) -> bool:
+    digest = sha256(f"{run}\n{tool.digest}".encode()).digest()
+    return int.from_bytes(digest[:8], "big") % 100 < tool.traffic
 
 
 def _total_within_limits(state: State, tool: Tool, command: IssueHold) -> Outstanding:

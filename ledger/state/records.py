@@ -8,7 +8,7 @@ from ledger.events import Downstream, HoldState, Tool
 from ledger.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 4
+LAYOUT = 5
 
 TicketState: TypeAlias = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
@@ -96,6 +96,9 @@ class Ticket(Record):
     state: TicketState = "ISSUED"
     dropped: bool = False
     intent_digest: str | None = None
+    prepared_position: int = 0
+    has_result: bool = False
+    fresh_until: Instant | None = None
     effect: str | None = None
     erased: bool = False
     # The ticket that stored a body before this one did, for its run and for its principal.

@@ -7,6 +7,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any
 
+from ledger.bodies import AHEAD
 from ledger.instants import Instant
 from ledger.state.records import (
     Break,
@@ -31,6 +32,10 @@ _by_position = attrgetter("position")
 
 def _position_if_open(row: Release | Break) -> int | None:
     return row.position if row.is_open else None
+
+
+def owner_key(owner: Owner, name: str) -> bytes:
+    return compound(owner, name.removesuffix(AHEAD) if owner == "run" else name)
 
 
 class State:
@@ -100,7 +105,7 @@ class State:
     def tickets_with_bodies(self, owner: Owner, name: str) -> list[Ticket]:
         """Oldest first."""
         found = []
-        id = self.latest_bodies.get(compound(owner, name))
+        id = self.latest_bodies.get(owner_key(owner, name))
         while id:
             ticket = self.tickets[id]
             assert ticket.earlier_bodies is not None

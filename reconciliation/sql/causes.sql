@@ -19,6 +19,7 @@ WITH undos AS (
            CASE
                WHEN ticket IS NULL AND is_released AND starts_with(id, getvariable('probe_prefix'))
                    THEN NULL
+               WHEN ticket IS NULL AND starts_with(id, getvariable('direct_prefix')) THEN NULL
                WHEN ticket IS NULL THEN 'unknown_to_ledger'
                WHEN applied_rows > 0 AND effect IS NULL THEN 'unpromoted_effect'
                WHEN applied_rows > 0 AND effect_state = 'failed' THEN 'failed_but_applied'

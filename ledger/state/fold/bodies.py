@@ -3,22 +3,31 @@
 from ledger import events as e
 from ledger.state.fold.registry import on
 from ledger.state.records import Owner, Ticket
-from ledger.state.table import compound
-from ledger.state.view import State
+from ledger.state.view import State, owner_key
 
 
 def note_body(state: State, ticket: Ticket) -> None:
     owners: dict[Owner, str] = {"run": ticket.run, "principal": state.runs[ticket.run].principal}
     ticket.earlier_bodies = {}
     for owner, name in owners.items():
-        key = compound(owner, name)
+        key = owner_key(owner, name)
         ticket.earlier_bodies[owner] = state.latest_bodies.get(key)
         state.latest_bodies.put(key, ticket.id)
 
 
+@on(e.ResultStored)
+def _result_stored(state: State, event: e.ResultStored) -> None:
+    ticket = state.tickets.edit(event.ticket)
+    ticket.has_result, ticket.fresh_until = True, event.fresh_until_at
+    if ticket.earlier_bodies is None:
+        note_body(state, ticket)
+
+
 @on(e.ErasureOrdered)
 def _erasure_ordered(state: State, event: e.ErasureOrdered) -> None:
-    key = compound("run", event.run) if event.run else compound("principal", event.principal or "")
+    key = (
+        owner_key("run", event.run) if event.run else owner_key("principal", event.principal or "")
+    )
     state.latest_bodies.put(key, "")
 
 

@@ -17,7 +17,14 @@ from ledger.state.table import compound
 from ledger.state.view import POLICY_KEY, State
 
 
-@on(e.CommandRefused, e.CommandRepeated, e.ExpiriesChecked, e.PolicyKept, e.ReconciliationRan)
+@on(
+    e.CommandRefused,
+    e.CommandRepeated,
+    e.ExpiriesChecked,
+    e.PolicyKept,
+    e.ReconciliationRan,
+    e.SpeculationObserved,
+)
 def _no_change(state: State, event: e.Event) -> None:
     pass
 
@@ -111,6 +118,7 @@ def _ticket_advanced(state: State, event: e.TicketAdvanced) -> None:
 def _ticket_prepared(state: State, event: e.TicketPrepared) -> None:
     ticket = state.tickets.edit(event.ticket)
     ticket.state = "PREPARED"
+    ticket.prepared_position = event.position
     ticket.intent_digest = event.intent_digest
     if event.intent_digest is not None:
         note_body(state, ticket)

@@ -1,0 +1,30 @@
+"""What applications measured. It changes no state."""
+
+from collections.abc import Iterator
+
+from ledger.commands import RecordObservations
+from ledger.events import Event, SpeculationObserved, ToolUse
+from ledger.instants import Instant, from_datetime
+from ledger.state.view import State
+
+
+def record_observations(state: State, command: RecordObservations, now: Instant) -> Iterator[Event]:
+    for seen in command.observations:
+        yield SpeculationObserved(
+            run=seen.run,
+            kind=seen.kind,
+            mode=seen.mode,
+            outcome=seen.outcome,
+            reason=seen.reason,
+            boundary=seen.boundary,
+            pipelined=seen.pipelined,
+            started_at=from_datetime(seen.started_at),
+            completed_at=None if seen.completed_at is None else from_datetime(seen.completed_at),
+            accepted_at=None if seen.accepted_at is None else from_datetime(seen.accepted_at),
+            ended_at=from_datetime(seen.ended_at),
+            tools=[
+                ToolUse(tool, use.calls, use.wasted) for tool, use in sorted(seen.tools.items())
+            ],
+            tokens=seen.tokens,
+            wasted_tokens=seen.wasted_tokens,
+        )
