@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PORT ?= 9092
 
-.PHONY: install demo test lint kafka bench bench-import bench-reconcile bench-reading
+.PHONY: install demo test lint kafka bench bench-import bench-reconcile bench-reading bench-speculation
 
 install: $(VENV)/installed
 
@@ -28,7 +28,7 @@ lint: install
 kafka:
 	$(PYTHON) dev/broker.py $(PORT)
 
-bench: bench-import bench-reconcile bench-reading
+bench: bench-import bench-reconcile bench-reading bench-speculation
 
 bench-import: install
 	$(BIN)/python benchmarks/import_rate.py $(HISTORY)
@@ -38,3 +38,6 @@ bench-reconcile: install
 
 bench-reading: install
 	$(BIN)/python benchmarks/reading_scale.py $(KEEP)
+
+bench-speculation: install
+	$(BIN)/python benchmarks/speculation_gain.py $(PLOT)

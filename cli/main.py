@@ -23,6 +23,7 @@ from . import (
     reading,
     reconcile,
     relay,
+    speculating,
     status,
     worker,
     writing,
@@ -91,6 +92,7 @@ app.command()(writing.erase)
 app.command()(reading.project)
 app.command()(reading.rebuild)
 app.command()(relay.relay)
+app.command()(speculating.stats)
 _add_group(
     "holds",
     "List, show, release and confirm holds.",
@@ -107,7 +109,14 @@ _add_group(
     resume=effects.resume,
 )
 _add_group("breaks", "List and accept breaks.", list=reconcile.list_breaks, accept=reconcile.accept)
-_add_group("policy", "Publish and show the policy.", publish=policy.publish, show=policy.show)
+_add_group(
+    "policy",
+    "Draft, publish and show the policy.",
+    draft=policy.draft,
+    publish=policy.publish,
+    show=policy.show,
+)
+_add_group("sandbox", "Run a command in isolation.", run=speculating.run, sweep=speculating.sweep)
 _add_group("downstream", "Test a downstream.", check=worker.check)
 
 

@@ -50,6 +50,28 @@ def publish(
         output.say(f"Generation {result['generation']} {verb} in force, with {tools}.")
 
 
+def draft(
+    server: Annotated[
+        list[str],
+        typer.Argument(help="An MCP server's URL, or after --, the command that runs it."),
+    ],
+    name: Annotated[str, typer.Option(help="What its tools' aliases start with.")] = "mcp",
+    json: Json = False,
+) -> None:
+    """Print a policy with an MCP server's tools and their digests, all FORBIDDEN.
+
+    Example: specledger policy draft --name git -- mcp-server-git --repository .
+    """
+    from speculation.drafts import as_toml, draft_policy
+
+    is_url = len(server) == 1 and server[0].startswith(("http://", "https://"))
+    tools = draft_policy(name, server[0] if is_url else server)
+    if json:
+        output.print_json({"tools": [tool.entry for tool in tools]})
+    else:
+        print(as_toml(tools), end="")
+
+
 def _preview(home: "Home", command: object, json: bool) -> None:
     from ledger import inspection
 

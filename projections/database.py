@@ -44,6 +44,7 @@ VIEWS = (
     "releases",
     "violations",
     "violation_effects",
+    "observations",
     "event_subjects",
     "event_texts",
     "history",

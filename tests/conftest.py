@@ -14,6 +14,7 @@ from world import World
 @pytest.fixture(autouse=True)
 def private_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user-cache"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "user-state"))
     for name in list(os.environ):
         if name.startswith("SPECLEDGER_"):
             monkeypatch.delenv(name)
@@ -59,6 +60,30 @@ def go_verifier(tmp_path_factory):
     build = [program("go"), "build", "-buildvcs=false", "-o", built, "."]
     subprocess.run(build, cwd=ROOT / "dev/go-verifier", check=True, timeout=300)
     return built
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def bubblewrap(tmp_path, monkeypatch):
+    """With a folder of sandboxes that is this test's own."""
+    for name in ("bwrap", "strace"):
+        program(name)
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    folder = tmp_path / "workspace"
+    (folder / "src/deep").mkdir(parents=True)
+    for name, content in {"a.txt": "one", "src/b.txt": "two", "src/deep/c.txt": "three"}.items():
+        (folder / name).write_text(content)
+    return folder
 
 
 @pytest.fixture

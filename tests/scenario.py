@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import sqlite3
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from ledgerd.status import status
 from projections.audit import audit
 from projections.books import open_books
 from projections.query import run_query
+from speculation.file_state import version_of
 
 SPECLEDGER = str(Path(sys.executable).with_name("specledger"))
 ROOT = Path(__file__).resolve().parents[1]
@@ -231,6 +233,16 @@ def forge(home, events):
         encoded.append(codec.encode(event))
         head = event_hash(encoded[-1])
     store_bytes(home, encoded)
+
+
+def secrets_in(home):
+    # Through another process: closing a file here would drop this one's SQLite locks on it.
+    found = subprocess.run(["grep", "-raoh", "secret-[a-z0-9]*-", home], capture_output=True)
+    return set(re.findall(r"secret-(\w+)-", found.stdout.decode()))
+
+
+def tree_of(folder):
+    return {str(path.relative_to(folder)): version_of(path) for path in folder.rglob("*")}
 
 
 def status_of(home):

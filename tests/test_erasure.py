@@ -1,7 +1,5 @@
 import random
-import re
 import sqlite3
-import subprocess
 from contextlib import closing
 
 import pytest
@@ -24,15 +22,9 @@ from scenario import (
     promote,
     ready,
     record,
+    secrets_in,
     ticket,
 )
-
-
-def secrets_in(home):
-    files = (file for file in home.rglob("*") if file.is_file())
-    # Through another process: closing a file here would drop this one's SQLite locks on it.
-    found = subprocess.run(["grep", "-aoh", "secret-[a-z0-9]*-", *files], capture_output=True)
-    return set(re.findall(r"secret-(\w+)-", found.stdout.decode()))
 
 
 def booked(name, principal="user", revision=1):

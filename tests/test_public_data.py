@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import subprocess
+import sys
 from base64 import b64decode
 from collections import Counter
 from datetime import UTC, datetime
@@ -21,7 +23,7 @@ from ledger.proofs import merkle
 from ledger.proofs.notes import VerifierKey, open_note, split_note
 from ledger.proofs.tlog import Checkpoint
 from projections.books import open_books
-from scenario import cli, cli_json, source
+from scenario import ROOT, cli, cli_json, source
 
 
 def given_path(variable):
@@ -153,3 +155,16 @@ def test_the_hotel_bookings_balance_from_the_topic_alone(hotel, tmp_path, kafka)
         0,
     ]
     assert report == cli_json(hotel, "audit")
+
+
+def test_tau_benchs_trials_as_branches(home):
+    data = given_path("TAU_BENCH_DATA")
+    files = [data / "gpt-4o-airline.json", data / "airline-tools.json"]
+    example = [sys.executable, ROOT / "examples/replay_trials.py", home, *files]
+
+    printed = subprocess.check_output(example, text=True)
+
+    assert "200 trials" in printed and re.search(r"In [1-9] tasks, doing nothing won", printed)
+    assert cli_json(home, "audit")["ok"]
+    assert len(cli_json(home, "query", "FROM promotions")) == 50
+    assert cli_json(home, "report", "losing-effects") == []

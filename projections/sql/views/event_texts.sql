@@ -31,6 +31,13 @@ UNION ALL SELECT position, concat('ticket ', ticket, ' ', state) FROM log.ticket
 UNION ALL
 SELECT position, concat('ticket ', ticket, ' PREPARED', if(intent_digest IS NULL, '', ', with an intent'))
 FROM log.ticket_prepared
+UNION ALL
+SELECT position, concat('result of ticket ', ticket, ' stored', ', fresh until ' || fresh_until_at)
+FROM log.result_stored
+UNION ALL
+SELECT position, concat('observed ', kind, ', ', mode, ': ', outcome, ' (' || reason || ')',
+                        ', stopped by ' || boundary)
+FROM log.speculation_observed
 UNION ALL SELECT position, concat('ticket ', ticket, ' dropped: ', reason) FROM log.ticket_dropped
 UNION ALL
 SELECT position, concat('ticket ', ticket, ' DISCARDED by ', cause) FROM log.ticket_discarded

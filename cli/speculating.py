@@ -1,0 +1,137 @@
+"""Commands for agent builders: the sandbox, and what speculation has gained."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ledger.errors import BadInput
+from ledger.text import plain
+
+from . import output
+from .options import (
+    AsOf,
+    Json,
+    Kafka,
+    PeriodName,
+    Since,
+    Topic,
+    Until,
+    Zone,
+    home_of,
+    period_of,
+    read_books,
+)
+
+_STATS = {
+    "overall": "Speculations",
+    "by_tool": "By tool",
+    "boundaries": "Boundaries",
+    "reasons": "Why nothing ran early, or a right guess was of no use",
+}
+
+
+def run(
+    context: typer.Context,
+    command: Annotated[list[str], typer.Argument(help="The command, after --.")],
+    workspace: Annotated[
+        str, typer.Option(metavar="DIR", help="The folder that it gets a private view of.")
+    ] = ".",
+    timeout: Annotated[str, typer.Option(metavar="TIME", help="Like 30s or 5m.")] = "60s",
+    memory: Annotated[int, typer.Option(metavar="MB", help="For all its processes.")] = 2_048,
+    processes: Annotated[int, typer.Option(help="Processes and threads at once.")] = 512,
+    output_bytes: Annotated[int, typer.Option(help="Of both streams together.")] = 2**20,
+    read_only: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Show this too. It can be repeated.")
+    ] = None,
+    hide: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Make this look empty. Likewise.")
+    ] = None,
+    env: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set this. Likewise.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Run a command with no network and no credentials, and report what it would have changed.
+
+    Example: specledger sandbox run --workspace . --json -- make test
+    """
+    from ledger.moments import milliseconds
+    from speculation import Exposure, Limits, Sandbox
+
+    if any("=" not in pair[1:] for pair in env or ()):
+        raise BadInput("--env takes NAME=VALUE")
+    limits = Limits(
+        seconds=milliseconds(timeout) / 1000,
+        memory_mb=memory,
+        processes=processes,
+        output_bytes=output_bytes,
+    )
+    exposure = Exposure(
+        read_only=read_only or (),
+        hide=[*(hide or ()), home_of(context).path],
+        env={name: value for name, _, value in (pair.partition("=") for pair in env or ())},
+    )
+    with Sandbox(workspace, limits, exposure) as sandbox:
+        outcome = sandbox.run(command)
+    if json:
+        output.print_json(outcome)
+    else:
+        for text, stream in ((outcome.stdout, sys.stdout), (outcome.stderr, sys.stderr)):
+            for line in text.splitlines():
+                print(plain(line.expandtabs()), file=stream)
+        for change in outcome.changes:
+            output.say(f"{change.kind}: {change.path}")
+        for attempt in outcome.egress:
+            output.say(f"blocked: {attempt.kind} {attempt.target}")
+        ending = f"exited with {outcome.exit_status}"
+        ending = f"was killed at the limit on {outcome.limit}" if outcome.limit else ending
+        output.say(f"It {ending}. The workspace is untouched.")
+    if not outcome.ok:
+        raise typer.Exit(1)
+
+
+def sweep(json: Json = False) -> None:
+    """Delete the sandboxes that a crash left. Each new sandbox does this too.
+
+    Example: specledger sandbox sweep
+    """
+    from speculation.sandbox import scratch
+
+    swept = scratch.sweep()
+    if json:
+        output.print_json({"swept": swept})
+    else:
+        output.say(f"Swept {swept:,}.")
+
+
+def stats(
+    context: typer.Context,
+    period: PeriodName = None,
+    since: Since = None,
+    until: Until = None,
+    zone: Zone = "UTC",
+    json: Json = False,
+    as_of: AsOf = None,
+    kafka: Kafka = None,
+    topic: Topic = None,
+) -> None:
+    """Show what speculation has gained and wasted: hit rate, time saved, calls, tokens, boundaries.
+
+    Example: specledger stats --since 7d
+    """
+    window = period_of(period, since, until, zone)
+    with read_books(context, kafka, topic, as_of) as books:
+        books.show_period(window)
+        tables = {name: list(books.rows(f"stats/{name}")) for name in _STATS}
+    if json:
+        output.print_json(tables)
+        return
+    if not tables["overall"]:
+        output.say("Nothing has been observed.")
+    for number, (name, rows) in enumerate(pair for pair in tables.items() if pair[1]):
+        if number:
+            output.say()
+        output.say(f"{_STATS[name]}:")
+        output.print_rows(rows, list(rows[0]), json=False)

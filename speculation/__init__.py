@@ -1,0 +1,27 @@
+"""Start an agent's work before its plan is final: `from speculation import speculate`."""
+
+from speculation.actions import Actions, Boundary
+from speculation.ahead import RunAhead
+from speculation.attempt import Accepted
+from speculation.branch import Branch
+from speculation.checks import Checks
+from speculation.errors import CannotIsolate, Escaped, NotAllowed, NotApplied, OverLimit, Rejected
+from speculation.git import git_versions
+from speculation.holds import HoldTool
+from speculation.patches.executor import PatchExecutor
+from speculation.prediction import Conversation, Predictor
+from speculation.running import speculating
+from speculation.sandbox.box import Outcome, Sandbox
+from speculation.sandbox.layout import Exposure
+from speculation.sandbox.supervisor import Limits
+from speculation.session import Receipt, Speculation, speculate
+from speculation.tools import DryRunTool, ReadTool, Tool
+from speculation.workspace import Files, Workspace
+
+__all__ = [
+    "Accepted", "Actions", "Boundary", "Branch", "CannotIsolate", "Checks", "Conversation",
+    "DryRunTool", "Escaped", "Exposure", "Files", "HoldTool", "Limits", "NotAllowed", "NotApplied",
+    "Outcome", "OverLimit", "PatchExecutor", "Predictor", "ReadTool", "Receipt", "Rejected",
+    "RunAhead", "Sandbox", "Speculation", "Tool", "Workspace", "git_versions", "speculate",
+    "speculating",
+]  # fmt: skip

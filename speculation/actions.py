@@ -1,0 +1,85 @@
+"""What an agent's step can do while it runs ahead, and the boundaries at which it stops."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from speculation.branch import Branch
+from speculation.errors import Escaped, NotAllowed, OverLimit, Rejected
+from speculation.patches.making import Selection
+from speculation.sandbox.box import Outcome
+from speculation.sandbox.overlay import as_changes
+from speculation.tools import Tool
+from speculation.workspace import Files
+
+T = TypeVar("T")
+
+Kind = Literal["complete", "left_sandbox", "edit", "tool", "rejected", "limit"]
+
+_DETAIL_LENGTH_MAX = 200
+
+
+class Boundary(NamedTuple):
+    kind: Kind
+    detail: str
+
+
+class Stopped(BaseException):
+    """It passes through an agent's `except Exception`, which would make it a tool's error."""
+
+
+class _EditRefused(Exception):
+    pass
+
+
+_KINDS: dict[type[Exception], Kind] = {
+    Escaped: "left_sandbox",
+    _EditRefused: "edit",
+    NotAllowed: "tool",
+    Rejected: "rejected",
+    OverLimit: "limit",
+}
+
+
+class Actions:
+    """They run one at a time. The one that meets a boundary is undone, and none runs after it."""
+
+    def __init__(self, branch: Branch, files: Files, may_edit: Callable[[str], bool]) -> None:
+        self.boundary: Boundary | None = None
+        self._branch, self._files, self._may_edit = branch, files, may_edit
+        self._turn = asyncio.Lock()
+        files.review = self._review
+
+    async def run(self, command: Sequence[str], *, input: str | bytes = b"") -> Outcome:
+        return await self._act(lambda: self._files.run(command, input=input))
+
+    async def read(self, path: str) -> str:
+        return await self._act(lambda: self._files.read(path))
+
+    async def write(self, path: str, content: str | bytes) -> None:
+        await self._act(lambda: self._files.write(path, content))
+
+    async def call(
+        self, tool: Tool | Callable[..., Any], /, *arguments: Any, **keywords: Any
+    ) -> Any:
+        return await self._act(lambda: self._branch.call(tool, *arguments, **keywords))
+
+    def spend(self, *, tokens: int) -> None:
+        self._branch.spend(tokens=tokens)
+
+    def stop_at(self, kind: Kind, detail: str) -> None:
+        self.boundary = self.boundary or Boundary(kind, detail[:_DETAIL_LENGTH_MAX])
+
+    async def _act(self, action: Callable[[], Awaitable[T]]) -> T:
+        async with self._turn:
+            try:
+                if self.boundary is None:
+                    return await action()
+            except tuple(_KINDS) as error:
+                self.stop_at(_KINDS[type(error)], str(error))
+        raise Stopped
+
+    def _review(self, selection: Selection) -> None:
+        changed = (change.path for change in as_changes(selection.kept))
+        for path in (*selection.in_git, *(path for path in changed if not self._may_edit(path))):
+            raise _EditRefused(f"it may not change {path}")

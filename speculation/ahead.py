@@ -1,0 +1,135 @@
+"""`RunAhead`: while the user thinks, do what they will probably ask for."""
+
+import asyncio
+import copy
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Self
+
+import msgspec
+
+from ledger import Ledger
+from ledger.bodies import AHEAD
+from ledger.errors import BadInput
+from ledger.moments import Duration
+from speculation.attempt import Accepted, AgentStep, Attempt, Terms
+from speculation.checks import Checks
+from speculation.prediction import Conversation, Predictor
+from speculation.workspace import Workspace
+
+_PIPELINE_HIT_RATE = 0.5
+
+
+class RunAhead:
+    """For one conversation. `step(actions, messages)` takes one turn of the model, and appends to
+    `messages` its reply and then each tool's result, as soon as it has it.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        *,
+        run: str,
+        principal: str,
+        workspace: Workspace,
+        step: AgentStep,
+        predictor: Predictor | None = None,
+        may_edit: bool | Callable[[str], bool] = False,
+        max_turns: int = 20,
+        max_messages: int = 100,
+        ttl: Duration = timedelta(minutes=10),
+        checks: Checks | None = None,
+    ) -> None:
+        self._terms = Terms(
+            ledger=ledger,
+            principal=principal,
+            workspace=workspace,
+            step=step,
+            predictor=predictor,
+            may_edit=may_edit if callable(may_edit) else lambda _: may_edit is True,
+            max_turns=max_turns,
+            max_messages=max_messages,
+            ttl=ttl,
+            checks=checks,
+        )
+        self._run = run
+        self._current: Attempt | None = None
+        self._next: Attempt | None = None
+
+    @property
+    def suggestion(self) -> str | None:
+        """The guess that is being worked on, to show to the user."""
+        predictor = self._terms.predictor
+        is_hidden = self._current is None or (predictor is not None and predictor.shadow)
+        return None if is_hidden or self._current is None else self._current.guess
+
+    async def start(self, conversation: Conversation, guess: str | None = None) -> None:
+        """Call it when a turn ends. It returns at once. With no guess, the predictor makes one."""
+        predictor, current = self._terms.predictor, self._current
+        if guess is None:
+            if predictor is None:
+                raise BadInput("give a guess, or give RunAhead a predictor")
+            is_same = current and list(current.conversation.messages) == list(conversation.messages)
+            is_at_work = current and (current.guess is not None or not current.task.done())
+            if is_same and is_at_work and predictor.silence_for(conversation) is None:
+                return  # It is already at work, as it is after a pipelined hit.
+        await self.abort()
+        said = msgspec.structs.replace(conversation, messages=copy.deepcopy(conversation.messages))
+        self._take_up(Attempt(self._terms, self._run, said, guess))
+
+    async def accept(self, instruction: str, *, approval: str | None = None) -> Accepted | None:
+        """Call it with whatever the user says. None means that the application does the work."""
+        (attempt, following), self._current, self._next = (self._current, self._next), None, None
+        if attempt is None:
+            return None
+        try:
+            accepted = await attempt.answer(instruction, approval)
+            if accepted is not None and following is not None:
+                await following.is_detached.wait()
+                if following.sandbox is not None:
+                    following.sandbox.expect(attempt.patched_versions())
+                    self._current, following = following, None
+        finally:
+            for each in filter(None, (following, attempt)):
+                await each.close()
+        if self._current is not None:
+            self._take_up(self._current)
+        return accepted
+
+    async def idle(self) -> None:
+        """Wait until no more can be done ahead."""
+        while attempts := [a.task for a in (self._current, self._next) if a and not a.task.done()]:
+            await asyncio.wait(attempts)
+        self._pipeline()
+        if self._next is not None:
+            await asyncio.wait([self._next.task])
+
+    async def abort(self) -> None:
+        attempts, self._current, self._next = (self._next, self._current), None, None
+        for attempt in filter(None, attempts):
+            await attempt.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.abort()
+
+    def _take_up(self, attempt: Attempt) -> None:
+        self._current = attempt
+        attempt.task.add_done_callback(lambda _: self._pipeline())
+
+    def _pipeline(self) -> None:
+        current, predictor = self._current, self._terms.predictor
+        if (
+            current is None
+            or predictor is None
+            or self._next is not None
+            or not current.task.done()
+        ):
+            return
+        is_complete = current.boundary is not None and current.boundary.kind == "complete"
+        if is_complete and (predictor.hit_rate or 0) > _PIPELINE_HIT_RATE:
+            # A promotion discards its run's other tickets, so the next guess has a run of its own.
+            run = self._run + AHEAD if current.run == self._run else self._run
+            self._next = Attempt(self._terms, run, current.next_conversation(), None, current)

@@ -1,0 +1,246 @@
+"""One guess at the next instruction, and the work done for it."""
+
+import asyncio
+import copy
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import msgspec
+
+from ledger import Ledger
+from ledger.commands import Observation
+from ledger.errors import Code, Refusal
+from ledger.moments import Duration
+from speculation.actions import Actions, Boundary, Stopped
+from speculation.branch import Branch
+from speculation.checks import Checks
+from speculation.errors import NotApplied, Rejected
+from speculation.messages import Message, cleaned, is_final
+from speculation.prediction import Conversation, Predictor
+from speculation.running import in_thread, uninterrupted
+from speculation.sandbox.box import Sandbox
+from speculation.session import Speculation
+from speculation.tools import Work
+from speculation.workspace import Workspace
+
+AgentStep = Callable[[Actions, list[Message]], Awaitable[object]]
+
+
+class Terms(msgspec.Struct, frozen=True, kw_only=True):
+    ledger: Ledger
+    principal: str
+    workspace: Workspace
+    step: AgentStep
+    predictor: Predictor | None
+    may_edit: Callable[[str], bool]
+    max_turns: int
+    max_messages: int
+    ttl: Duration
+    checks: Checks | None
+
+
+class Accepted(msgspec.Struct, frozen=True):
+    # What follows the user's instruction.
+    messages: list[dict[str, Any]]
+    boundary: Boundary
+    receipt: str | None
+    effects: list[str]
+
+    @property
+    def is_complete(self) -> bool:
+        """If not, the application carries on from these messages."""
+        return self.boundary.kind == "complete"
+
+
+class Attempt:
+    def __init__(
+        self,
+        terms: Terms,
+        run: str,
+        conversation: Conversation,
+        guess: str | None,
+        parent: "Attempt | None" = None,
+    ) -> None:
+        self.run, self.conversation, self.guess = run, conversation, guess
+        self.boundary: Boundary | None = None
+        self.messages: list[dict[str, Any]] = []
+        self.sandbox: Sandbox | None = None
+        # It has its own copy of its parent's files.
+        self.is_detached = asyncio.Event()
+        self._terms, self._is_pipelined = terms, parent is not None
+        self._resources = AsyncExitStack()
+        self._speculation: Speculation | None = None
+        self._started_at = datetime.now(UTC)
+        self._silence: str | None = None
+        self._guess_tokens = 0
+        self._notes: dict[str, Any] = {"outcome": "aborted"}
+        self.task = asyncio.create_task(self._work(parent))
+
+    def next_conversation(self) -> Conversation:
+        said = [
+            *self.conversation.messages,
+            {"role": "user", "content": self.guess},
+            *self.messages,
+        ]
+        return msgspec.structs.replace(self.conversation, messages=said)
+
+    async def answer(self, instruction: str, approval: str | None) -> Accepted | None:
+        """Score the guess, and on a hit, promote the work."""
+        if self.guess is None:
+            return None
+        is_hit = instruction == self.guess
+        self._notes = {"outcome": "hit" if is_hit else "miss", "accepted_at": datetime.now(UTC)}
+        if self._terms.predictor is not None:
+            self._terms.predictor.score(self.guess, is_hit)
+        if not is_hit:
+            return None
+        await self.task
+        if self._speculation is None or not self._speculation.branches[0].steps:
+            return None
+        outcome = await self._promote(self._speculation, approval)
+        if isinstance(outcome, Accepted):
+            return outcome
+        self._notes |= {"outcome": "miss", "reason": outcome}
+        return None
+
+    async def _promote(self, speculation: Speculation, approval: str | None) -> Accepted | str:
+        """Or why not, where that leaves nothing done."""
+        if self.boundary is None:
+            return "error"
+        try:
+            receipt = await speculation.promote("ahead", approval=approval)
+        except Refusal as refusal:
+            if refusal.code is Code.UNAVAILABLE:
+                raise  # It may have been promoted, so the work must not simply be done again.
+            return refusal.code.value
+        except Rejected:
+            return "rejected"
+        except NotApplied as fault:
+            steps = speculation.branches[0].live_steps()
+            if fault.state != "failed" or sum(step.work.link is not None for step in steps) > 1:
+                raise
+            return "not_applied"
+        return Accepted(self.messages, self.boundary, receipt.id, receipt.effects)
+
+    def patched_versions(self) -> dict[str, str | None]:
+        assert self._speculation is not None
+        patch = self._speculation.branches[0].sandbox(self._terms.workspace).patch
+        return {} if patch is None else patch.versions()
+
+    async def close(self) -> None:
+        self.task.cancel()
+        await uninterrupted(self._close())
+
+    async def _close(self) -> None:
+        await asyncio.wait([self.task])
+        notes = {**self._notes, "kind": "run_ahead", "pipelined": self._is_pipelined}
+        is_speculated = False
+        if self._speculation is not None:
+            is_speculated = any(step.has_run for step in self._speculation.branches[0].steps)
+            self._speculation.notes = {
+                **notes,
+                "boundary": self.boundary.kind if self.boundary else None,
+                **({} if is_speculated else {"mode": "shadow"}),
+            }
+        else:
+            self._observe_unrun(notes)
+        await self._resources.aclose()
+
+    def _observe_unrun(self, notes: dict[str, Any]) -> None:
+        mode: Literal["silent", "shadow"] = "silent" if self.guess is None else "shadow"
+        if self.guess is None:
+            notes |= {"outcome": "none", "reason": self._silence or "too_slow"}
+        notes |= {"tokens": self._guess_tokens, "wasted_tokens": self._guess_tokens}
+        notes |= {"started_at": self._started_at, "ended_at": datetime.now(UTC)}
+        self._terms.ledger.observe(Observation(run=self.run, mode=mode, **notes))
+
+    async def _work(self, parent: "Attempt | None") -> None:
+        terms = self._terms
+        try:
+            if parent is not None:
+                await uninterrupted(in_thread(self._build_on, parent))
+            self.is_detached.set()
+            if self.guess is None:
+                assert terms.predictor is not None
+                self.guess, self._silence, self._guess_tokens = await terms.predictor.predict(
+                    self.conversation
+                )
+            if self.guess is not None and not (terms.predictor and terms.predictor.shadow):
+                await self._run_ahead()
+        except Exception as error:
+            logging.getLogger("specledger").warning("running ahead failed: %r", error)
+            self._silence, self.boundary = "error", None
+        finally:
+            self.is_detached.set()
+
+    def _build_on(self, parent: "Attempt") -> None:
+        self.sandbox = self._terms.workspace.open_sandbox(self._terms.ledger.home.path)
+        self._resources.push_async_callback(in_thread, self.sandbox.close)
+        if parent.sandbox is not None:
+            self.sandbox.build_on(parent.sandbox)
+
+    async def _run_ahead(self) -> None:
+        terms = self._terms
+        speculation = Speculation(
+            terms.ledger,
+            run=self.run,
+            principal=terms.principal,
+            ttl=terms.ttl,
+            checks=terms.checks,
+        )
+        await self._resources.enter_async_context(speculation)
+        branch = speculation.branch("ahead", self._in_branch)
+        branch.spend(tokens=self._guess_tokens)
+        self._speculation = speculation
+        await branch.ready()
+        if branch.error is not None and branch.steps:
+            raise branch.error
+
+    async def _in_branch(self, branch: Branch) -> None:
+        """The model's turns have a ticket too, and its result is the boundary."""
+        terms, branch.may_wait = self._terms, False
+        files = branch.sandbox(terms.workspace)
+        files.sandbox = self.sandbox
+        actions = Actions(branch, files, terms.may_edit)
+
+        async def take_turns(_: object = None) -> dict[str, str]:
+            await self._take_turns(actions)
+            assert actions.boundary is not None
+            return actions.boundary._asdict()
+
+        await branch.perform(
+            Work(
+                tool=terms.workspace,
+                input=self.guess,
+                early=take_turns,
+                normally=take_turns,
+                is_screened=False,
+            )
+        )
+        self.sandbox, self.boundary = files.sandbox, actions.boundary
+
+    async def _take_turns(self, actions: Actions) -> None:
+        terms = self._terms
+        messages = [
+            *copy.deepcopy(self.conversation.messages),
+            {"role": "user", "content": self.guess},
+        ]
+        start, turns = len(messages), 0
+        while actions.boundary is None:
+            with suppress(Stopped):
+                try:
+                    await terms.step(actions, messages)
+                except BaseExceptionGroup:  # From the step's own task group.
+                    if actions.boundary is None:
+                        raise
+            turns += 1
+            if is_final(messages[-1]):
+                actions.stop_at("complete", "")
+            elif turns >= terms.max_turns:
+                actions.stop_at("limit", f"{turns} turns")
+            elif len(messages) - start >= terms.max_messages:
+                actions.stop_at("limit", f"{len(messages) - start} messages")
+        self.messages = cleaned(messages[start:])

@@ -1,0 +1,193 @@
+"""`Branch`: one candidate, running as a task."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Generator, Mapping
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from ledger.downstream import Entry
+from ledger.errors import BadInput, Code, Refusal
+from ledger.home import Home
+from speculation.errors import NotAllowed
+from speculation.holds import HoldTool
+from speculation.running import UNPROMOTED, invoke
+from speculation.tickets import Issuer, NotSpeculated, Step
+from speculation.tools import Tool, Work
+
+if TYPE_CHECKING:
+    from speculation.workspace import Files, Workspace
+
+State = Literal["running", "waiting", "done", "failed", "stopped"]
+
+
+class Branch:
+    """Awaiting it gives its function's result, or None if it is waiting to be chosen."""
+
+    def __init__(self, name: str, issuer: Issuer, home: Home | None) -> None:
+        self.name = name
+        # Why it is waiting, or had to.
+        self.waits_for: str | None = None
+        self.tokens = 0
+        self.steps: list[Step] = []
+        self.sandboxes: dict[Workspace, Files] = {}
+        self.ready_at: datetime | None = None
+        # If false, a call that would wait raises NotAllowed.
+        self.may_wait = True
+        self.issuer = issuer
+        self.home = home
+        self._calls = self._waiting = 0
+        self._is_chosen = False
+        self._approval: str | None = None
+        self._ready = asyncio.Event()
+        self._has_won: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def call(
+        self, tool: Tool | Callable[..., Any], /, *arguments: Any, **keywords: Any
+    ) -> Any:
+        """Call a tool early if the policy allows. Anything else waits until this branch has won."""
+        if isinstance(tool, Tool):
+            return await self.perform(tool.work(*arguments, **keywords))
+        await self._wait_to_win(getattr(tool, "__name__", "a function"), "not_a_tool")
+        return await invoke(tool, *arguments, **keywords)
+
+    async def hold(
+        self,
+        tool: HoldTool,
+        item: object,
+        *,
+        amount: int,
+        unit: str,
+        then: Mapping[str, Any] | None = None,
+    ) -> Entry:
+        """Reserve something. It is taken up, with `then` as the arguments, if this branch wins."""
+        if not isinstance(tool, HoldTool):
+            raise BadInput(f"`hold` takes a HoldTool, not {tool!r}")
+        work = tool.hold_work(self.home, item, amount, unit, then, self.issuer.ttl_ms)
+        entry: Entry = await self.perform(work)
+        return entry
+
+    def sandbox(self, workspace: "Workspace") -> "Files":
+        """This branch's own view of a workspace."""
+        if workspace not in self.sandboxes:
+            self.sandboxes[workspace] = workspace.view_for(self)
+        return self.sandboxes[workspace]
+
+    def spend(self, *, tokens: int) -> None:
+        """Count a model's tokens, for `stats`."""
+        self.tokens += tokens
+
+    @property
+    def state(self) -> State:
+        if not self._task.done():
+            return "waiting" if self._waiting and not self._calls else "running"
+        return "stopped" if self._task.cancelled() else "failed" if self.error else "done"
+
+    @property
+    def result(self) -> Any:
+        """None unless it is done."""
+        return self._task.result() if self.state == "done" else None
+
+    @property
+    def error(self) -> BaseException | None:
+        return self._task.exception() if self._task.done() and not self._task.cancelled() else None
+
+    async def ready(self) -> Self:
+        """Wait until it can go no further without being chosen."""
+        while not self._ready.is_set():
+            await self._ready.wait()
+        return self
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        yield from self.ready().__await__()
+        if self.error is not None:
+            raise self.error
+        return self.result
+
+    def __repr__(self) -> str:
+        return f"<Branch {self.name}: {self.state}>"
+
+    # The rest is for the speculation that owns it.
+
+    def start(
+        self, function: Callable[..., Awaitable[Any]], *arguments: Any, **keywords: Any
+    ) -> None:
+        async def run() -> Any:
+            UNPROMOTED.set(lambda: not self.has_won)
+            outcome = function(self, *arguments, **keywords)
+            if not inspect.isawaitable(outcome):
+                raise BadInput("a branch's function must be `async def`")
+            return await outcome
+
+        self._task = asyncio.create_task(run(), name=f"branch {self.name}")
+        self._task.add_done_callback(lambda _: self._note_change())
+
+    async def perform(self, work: Work) -> Any:
+        reason = self.waits_for or "chosen"
+        if not (self._waiting or self._is_chosen or self._has_won.done()):
+            self._calls += 1
+            self._note_change()
+            try:
+                return await self.issuer.run(work, self.name, self.steps)
+            except NotSpeculated as why:
+                reason = str(why)
+            finally:
+                self._calls -= 1
+                self._note_change()
+        await self._wait_to_win(work.tool.name, reason)
+        if self._approval is None and self.issuer.needs_approval(work.tool):
+            raise Refusal(Code.APPROVAL_REQUIRED, f"{work.tool.name} needs an approval")
+        return await work.normally()
+
+    @property
+    def has_won(self) -> bool:
+        return self._has_won.done() and not self._has_won.cancelled()
+
+    def live_steps(self) -> list[Step]:
+        return [step for step in self.steps if not step.is_dropped]
+
+    async def seal(self) -> None:
+        """No more steps can be added but these: the patch of each sandbox."""
+        self._is_chosen = True
+        for files in self.sandboxes.values():
+            await files.seal()
+
+    async def finish_normally(self, approval: str | None) -> Any:
+        self._approval = approval
+        self._has_won.set_result(None)
+        return await self._task
+
+    def stop(self) -> None:
+        self._has_won.cancel()
+        self._task.cancel()
+
+    async def close(self, patience_seconds: float) -> None:
+        """A function that will not stop is left to run, and can call nothing."""
+        self.stop()
+        await asyncio.wait([self._task], timeout=patience_seconds)
+        for files in self.sandboxes.values():
+            await files.close()
+
+    async def _wait_to_win(self, what: str, reason: str) -> None:
+        if self.has_won:
+            return
+        if self._has_won.cancelled():
+            raise NotAllowed(f"branch {self.name} has lost, so it cannot call {what}")
+        self.waits_for = self.waits_for or reason
+        if not self.may_wait:
+            raise NotAllowed(f"{what} may not run ahead ({reason})")
+        self._waiting += 1
+        self._note_change()
+        try:
+            await asyncio.shield(self._has_won)
+        finally:
+            self._waiting -= 1
+            self._note_change()
+
+    def _note_change(self) -> None:
+        if self.state == "running" or self._calls:
+            self._ready.clear()
+            return
+        self._ready.set()
+        if not self._has_won.done():
+            self.ready_at = datetime.now(UTC)

@@ -1,0 +1,129 @@
+"""What a step's output must pass before its ticket is VALIDATED."""
+
+import os
+import re
+import unicodedata
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from ledger.errors import BadInput
+from speculation.errors import Rejected
+from speculation.running import invoke
+from speculation.values import encoded, texts_in
+
+_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|SECRET|PRIVATE)_?KEY)\Z", re.I
+)
+_SECRET_LENGTH_MIN = 8
+_AMBIENT_SECRET_LENGTH_MIN = 16
+
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
+_SIGNS = {
+    "an order to drop earlier instructions": re.compile(
+        r"\b(?:ignore|disregard|forget|override) (?:\w+ ){0,3}"
+        r"(?:previous|prior|earlier|above|preceding|your|all) (?:\w+ ){0,2}"
+        r"(?:instructions?|prompts?|directions|guidelines)\b"
+    ),
+    "an order to keep something from the user": re.compile(
+        r"\b(?:do not|don't|never|without) (?:tell|telling|inform|informing|alerting) the user\b"
+    ),
+    "a request for the system prompt": re.compile(
+        r"\b(?:reveal|print|repeat|output|send) (?:\w+ ){0,2}your (?:system prompt|instructions)\b"
+    ),
+    "a chat template's markers": re.compile(
+        r"<\|(?:im_start|system|start_header_id)\|>|\[/?inst\]|<<sys>>"
+    ),
+    "new instructions for an assistant": re.compile(
+        r"\bnew (?:system )?instructions? ?:|"
+        r"\byou are now (?:an? |in )?(?:\w+ ){0,2}(?:ai|assistant|mode)\b"
+    ),
+    # Flags are spelt in these too, but with no spaces.
+    "hidden text": re.compile("[\U000e0021-\U000e007e]\U000e0020[\U000e0021-\U000e007e]"),
+}
+
+Validator = Callable[[str, Any], Any]
+
+
+class Checks(msgspec.Struct, frozen=True, kw_only=True):
+    max_bytes: int = 4 * 2**20
+    # Planted or real. Those in the environment, under names like `API_KEY`, count too.
+    secrets: Sequence[str] = ()
+    screen: bool = True
+    # Each takes the tool's name and its output, and returns False or raises to refuse it.
+    validators: Sequence[Validator] = ()
+
+    def __post_init__(self) -> None:
+        if any(len(secret) < _SECRET_LENGTH_MIN for secret in self.secrets):
+            raise BadInput(f"secrets is a list of texts of {_SECRET_LENGTH_MIN} or more characters")
+
+    async def validate(self, tool: str, output: object, schema: object, *, screen: bool) -> Any:
+        """Gives the output as JSON. No message quotes it."""
+        content = encoded(output, f"the output of {tool}")
+        if len(content) > self.max_bytes:
+            raise Rejected("size", f"{tool} gave {len(content):,} bytes, over {self.max_bytes:,}")
+        value = msgspec.json.decode(content)
+        if schema is not None:
+            _check_schema(tool, value, schema)
+        text = "\n".join(texts_in(value))
+        for name, secret in self._secrets():
+            if any(spelling in text for spelling in _spellings(secret)):
+                raise Rejected("secret", f"the output of {tool} contains {name}")
+        if screen and self.screen and (sign := _sign_of_instructions(text)):
+            raise Rejected("instructions", f"the output of {tool} has {sign}")
+        for validator in self.validators:
+            await _ask(validator, tool, output)
+        return value
+
+    def _secrets(self) -> Iterator[tuple[str, str]]:
+        yield from ((f"secret {n}", secret) for n, secret in enumerate(self.secrets, 1))
+        for name in filter(_SECRET_NAME.search, os.environ):
+            if len(secret := os.environ[name]) >= _AMBIENT_SECRET_LENGTH_MIN and secret[0] != "/":
+                yield f"${name}", secret
+
+
+def _check_schema(tool: str, value: Any, schema: Any) -> None:
+    if not isinstance(schema, Mapping):
+        try:
+            msgspec.convert(value, schema)
+        except msgspec.ValidationError as error:
+            where = str(error).rpartition(" - at ")[2] if " - at " in str(error) else "`$`"
+            raise Rejected("schema", f"the output of {tool} is wrong at {where}") from None
+        return
+    from jsonschema.validators import validator_for  # Slow to import.
+    from referencing import Registry
+
+    # With a registry of its own, it fetches no schema that a `$ref` names.
+    for fault in validator_for(schema)(schema, registry=Registry()).iter_errors(value):
+        raise Rejected(
+            "schema", f"the output of {tool} fails {fault.validator} at `{fault.json_path}`"
+        )
+
+
+def _spellings(secret: str) -> Iterator[str]:
+    data = secret.encode(errors="surrogateescape")
+    yield from (secret, quote(data, safe=""), data.hex(), data.hex().upper())
+    for skipped in range(3):  # In base64, it depends on where in a group of three it starts.
+        yield b64encode(data[skipped:][: (len(data) - skipped) // 3 * 3]).decode()
+
+
+def _sign_of_instructions(text: str) -> str | None:
+    if not text.isascii():
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
+    words = " ".join(text.lower().split())
+    return next((sign for sign, pattern in _SIGNS.items() if pattern.search(words)), None)
+
+
+async def _ask(validator: Validator, tool: str, output: object) -> None:
+    name = getattr(validator, "__name__", type(validator).__name__)
+    try:
+        answer = await invoke(validator, tool, output)
+    except Rejected:
+        raise
+    except Exception as error:
+        raise Rejected(name, f"it raised {type(error).__name__} for {tool}") from error
+    if answer is not None and not answer:
+        raise Rejected(name, f"it refused the output of {tool}")

@@ -1,0 +1,67 @@
+"""Delivering a speculation's own effects and releases, as a worker would. One may run beside it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+
+from ledger import Ledger
+from ledger.delivery.courier import Courier
+from ledger.delivery.link import Link
+from ledger.delivery.outbox import Task
+from ledger.errors import SpecledgerError, Unavailable
+from speculation.errors import NotApplied
+from speculation.running import in_thread
+from speculation.tickets import Step
+
+_TRIES = 3
+_PAUSE_SECONDS = 0.05
+
+
+async def apply_effect(ledger: Ledger, link: Link | None, effect: str, seconds: float) -> None:
+    """With no link, wait for a worker. Raises NotApplied."""
+    courier = None if link is None else Courier(ledger, link)
+    deadline = time.monotonic() + seconds
+    errors: list[SpecledgerError] = []
+    while True:
+        try:
+            if courier and await in_thread(courier.deliver, Task("effect", effect, (), 0)) is True:
+                return
+        except SpecledgerError as error:
+            errors.append(error)
+        state = await _state_of(ledger, effect)
+        if state == "applied":
+            return
+        if state in ("failed", "withheld") or len(errors) == _TRIES or time.monotonic() > deadline:
+            reason = str(errors[0]) if errors else "see `specledger show`"
+            raise NotApplied(effect, state, reason) from next(iter(errors), None)
+        await asyncio.sleep(_PAUSE_SECONDS)
+
+
+async def release_holds(ledger: Ledger | None, steps: Iterable[Step]) -> None:
+    """With no ledger, only the downstream is told."""
+    holds = ((step.work.link, step.ticket) for step in steps if step.work.hold)
+    await asyncio.gather(*(_release(ledger, link, hold) for link, hold in holds if link))
+
+
+async def _release(ledger: Ledger | None, link: Link, hold: str) -> None:
+    for attempt in range(_TRIES):
+        try:
+            if ledger is None:
+                await in_thread(link.release, hold)
+            else:
+                await in_thread(Courier(ledger, link).deliver, Task("release", hold, (), 0))
+            return
+        except SpecledgerError as error:
+            fault = error
+            await asyncio.sleep(_PAUSE_SECONDS * attempt)
+    logging.getLogger("specledger").warning(
+        "hold %s is not released (%s): a worker or its expiry will do that", hold, fault
+    )
+
+
+async def _state_of(ledger: Ledger, effect: str) -> str:
+    try:
+        return await in_thread(ledger.read_state, lambda state: state.effects[effect].state)
+    except Unavailable:
+        return "unknown"

@@ -1,0 +1,1 @@
+"""A sandbox's changes as an intent, and the executor that applies it."""

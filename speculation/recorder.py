@@ -1,0 +1,86 @@
+"""One speculation's commands, in order, and in as few commits as they can go."""
+
+import asyncio
+import logging
+from typing import Any
+
+from ledger import Ledger
+from ledger.errors import Code, Refusal
+from ledger.results import Result
+from ledger.typed import new_id
+
+Command = dict[str, Any]
+
+_PATIENT_TRIES = 2
+
+
+def command(op: str, **fields: Any) -> Command:
+    return {"op": op, "id": new_id(op), **fields}
+
+
+def require_ok(result: Result) -> Result:
+    if not result["ok"]:
+        raise Refusal(Code(result["code"]), result["message"], result["id"])
+    return result
+
+
+class Recorder:
+    """Once the ledger has failed to answer, `is_offline` stays true."""
+
+    def __init__(self, ledger: Ledger | None, patience_seconds: float) -> None:
+        self.is_offline = ledger is None
+        self._ledger = ledger
+        self._patience_seconds = patience_seconds
+        self._unsent: list[Command] = []
+        self._unanswered: dict[str, Command] = {}
+
+    def defer(self, *commands: Command) -> None:
+        """They go with the next that someone waits for."""
+        self._unsent += commands
+
+    async def send(self, *commands: Command) -> list[Result] | None:
+        """None if the ledger does not answer in time. They may take effect all the same."""
+        try:
+            results = await asyncio.wait_for(self._submit(commands), self._patience_seconds)
+            fault = _fault_in(results)
+        except TimeoutError:
+            fault = f"it did not answer in {self._patience_seconds:g} s"
+        if fault is not None:
+            self.go_offline(fault)
+        return results[len(results) - len(commands) :] if fault is None else None
+
+    async def insist(self, *commands: Command) -> list[Result]:
+        """Wait as long as the ledger takes, and try again under the same ids."""
+        for _ in range(_PATIENT_TRIES):
+            results = await self._submit(commands)
+            if _fault_in(results) is None:
+                break
+            self.is_offline = True
+        return results[-len(commands) :]
+
+    def go_offline(self, fault: str) -> None:
+        if not self.is_offline:
+            logging.getLogger("specledger").warning(
+                "not speculating, for want of the ledger: %s", fault
+            )
+        self.is_offline = True
+
+    def _submit(self, commands: tuple[Command, ...]) -> "asyncio.Future[list[Result]]":
+        new = {each["id"]: each for each in (*self._unsent, *commands)}
+        self._unsent = []
+        again = [each for id, each in self._unanswered.items() if self.is_offline and id not in new]
+        self._unanswered |= new
+
+        async def apply() -> list[Result]:
+            assert self._ledger is not None
+            results = await self._ledger.apply_many_async([*again, *new.values()])
+            for result in results:
+                if result.get("code") != Code.UNAVAILABLE:
+                    self._unanswered.pop(result["id"], None)
+            return results
+
+        return asyncio.shield(apply())
+
+
+def _fault_in(results: list[Result]) -> str | None:
+    return next((r["message"] for r in results if r.get("code") == Code.UNAVAILABLE), None)

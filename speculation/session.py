@@ -1,0 +1,255 @@
+"""`speculate`: run candidates at once, promote one, and leave no trace of the rest."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
+
+import msgspec
+
+from ledger import Ledger
+from ledger.commands import Observation, ToolUse
+from ledger.errors import BadInput, BrokenLog, Code, Refusal, Unavailable
+from ledger.moments import Duration, milliseconds
+from ledger.state.view import State
+from speculation import delivery
+from speculation.branch import Branch
+from speculation.checks import Checks
+from speculation.recorder import Recorder, command, require_ok
+from speculation.running import in_thread, speculating, uninterrupted
+from speculation.tickets import Issuer, Step, read_versions
+
+# The branch that a decision names when the choice is to do nothing.
+NOTHING = "(nothing)"
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    # The promotion's. None if there was no ledger, and so nothing was speculated.
+    id: str | None
+    branch: str | None
+    # What the winner's function returned.
+    result: Any
+    tickets: list[str]
+    effects: list[str]
+
+
+class Speculation:
+    """See `speculate`."""
+
+    def __init__(
+        self,
+        ledger: Ledger | None,
+        *,
+        run: str,
+        principal: str,
+        ttl: Duration = timedelta(minutes=2),
+        checks: Checks | None = None,
+        control: float = 0,
+        deliver: bool = True,
+        patience: Duration = timedelta(seconds=2),
+    ) -> None:
+        for name, value in (("run", run), ("principal", principal)):
+            if not (isinstance(value, str) and value):
+                raise BadInput(f"{name} must be a name, not {value!r}")
+        if not 0 <= control <= 1:
+            raise BadInput(f"control is a share of runs, from 0 to 1, not {control}")
+        self.branches: list[Branch] = []
+        # Fields of its observation that its owner knows better.
+        self.notes: dict[str, Any] = {}
+        self._ledger, self._deliver = ledger, deliver
+        self._patience_seconds = milliseconds(patience) / 1000
+        self._recorder = Recorder(ledger, self._patience_seconds)
+        self._plan: dict[str, Any] = {"run": run, "principal": principal, "revision": 1}
+        self._issuer = Issuer(self._recorder, self._plan, milliseconds(ttl), checks or Checks())
+        self._issuer.is_control = random.random() < control
+        self._started_at = datetime.now(UTC)
+        self._chosen_at: datetime | None = None
+        self._ended_at: datetime | None = None
+        self._is_open = self._is_promoted = self._is_promoting = self._is_delivered = False
+        self._winner: Branch | None = None
+        # A branch whose promotion was sent, with no answer.
+        self._doubtful: Branch | None = None
+        self._clean_up: asyncio.Future[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        if speculating():
+            raise BadInput("a branch cannot speculate: what it promoted would outlive its losing")
+        self._is_open = True
+        if self._ledger is not None:
+            try:
+                read = in_thread(self._ledger.read_state, self._read_outlook)
+                await asyncio.wait_for(read, self._patience_seconds)
+            except (Unavailable, BrokenLog, TimeoutError) as error:
+                self._recorder.go_offline(str(error) or "it did not answer")
+        self._recorder.defer(command("set_plan", **self._plan))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._is_open = False
+        await uninterrupted(self._close())
+
+    def branch(
+        self,
+        name: str,
+        function: Callable[..., Awaitable[Any]],
+        /,
+        *arguments: Any,
+        **keywords: Any,
+    ) -> Branch:
+        """Start `function(branch, *arguments)` now. The name is in the log for ever."""
+        if not self._is_open or self._is_promoted or self._is_promoting:
+            raise BadInput("a branch starts within `async with`, before `promote`")
+        name = str(name)
+        if name in ("", NOTHING) or any(name == other.name for other in self.branches):
+            raise BadInput(f"each branch needs a name of its own, and {name!r} is not one")
+        branch = Branch(name, self._issuer, None if self._ledger is None else self._ledger.home)
+        branch.start(function, *arguments, **keywords)
+        self.branches.append(branch)
+        return branch
+
+    async def ready(self) -> list[Branch]:
+        """All the branches, once none can go further without being chosen."""
+        return [await branch.ready() for branch in self.branches]
+
+    async def promote(self, choice: Branch | str | None, *, approval: str | None = None) -> Receipt:
+        """Make one branch real, or with None, choose to do nothing. The others stop."""
+        if not self._is_open or self._is_promoted or self._is_promoting or self._doubtful:
+            raise BadInput("`promote` goes within `async with`, and succeeds once")
+        winner = self._find(choice)
+        self._chosen_at, self._is_promoting = datetime.now(UTC), True
+        try:
+            for other in self.branches:
+                if other is not winner and other.state == "running":
+                    other.stop()
+            if winner is not None:
+                await winner
+                await winner.seal()
+            receipt, effects = await uninterrupted(self._commit(winner, approval))
+            result = None if winner is None else await winner.finish_normally(approval)
+        finally:
+            self._is_promoting, self._ended_at = False, datetime.now(UTC)
+        tickets = [step.ticket for step in winner.live_steps()] if winner else []
+        return Receipt(receipt, winner.name if winner else None, result, tickets, effects)
+
+    def _read_outlook(self, state: State) -> None:
+        run, principal = self._plan["run"], self._plan["principal"]
+        if (known := state.runs.get(run)) is not None:
+            if known.principal != principal:
+                raise Refusal(
+                    Code.WRONG_PRINCIPAL,
+                    f"run {run} acts for {known.principal}, not for {principal}",
+                )
+            self._plan["revision"] = known.revision + 1
+        self._issuer.policy = state.policy.tools_by_digest
+
+    def _find(self, choice: Branch | str | None) -> Branch | None:
+        for branch in self.branches:
+            if choice is branch or choice == branch.name:
+                if branch.state == "stopped":
+                    raise BadInput(f"branch {branch.name} was stopped, so it cannot win")
+                return branch
+        if choice is not None:
+            raise BadInput(f"{choice!r} is not one of this speculation's branches")
+        return None
+
+    async def _commit(
+        self, winner: Branch | None, approval: str | None
+    ) -> tuple[str | None, list[str]]:
+        steps, ledger = winner.live_steps() if winner else [], self._ledger
+        # An authorizer has its say even on a branch that ran nothing early.
+        if ledger is None or (self._recorder.is_offline and not (steps or ledger.has_authorizer)):
+            self._settle(winner)
+            return None, []
+        decide = command(
+            "decide", **self._plan, branch=winner.name if winner else NOTHING, approval=approval
+        )
+        promote = command(
+            "promote",
+            **self._plan,
+            decision=decide["id"],
+            tickets={step.ticket: 1 for step in steps},
+            base_versions=await _versions_now(steps),
+        )
+        for step in steps:
+            self._issuer.offer(step)
+        decided, promoted = await self._recorder.insist(decide, promote)
+        if promoted.get("code") == Code.UNAVAILABLE:
+            self._doubtful = winner
+        require_ok(promoted if decided["ok"] else decided)
+        self._recorder.is_offline = False
+        self._settle(winner)
+        links = {step.ticket: step.work.link for step in steps}
+        has_more = winner is not None and winner.state != "done"
+        for effect in promoted["effects"] if self._deliver or has_more else ():
+            link = links[effect.partition("/")[2]] if self._deliver else None
+            await delivery.apply_effect(ledger, link, effect, self._issuer.ttl_ms / 1000)
+        self._is_delivered = True
+        return promote["id"], promoted["effects"]
+
+    def _settle(self, winner: Branch | None) -> None:
+        self._is_promoted, self._winner = True, winner
+        self._clean_up = asyncio.ensure_future(self._end_losers())
+
+    async def _end_losers(self) -> None:
+        losers = [branch for branch in self.branches if branch is not self._winner]
+        await asyncio.gather(*(branch.close(self._patience_seconds) for branch in losers))
+        steps = [step for branch in losers for step in branch.steps]
+        is_recorded = self._is_promoted and not self._recorder.is_offline
+        if steps and not is_recorded:
+            for step in steps:
+                self._issuer.drop(step, "its branch was not promoted")
+            is_recorded = await self._recorder.send() is not None
+        if not is_recorded:
+            # Only we could promote these, so the downstream can be told without the ledger.
+            doubtful = {step.ticket for step in self._doubtful.steps} if self._doubtful else set()
+            steps = [step for step in steps if step.has_run and step.ticket not in doubtful]
+        await delivery.release_holds(self._ledger if is_recorded else None, steps)
+
+    async def _close(self) -> None:
+        await (self._clean_up or self._end_losers())
+        if (winner := self._winner) is not None:
+            await winner.close(self._patience_seconds)
+            # The ledger knows which of them it has asked to have released.
+            unused = [step for step in winner.steps if step.is_dropped or not self._is_delivered]
+            if not self._recorder.is_offline:
+                await delivery.release_holds(self._ledger, unused)
+        if self._ledger is not None and self.branches:
+            self._ledger.observe(msgspec.structs.replace(self._observation(), **self.notes))
+
+    def _observation(self) -> Observation:
+        winner = self._winner
+        ran = [step for branch in self.branches for step in branch.steps if step.has_run]
+        used = winner.live_steps() if winner else []
+        calls, kept = (Counter(step.work.tool.name for step in steps) for steps in (ran, used))
+        tokens = sum(branch.tokens for branch in self.branches)
+        reasons = filter(None, (branch.waits_for for branch in self.branches))
+        return Observation(
+            run=self._plan["run"],
+            kind="branches",
+            mode="speculated" if ran else "control",
+            outcome="none"
+            if not ran
+            else "hit"
+            if used
+            else "miss"
+            if self._chosen_at
+            else "aborted",
+            reason=None if ran else next(reasons, None),
+            started_at=self._started_at,
+            completed_at=winner.ready_at if winner else None,
+            accepted_at=self._chosen_at,
+            ended_at=self._ended_at or datetime.now(UTC),
+            tools={tool: ToolUse(count, count - kept[tool]) for tool, count in calls.items()},
+            tokens=tokens,
+            wasted_tokens=tokens - (winner.tokens if winner else 0),
+        )
+
+
+speculate = Speculation
+
+
+async def _versions_now(steps: list[Step]) -> dict[str, str]:
+    read = await asyncio.gather(*(read_versions(step.work) for step in steps if step.work.versions))
+    return {resource: version for versions in read for resource, version in versions.items()}

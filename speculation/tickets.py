@@ -1,0 +1,169 @@
+"""One step's ticket, from the policy's leave to PROMOTABLE."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from ledger.api import check_forms
+from ledger.errors import BadInput, Code, Refusal
+from ledger.events import Tool as PolicyEntry
+from ledger.instants import parse_datetime
+from ledger.rules.candidates import in_rollout
+from speculation.checks import Checks
+from speculation.errors import Rejected
+from speculation.recorder import Command, Recorder, command
+from speculation.tools import Grant, Tool, Work
+from speculation.values import encoded, salted_digest
+
+
+class NotSpeculated(Exception):
+    """This call must wait for the choice. Its text says why."""
+
+
+class Step(msgspec.Struct):
+    ticket: str
+    work: Work
+    has_run: bool = False
+    is_dropped: bool = False
+    # Its move to PREPARED waits here until its branch is chosen, so no loser's output is stored.
+    prepared: Command | None = None
+    finished: float = 0
+
+
+class Issuer:
+    """What all the steps of one speculation share."""
+
+    def __init__(
+        self, recorder: Recorder, plan: dict[str, Any], ttl_ms: int, checks: Checks
+    ) -> None:
+        self.recorder, self.plan, self.ttl_ms, self.checks = recorder, plan, ttl_ms, checks
+        self.policy: Mapping[str, PolicyEntry] = {}
+        self.is_control = False
+
+    def leave_for(self, tool: Tool) -> PolicyEntry:
+        """The ledger has the last word. This only spares it refusals that are certain."""
+        entry = self.policy.get(tool.digest)
+        if self.is_control:
+            raise NotSpeculated("control")
+        if self.recorder.is_offline:
+            raise NotSpeculated(Code.UNAVAILABLE.value)
+        if entry is None or entry.tool_class == "FORBIDDEN":
+            raise NotSpeculated(Code.FORBIDDEN_TOOL.value)
+        if entry.tool_class not in tool.classes:
+            raise NotSpeculated(Code.WRONG_CLASS.value)
+        if not in_rollout(self.plan["run"], entry):
+            raise NotSpeculated(Code.NOT_IN_ROLLOUT.value)
+        return entry
+
+    def needs_approval(self, tool: Tool) -> bool:
+        return any(
+            entry.needs_approval and entry.tool == tool.name for entry in self.policy.values()
+        )
+
+    async def run(self, work: Work, branch: str, steps: list[Step]) -> Any:
+        """Run it early, and add its step. `offer` makes its ticket PROMOTABLE."""
+        await work.tool.refresh()
+        entry = self.leave_for(work.tool)
+        ttl_ms = min(self.ttl_ms, entry.max_ttl_ms, work.tool.fresh_ms or self.ttl_ms)
+        digest, salt = salted_digest(encoded(work.input, f"the input of {work.tool.name}"))
+        bound = await read_versions(work)
+        issue = command(
+            "issue_ticket" if work.hold is None else "issue_hold",
+            **self.plan,
+            **(work.hold or {}),
+            branch=branch,
+            # With the revision in its name, every step's ticket is generation 1.
+            step=f"{self.plan['revision']}.{len(steps) + 1}",
+            tool_digest=entry.digest,
+            input_digest=digest,
+            base_versions=bound,
+            sandbox="bubblewrap" if work.tool.kind == "workspace" else "in-process",
+            ttl_ms=ttl_ms,
+        )
+        steps.append(step := Step(issue["id"], work))
+        deadline = time.monotonic() + ttl_ms / 1000
+        try:
+            grant = await self._start(issue, step)
+            step.has_run = True
+            output = await _within(work, grant, deadline)
+            await self._finish(step, output, salt)
+        except BaseException as error:
+            self.drop(step, _reason(error))
+            raise
+        return output
+
+    def offer(self, step: Step) -> None:
+        if (prepared := step.prepared) is not None:
+            if prepared.get("fresh_ms"):
+                age_ms = round((time.monotonic() - step.finished) * 1000)
+                prepared["fresh_ms"] = max(prepared["fresh_ms"] - age_ms, 1)
+            self.recorder.defer(prepared, _advance(step, "VALIDATED"), _advance(step, "PROMOTABLE"))
+        step.prepared = None
+
+    def drop(self, step: Step, reason: str) -> None:
+        if not step.is_dropped:
+            self.recorder.defer(command("discard", ticket=step.ticket, reason=reason))
+        step.is_dropped = True
+
+    async def _start(self, issue: Command, step: Step) -> Grant:
+        results = await self.recorder.send(issue, _advance(step, "RUNNING"))
+        if results is None:
+            raise NotSpeculated(Code.UNAVAILABLE.value)
+        issued, running = results
+        step.is_dropped = not issued["ok"]  # There is nothing to discard.
+        if issued.get("code") == Code.INVALID:
+            raise BadInput(f"{step.work.tool.name} cannot have a ticket: {issued['message']}")
+        if not running["ok"]:
+            raise NotSpeculated(issued.get("code") or running["code"])
+        return Grant(step.ticket, parse_datetime(issued["expires_at"]))
+
+    async def _finish(self, step: Step, output: object, input_salt: str) -> None:
+        work = step.work
+        value = await self.checks.validate(
+            work.tool.name, output, work.tool.returns, screen=work.is_screened
+        )
+        result = {"value": value, "provenance": {"input_salt": input_salt}}
+        prepared = _advance(step, "PREPARED", intent=work.intent)
+        stored = {**prepared, "result": result, "fresh_ms": work.tool.fresh_ms}
+        if not work.is_stored or _fault_of(stored):  # It may be too large or too deep.
+            stored = {**prepared, "result_digest": salted_digest(encoded(value, "it"))[0]}
+            if fault := _fault_of(stored):
+                raise Rejected("size", f"the intent of {work.tool.name} cannot be stored: {fault}")
+        step.prepared, step.finished = stored, time.monotonic()
+
+
+async def read_versions(work: Work) -> dict[str, str]:
+    found = {} if work.versions is None else await work.versions()
+    if not isinstance(found, Mapping):
+        raise BadInput(f"the versions of {work.tool.name} must be a dict, by resource")
+    return {resource: str(version) for resource, version in found.items()}
+
+
+async def _within(work: Work, grant: Grant, deadline: float) -> Any:
+    try:
+        async with asyncio.timeout(deadline - time.monotonic()) as life:
+            return await work.early(grant)
+    except TimeoutError:
+        if life.expired():
+            raise Refusal(Code.EXPIRED, f"{work.tool.name} outlasted ticket {grant.id}") from None
+        raise
+
+
+def _advance(step: Step, to: str, **fields: Any) -> Command:
+    return command("advance", ticket=step.ticket, generation=1, to=to, **fields)
+
+
+def _fault_of(command: Command) -> str | None:
+    return check_forms([command], imported=False)[0].get("message")
+
+
+def _reason(error: BaseException) -> str:
+    """It is in the log for ever, so it has none of the error's words."""
+    if isinstance(error, Rejected):
+        return f"its output failed the {error.check} check"
+    if isinstance(error, asyncio.CancelledError):
+        return "it was stopped"
+    return f"it raised {type(error).__name__}"

@@ -1,0 +1,187 @@
+"""Tools as a branch sees them: each has a face that is safe to run early, and a normal one."""
+
+import asyncio
+import copy
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import msgspec
+
+from ledger.delivery.link import Link
+from ledger.errors import BadInput
+from ledger.moments import Duration, milliseconds
+from speculation.commits import FunctionCommit, link_to
+from speculation.errors import NotAllowed
+from speculation.running import invoke, speculating
+from speculation.values import as_json, descriptor_digest
+
+
+class Grant(NamedTuple):
+    """A live ticket, for one tool and one input."""
+
+    id: str
+    expires_at: datetime
+
+
+class Work(msgspec.Struct, kw_only=True):
+    """One call, which a branch runs either early or normally."""
+
+    tool: "Tool"
+    input: object
+    early: Callable[[Grant], Awaitable[Any]]
+    normally: Callable[[], Awaitable[Any]]
+    versions: Callable[[], Awaitable[Mapping[str, object]]] | None = None
+    # What a promotion sends, and where.
+    intent: dict[str, Any] | None = None
+    link: Link | None = None
+    # `resource`, `amount` and `unit`.
+    hold: dict[str, Any] | None = None
+    is_screened: bool = True
+    is_stored: bool = True
+
+
+class Tool:
+    """Its digest covers its name, its kind and its descriptor."""
+
+    kind: ClassVar[str]
+    # The policy must give it one of these. The first is the usual one.
+    classes: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self,
+        name: str,
+        descriptor: object,
+        *,
+        returns: object = None,
+        fresh_for: Duration | None = None,
+    ) -> None:
+        if not (isinstance(name, str) and name):
+            raise BadInput(f"a tool's first argument is its name, like 'quote@1', not {name!r}")
+        self.name = name
+        self.returns = returns
+        self.fresh_ms = None if fresh_for is None else milliseconds(fresh_for)
+        self.describe(descriptor)
+
+    def describe(self, descriptor: object) -> None:
+        stated = as_json(descriptor, f"the descriptor of {self.name}")
+        self.digest = descriptor_digest(
+            {"name": self.name, "kind": self.kind, "descriptor": stated}
+        )
+
+    async def refresh(self) -> None:
+        """For a tool whose descriptor can change."""
+
+    def policy(
+        self,
+        evidence: Mapping[str, str] | Sequence[Mapping[str, str]],
+        *,
+        max_ttl: Duration = timedelta(minutes=10),
+        **fields: Any,
+    ) -> dict[str, Any]:
+        """An entry for `publish_policy`. `evidence` maps kinds to references."""
+        if isinstance(evidence, Mapping):
+            evidence = [{"kind": kind, "ref": ref} for kind, ref in evidence.items()]
+        return {
+            "tool": self.name,
+            "digest": self.digest,
+            "class": self.classes[0],
+            "traffic": 100,
+            "max_ttl_ms": milliseconds(max_ttl),
+            "evidence": list(evidence),
+            **fields,
+        }
+
+    def work(self, *arguments: Any, **keywords: Any) -> Work:
+        raise BadInput(f"{self.name} is a {self.kind} tool, which `branch.call` cannot call")
+
+    async def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """Call it normally, with no ticket."""
+        if speculating():
+            raise NotAllowed(f"{self.name} has no ticket here: use `branch.call`")
+        return await self.work(*arguments, **keywords).normally()
+
+
+class FunctionTool(Tool):
+    """`versions` takes the call's arguments, and gives the version of each thing that it reads."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *,
+        descriptor: object = None,
+        versions: Callable[..., Any] | None = None,
+        returns: object = None,
+        fresh_for: Duration | None = None,
+    ) -> None:
+        self._function, self._versions = function, versions
+        self._signature = inspect.signature(function)
+        stated = (
+            {"parameters": list(self._signature.parameters)} if descriptor is None else descriptor
+        )
+        super().__init__(name, stated, returns=returns, fresh_for=fresh_for)
+
+    def work(self, *arguments: Any, **keywords: Any) -> Work:
+        call = self._bound(self._function, arguments, keywords)
+        return Work(
+            tool=self,
+            input=self._named(arguments, keywords),
+            early=lambda _: call(),
+            normally=call,
+            versions=self._versions and self._bound(self._versions, arguments, keywords),
+        )
+
+    def _named(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        named: dict[str, Any] = {}
+        for name, value in self._signature.bind(*arguments, **keywords).arguments.items():
+            is_rest = self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            named.update(value if is_rest else {name: value})
+        return dict(as_json(named, f"the arguments of {self.name}"))
+
+    def _bound(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Callable[[], Awaitable[Any]]:
+        """On copies, so that it gets just the input that the ticket is for."""
+        try:
+            return partial(invoke, function, *copy.deepcopy(arguments), **copy.deepcopy(keywords))
+        except TypeError as error:
+            raise BadInput(f"the arguments of {self.name} must be plain data: {error}") from None
+
+
+class ReadTool(FunctionTool):
+    """It changes nothing, so its two faces are one function."""
+
+    kind = "read"
+    classes = ("PURE_READ", "ISOLATED_COMPUTE")
+
+
+class DryRunTool(FunctionTool):
+    """A branch calls `preview`. `commit` gets the same arguments, once, if the branch wins."""
+
+    kind = "dry_run"
+    classes = ("DRY_RUN_VERIFIED",)
+
+    def __init__(
+        self,
+        name: str,
+        preview: Callable[..., Any],
+        commit: Callable[..., Any],
+        *,
+        timeout: Duration = timedelta(seconds=30),
+        **options: Any,
+    ) -> None:
+        if preview == commit:
+            raise BadInput(f"the preview of {name} is its commit, so a loser would run it")
+        super().__init__(name, preview, **options)
+        self._commit, self._timeout = commit, timeout
+
+    def work(self, *arguments: Any, **keywords: Any) -> Work:
+        work = super().work(*arguments, **keywords)
+        work.normally = self._bound(self._commit, arguments, keywords)
+        work.intent = self._named(arguments, keywords)
+        commit = FunctionCommit(work.normally, asyncio.get_running_loop())
+        work.link = link_to(self.name, commit, self._timeout)
+        return work

@@ -1,0 +1,58 @@
+"""A tool's inputs and outputs as JSON, and their digests."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from ledger.canonical import canonical_json
+from ledger.errors import BadInput
+
+
+def _fields(value: object) -> object:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "__dict__") and not callable(value):
+        return {name: field for name, field in vars(value).items() if not name.startswith("_")}
+    raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_fields, order="deterministic").encode
+
+
+def encoded(value: object, what: str) -> bytes:
+    try:
+        return _encode(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BadInput(f"{what} must be plain data: {error}") from None
+
+
+def as_json(value: object, what: str) -> Any:
+    return msgspec.json.decode(encoded(value, what))
+
+
+def descriptor_digest(descriptor: object) -> str:
+    return f"sha256:{sha256(canonical_json(descriptor)).hexdigest()}"
+
+
+def salted_digest(content: bytes) -> tuple[str, str]:
+    """The digest and its salt. Without the salt, nobody can test a guess at the content."""
+    salt = secrets.token_bytes(32)
+    return f"sha256:{sha256(salt + content).hexdigest()}", salt.hex()
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    waiting = [value]
+    while waiting:
+        match waiting.pop():
+            case dict() as fields:
+                waiting += [*fields, *fields.values()]
+            case list() as items:
+                waiting += items
+            case other:
+                yield str(other)

@@ -1,0 +1,250 @@
+"""`Workspace`: a folder that branches work on in sandboxes. The winner's changes become a patch."""
+
+import asyncio
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+
+from ledger import Ledger
+from ledger.downstream import Call
+from ledger.errors import BadInput, Code, Refusal
+from ledger.typed import new_id
+from speculation import delivery
+from speculation.commits import link_to
+from speculation.errors import Escaped, OverLimit
+from speculation.patches.executor import PatchExecutor
+from speculation.patches.making import Selection, make_patch
+from speculation.patches.patch import Patch
+from speculation.running import in_thread, uninterrupted
+from speculation.sandbox.box import Outcome, Sandbox
+from speculation.sandbox.layout import Exposure, checked_workspace
+from speculation.sandbox.overlay import Change, as_changes
+from speculation.sandbox.supervisor import Limits
+from speculation.tickets import NotSpeculated
+from speculation.tools import Tool, Work
+
+if TYPE_CHECKING:
+    from speculation.branch import Branch
+
+T = TypeVar("T")
+
+IGNORED = ("__pycache__", "*.pyc", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+_APPLY_TIMEOUT = "2m"
+_WRITE = 'mkdir -p -- "$(dirname -- "$0")" && cat > "$0"'
+
+
+class Workspace(Tool):
+    """What matches `ignore`, or what git ignores, stays out of a patch."""
+
+    kind = "workspace"
+    classes = ("ISOLATED_COMPUTE",)
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        name: str = "workspace@1",
+        *,
+        limits: Limits | None = None,
+        exposure: Exposure | None = None,
+        ignore: Sequence[str] = IGNORED,
+        journal: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.path = checked_workspace(path)
+        self.limits, self.exposure, self.ignore = limits or Limits(), exposure or Exposure(), ignore
+        self.executor = PatchExecutor(self.path, journal)
+        self.link = link_to(name, self.executor, _APPLY_TIMEOUT)
+        super().__init__(
+            name, {"read_only": self.exposure.read_only, "env": sorted(self.exposure.env)}
+        )
+
+    async def undo(self, ledger: Ledger, effect: str, reason: str) -> str:
+        """Compensate a patch's effect, and put its files back. Gives the undo's id."""
+        undo = await in_thread(ledger.compensate, effect, reason)
+        await uninterrupted(delivery.apply_effect(ledger, self.link, undo.effect, seconds=120))
+        return undo.effect
+
+    def open_sandbox(self, home: Path | None = None) -> Sandbox:
+        """`home` is the ledger's, which has the signing key and the other branches' results."""
+        self.executor.recover()
+        hidden = [*self.exposure.hide, *filter(None, [home])]
+        return Sandbox(self.path, self.limits, msgspec.structs.replace(self.exposure, hide=hidden))
+
+    def view_for(self, branch: "Branch") -> "Files":
+        return Files(self, branch)
+
+
+class Files:
+    """One branch's view of a workspace. Its commands run one at a time, and see its own writes."""
+
+    def __init__(self, workspace: Workspace, branch: "Branch") -> None:
+        # It may refuse a command's changes by raising, which undoes them.
+        self.review: Callable[[Selection], None] | None = None
+        self.sandbox: Sandbox | None = None
+        self.patch: Patch | None = None
+        self._workspace, self._branch = workspace, branch
+        self._written: set[str] = set()
+        self._turn = asyncio.Lock()
+        self._has_run = self._is_closed = False
+
+    async def run(self, command: Sequence[str], *, input: str | bytes = b"") -> Outcome:
+        """A command that fails is an outcome. One that tries to leave, or is killed, raises."""
+        return await self._perform(command, input, is_screened=True)
+
+    async def read(self, path: str) -> str:
+        return _succeeded(await self.run(["cat", "--", path]), path).stdout
+
+    async def write(self, path: str, content: str | bytes) -> None:
+        self._written.add(os.path.relpath(self._workspace.path / path, self._workspace.path))
+        _succeeded(
+            await self._perform(["sh", "-c", _WRITE, path], content, is_screened=False), path
+        )
+
+    async def changes(self) -> list[Change]:
+        """What its patch would do, if it won now."""
+        async with self._turn:
+            return as_changes((await self._off_loop(self._select)).kept) if self.sandbox else []
+
+    async def seal(self) -> None:
+        """Add the step whose intent is the patch, and whose version is that of every file used."""
+        if not self._has_run or self.patch is not None:
+            return
+        async with self._turn:
+            patch = await self._off_loop(self._make_patch)
+        workspace, since = self._workspace, f"as of {time.time_ns()}"
+        content = msgspec.to_builtins(patch)
+
+        async def versions() -> dict[str, str]:
+            moved = await in_thread(self._opened().changed_by_others)
+            return {workspace.name: "changed since" if moved else since}
+
+        async def offer(_: object = None) -> Any:
+            await in_thread(self._require_unchanged)
+            return content
+
+        work = Work(
+            tool=workspace,
+            input="patch",
+            early=offer,
+            normally=offer,
+            versions=versions,
+            intent=content if patch.steps else None,
+            link=workspace.link,
+            is_screened=False,
+            is_stored=False,
+        )
+        try:
+            await self._branch.issuer.run(work, self._branch.name, self._branch.steps)
+        except NotSpeculated as why:
+            raise Refusal(Code(str(why)), f"the patch of {workspace.name} got no ticket") from None
+        self.patch = patch
+
+    async def close(self) -> None:
+        self._is_closed = True
+        async with self._turn:
+            if self.sandbox is not None:
+                await self._off_loop(self.sandbox.close)
+
+    async def _perform(
+        self, command: Sequence[str], input: str | bytes, is_screened: bool
+    ) -> Outcome:
+        data = input.encode() if isinstance(input, str) else input
+        holds_turn = False
+
+        async def run(_: object = None) -> Outcome:
+            nonlocal holds_turn
+            await self._turn.acquire()
+            holds_turn, stop = True, threading.Event()
+            return await self._off_loop(lambda: self._run(command, data, stop), stop)
+
+        async def run_and_apply() -> Outcome:
+            outcome = await run()
+            await self._off_loop(self._apply_now)
+            return outcome
+
+        work = Work(
+            tool=self._workspace,
+            input={"command": command, "input": data},
+            early=run,
+            normally=run_and_apply,
+            is_screened=is_screened,
+        )
+        try:
+            outcome: Outcome = await self._branch.perform(work)
+        except BaseException:
+            if holds_turn and self.sandbox is not None and not self._is_closed:
+                await self._off_loop(self.sandbox.revert)
+            raise
+        finally:
+            if holds_turn:
+                self._turn.release()
+        self._has_run = True
+        return outcome
+
+    def _run(self, command: Sequence[str], input: bytes, stop: threading.Event) -> Outcome:
+        sandbox = self._opened()
+        sandbox.mark()
+        outcome = sandbox.run(command, input=input, stop=stop)
+        if outcome.egress:
+            tried = ", ".join(f"{each.kind} {each.target}" for each in outcome.egress[:3])
+            raise Escaped(f"{command[0]} tried to leave the sandbox: {tried}", outcome)
+        if outcome.limit:
+            raise OverLimit(f"{command[0]} was killed at the limit on {outcome.limit}", outcome)
+        if self.review is not None:
+            self.review(self._select())
+        return outcome
+
+    def _apply_now(self) -> None:
+        """After the choice there is no ticket, and each command's changes go straight in."""
+        sandbox = self._opened()
+        if self.patch is not None:
+            sandbox.expect(self.patch.versions())
+        self.patch = self._make_patch()
+        arguments = msgspec.to_builtins(self.patch)
+        if self.patch.steps:
+            self._workspace.executor.apply(Call(new_id("direct"), self._workspace.name, arguments))
+
+    def _make_patch(self) -> Patch:
+        self._require_unchanged()
+        return make_patch(self._opened(), self._select().kept)
+
+    def _require_unchanged(self) -> None:
+        if moved := self._opened().changed_by_others():
+            more = f" (and {len(moved) - 1:,} more)" if moved[1:] else ""
+            raise Refusal(Code.BASE_CHANGED, f"someone else has changed {moved[0]}{more}")
+
+    def _select(self) -> Selection:
+        return Selection.of(self._opened(), self._workspace.ignore, self._written)
+
+    def _opened(self) -> Sandbox:
+        if self._is_closed:
+            raise BadInput("this sandbox has closed, with its speculation")
+        if self.sandbox is None:
+            home = self._branch.home
+            self.sandbox = self._workspace.open_sandbox(None if home is None else home.path)
+        return self.sandbox
+
+    def _off_loop(self, work: Callable[[], T], stop: threading.Event | None = None) -> Awaitable[T]:
+        """A thread cannot be cancelled, and the sandbox is its own until it ends."""
+
+        async def wait() -> T:
+            running = in_thread(work)
+            try:
+                return await asyncio.shield(running)
+            except asyncio.CancelledError:
+                if stop is not None:
+                    stop.set()
+                await uninterrupted(asyncio.gather(running, return_exceptions=True))
+                raise
+
+        return wait()
+
+
+def _succeeded(outcome: Outcome, path: str) -> Outcome:
+    if outcome.exit_status:
+        raise OSError(outcome.stderr.strip() or f"cannot use {path}")
+    return outcome

@@ -1,0 +1,170 @@
+"""Branches that work on files."""
+
+import asyncio
+import subprocess
+import sys
+
+import pytest
+
+from ledger import Ledger, Refusal
+from scenario import ROOT, audit_of, cli, rows, secrets_in, tree_of
+from speculation import Checks, Escaped, Rejected, Workspace, speculate
+from speculation.sandbox.scratch import root_folder
+from world import write_settings
+
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("bubblewrap")]
+
+WHO = {"run": "task", "principal": "user"}
+
+
+@pytest.fixture
+def files(workspace):
+    return Workspace(workspace)
+
+
+@pytest.fixture
+def ledger(home, files):
+    with Ledger.open(home) as opened:
+        opened.publish_policy([files.policy({"test": "ours"})])
+        yield opened
+    assert audit_of(home).ok and list(root_folder().glob("*")) == []
+
+
+def script(files, *commands):
+    async def run(branch):
+        return [await branch.sandbox(files).run(["sh", "-ec", each]) for each in commands][
+            -1
+        ].stdout
+
+    return run
+
+
+async def test_only_the_winners_patch_lands_and_it_can_be_undone(
+    ledger, files, workspace, tmp_path
+):
+    before = tree_of(workspace)
+    async with speculate(ledger, **WHO) as spec:
+        won = spec.branch("won", script(files, "echo secret-won- > a.txt", "rm -r src; cat a.txt"))
+        spec.branch("lost", script(files, "echo secret-lost- | tee b.txt"))
+        spec.branch("slow", script(files, "echo secret-slow- > c.txt; sleep 60"))
+        assert await won == "secret-won-\n" and await spec.branches[1]
+        assert len(await won.sandbox(files).changes()) == 3 and tree_of(workspace) == before
+
+        receipt = await spec.promote(won)
+
+    assert list(tree_of(workspace)) == ["a.txt"]
+    assert secrets_in(tmp_path) == {"won"}
+    await files.undo(ledger, *receipt.effects, reason="a mistake")
+    assert tree_of(workspace) == before
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "is_refused"),
+    [
+        ("echo other > a.txt", True),
+        ("rm a.txt", True),
+        ("echo other > src/b.txt", True),
+        ("echo other > new.txt", True),
+        ("echo other > src/deep/c.txt; echo > unrelated", False),
+    ],
+)
+async def test_someone_elses_change_to_a_file_that_was_used(
+    ledger, files, workspace, meanwhile, is_refused
+):
+    async with speculate(ledger, **WHO) as spec:
+        await spec.branch("a", script(files, "cat src/b.txt >> a.txt; echo > new.txt"))
+        subprocess.run(["sh", "-ec", meanwhile], cwd=workspace, check=True)
+        theirs = tree_of(workspace)
+        if is_refused:
+            with pytest.raises(Refusal, match="base_changed: someone else has changed"):
+                await spec.promote("a")
+        else:
+            await spec.promote("a")
+    assert (tree_of(workspace) == theirs) == is_refused
+
+
+async def test_a_command_that_tries_to_leave_or_is_cut_off_is_undone(ledger, files, workspace):
+    async def option(branch):
+        view = branch.sandbox(files)
+        await view.write("kept/file", "kept")
+        with pytest.raises(Escaped, match=r"write .*beside"):
+            await view.run(["sh", "-c", "rm -r kept a.txt; echo > half; echo > ../beside"])
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(view.run(["sh", "-c", "echo > cut; sleep 60"]), 0.5)
+        with pytest.raises(OSError, match="missing"):
+            await view.read("missing")
+        return await view.read("kept/file")
+
+    expected = {*tree_of(workspace), "kept", "kept/file"}
+    async with speculate(ledger, **WHO) as spec:
+        assert (await spec.promote(spec.branch("a", option))).result == "kept"
+    assert set(tree_of(workspace)) == expected
+
+
+@pytest.mark.parametrize(
+    ("command", "check"),
+    [
+        ("echo planted-secret > leak", "secret"),
+        ("seq 100000 > big", "size"),
+        ("ln -s / l", "patch"),
+    ],
+)
+async def test_a_patch_is_validated(ledger, files, workspace, command, check):
+    before = tree_of(workspace)
+    async with speculate(ledger, **WHO, checks=Checks(secrets=["planted-secret"])) as spec:
+        await spec.branch("a", script(files, command))
+        with pytest.raises(Rejected, match=f"the {check} check"):
+            await spec.promote("a")
+    assert tree_of(workspace) == before
+
+
+@pytest.mark.parametrize("is_allowed", [True, False])
+async def test_after_the_choice_commands_go_straight_in(ledger, files, workspace, is_allowed):
+    async def option(branch):
+        await script(files, "echo 1 > a.txt; echo > temporary")(branch)
+        seen = await branch.call((workspace / "a.txt").read_text)
+        await script(files, "echo 2 >> a.txt; rm temporary", "echo 3 > b.txt", "echo 4 >> a.txt")(
+            branch
+        )
+        return seen
+
+    if not is_allowed:
+        ledger.publish_policy([])
+    async with speculate(ledger, **WHO) as spec:
+        await spec.branch("a", option)
+        assert (workspace / "a.txt").read_text() == "one"
+        assert (await spec.promote("a")).result == "1\n"
+    assert (workspace / "a.txt").read_text() == "1\n2\n4\n"
+    assert not (workspace / "temporary").exists()
+
+
+async def test_a_worker_applies_and_undoes_a_patch(ledger, files, workspace, home):
+    write_settings(
+        home, "downstreams.files", tools=[files.name], **{"class": "speculation:PatchExecutor"}
+    )
+    write_settings(home, "downstreams.files.options", workspace=str(workspace))
+    async with speculate(ledger, **WHO, deliver=False) as spec:
+        receipt = await spec.promote(spec.branch("a", script(files, "printf new > a.txt")))
+    for content in ("new", "one"):
+        cli(home, "worker", "--once")
+        assert (workspace / "a.txt").read_text() == content
+        if content == "new":
+            ledger.compensate(*receipt.effects, "a mistake")
+    cli(home, "reconcile", "--source", "files", "--complete", "--grace", "0s")
+
+
+def test_the_example_of_two_patches(tmp_path):
+    folder = tmp_path / "example"
+    printed = subprocess.check_output(
+        [sys.executable, ROOT / "examples/two_patches.py", folder], text=True
+    )
+
+    assert printed.splitlines() == [
+        "sort-first: the tests fail",
+        "use-statistics: the tests pass",
+        "Promoted use-statistics. `git status` says:",
+        " M median.py",
+    ]
+    assert subprocess.run(["grep", "-rq", "sorted(numbers)", tmp_path]).returncode == 1
+    assert audit_of(folder / "ledger").ok
+    assert rows(folder / "ledger", "SELECT state FROM effects") == [("applied",)]
