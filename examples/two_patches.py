@@ -48,7 +48,7 @@ def make_repository(folder: Path) -> None:
 
 async def main(folder: Path) -> None:
     make_repository(folder / "repository")
-    workspace = Workspace(folder / "repository", journal=folder / "journal")
+    workspace = Workspace(folder / "repository", ignore=["build"], journal=folder / "journal")
 
     async def candidate(branch, source):
         files = branch.sandbox(workspace)

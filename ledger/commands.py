@@ -258,7 +258,7 @@ class ToolUse(Fields):
 class Observation(Fields, kw_only=True):
     run: Name
     kind: Literal["branches", "run_ahead"]
-    mode: Literal["speculated", "control", "shadow", "silent"]
+    mode: Literal["speculated", "control", "normal", "shadow", "silent"]
     outcome: Literal["hit", "miss", "aborted", "none"]
     started_at: Time
     ended_at: Time

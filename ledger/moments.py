@@ -39,7 +39,7 @@ def parse_duration(text: str) -> timedelta:
     parts = _DURATION.fullmatch("0s" if text.strip() == "0" else text.strip().lower())
     seconds = None if parts is None else int(parts[1]) * _SECONDS[parts[2]]
     if seconds is None or seconds > _DURATION_MAX.total_seconds():
-        raise BadInput(f"a duration is like 0s, 5m, 2h or 7d, not {text!r}")
+        raise BadInput(f"a duration is like 30s, 5m, 2h or 7d, not {text!r}")
     return timedelta(seconds=seconds)
 
 

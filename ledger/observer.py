@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from ledger.commands import Observation
-from ledger.errors import SpecledgerError
 from ledger.results import Result
 from ledger.typed import new_id
 
@@ -60,7 +59,7 @@ class Observer:
         ]
         try:
             faults = [r["message"] for r in self._apply_many(commands) if not r["ok"]]
-        except SpecledgerError as error:
+        except Exception as error:  # This thread must outlive it, for the next batch.
             faults = [str(error)]
         if faults:
             logging.getLogger("specledger").warning("observations were lost: %s", faults[0])

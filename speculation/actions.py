@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from speculation.branch import Branch
 from speculation.errors import Escaped, NotAllowed, OverLimit, Rejected
+from speculation.messages import Message
 from speculation.patches.making import Selection
 from speculation.sandbox.box import Outcome
 from speculation.sandbox.overlay import as_changes
@@ -44,11 +45,16 @@ _KINDS: dict[type[Exception], Kind] = {
 class Actions:
     """They run one at a time. The one that meets a boundary is undone, and none runs after it."""
 
-    def __init__(self, branch: Branch, files: Files, may_edit: Callable[[str], bool]) -> None:
+    def __init__(
+        self, branch: Branch, files: Files, may_edit: Callable[[str], bool], messages: list[Message]
+    ) -> None:
         self.boundary: Boundary | None = None
         self._branch, self._files, self._may_edit = branch, files, may_edit
         self._turn = asyncio.Lock()
-        files.review = self._review
+        self._messages = messages
+        # How many messages and steps there were before the actions that no message tells of yet.
+        self._told = self._told_steps = 0
+        files.review, files.minds_listings = self._review, True
 
     async def run(self, command: Sequence[str], *, input: str | bytes = b"") -> Outcome:
         return await self._act(lambda: self._files.run(command, input=input))
@@ -70,13 +76,27 @@ class Actions:
     def stop_at(self, kind: Kind, detail: str) -> None:
         self.boundary = self.boundary or Boundary(kind, detail[:_DETAIL_LENGTH_MAX])
 
+    async def undo_untold(self) -> None:
+        """Work that no message tells of would be done again by whoever carries on."""
+        async with self._turn:
+            if len(self._messages) == self._told:
+                await self._files.revert("told")
+                for step in self._branch.steps[self._told_steps :]:
+                    self._branch.issuer.drop(
+                        step, "it shared a result with a call that was stopped"
+                    )
+
     async def _act(self, action: Callable[[], Awaitable[T]]) -> T:
         async with self._turn:
             try:
                 if self.boundary is None:
+                    if len(self._messages) != self._told:
+                        await self._files.mark("told")
+                        self._told, self._told_steps = len(self._messages), len(self._branch.steps)
                     return await action()
             except tuple(_KINDS) as error:
-                self.stop_at(_KINDS[type(error)], str(error))
+                kind = next(kind for base, kind in _KINDS.items() if isinstance(error, base))
+                self.stop_at(kind, str(error))
         raise Stopped
 
     def _review(self, selection: Selection) -> None:

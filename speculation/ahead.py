@@ -15,6 +15,7 @@ from ledger.moments import Duration
 from speculation.attempt import Accepted, AgentStep, Attempt, Terms
 from speculation.checks import Checks
 from speculation.prediction import Conversation, Predictor
+from speculation.running import uninterrupted
 from speculation.workspace import Workspace
 
 _PIPELINE_HIT_RATE = 0.5
@@ -53,6 +54,7 @@ class RunAhead:
             checks=checks,
         )
         self._run = run
+        self._starting = asyncio.Lock()
         self._current: Attempt | None = None
         self._next: Attempt | None = None
 
@@ -73,13 +75,15 @@ class RunAhead:
             is_at_work = current and (current.guess is not None or not current.task.done())
             if is_same and is_at_work and predictor.silence_for(conversation) is None:
                 return  # It is already at work, as it is after a pipelined hit.
-        await self.abort()
         said = msgspec.structs.replace(conversation, messages=copy.deepcopy(conversation.messages))
-        self._take_up(Attempt(self._terms, self._run, said, guess))
+        async with self._starting:
+            await self._drop()
+            self._take_up(Attempt(self._terms, self._run, said, guess))
 
     async def accept(self, instruction: str, *, approval: str | None = None) -> Accepted | None:
         """Call it with whatever the user says. None means that the application does the work."""
-        (attempt, following), self._current, self._next = (self._current, self._next), None, None
+        async with self._starting:
+            attempt, following, self._current, self._next = self._current, self._next, None, None
         if attempt is None:
             return None
         try:
@@ -87,11 +91,10 @@ class RunAhead:
             if accepted is not None and following is not None:
                 await following.is_detached.wait()
                 if following.sandbox is not None:
-                    following.sandbox.expect(attempt.patched_versions())
+                    following.sandbox.used.expect(attempt.patched_versions())
                     self._current, following = following, None
         finally:
-            for each in filter(None, (following, attempt)):
-                await each.close()
+            await _close(following, attempt)
         if self._current is not None:
             self._take_up(self._current)
         return accepted
@@ -105,15 +108,18 @@ class RunAhead:
             await asyncio.wait([self._next.task])
 
     async def abort(self) -> None:
-        attempts, self._current, self._next = (self._next, self._current), None, None
-        for attempt in filter(None, attempts):
-            await attempt.close()
+        async with self._starting:
+            await self._drop()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.abort()
+
+    async def _drop(self) -> None:
+        attempts, self._current, self._next = (self._next, self._current), None, None
+        await _close(*attempts)
 
     def _take_up(self, attempt: Attempt) -> None:
         self._current = attempt
@@ -133,3 +139,11 @@ class RunAhead:
             # A promotion discards its run's other tickets, so the next guess has a run of its own.
             run = self._run + AHEAD if current.run == self._run else self._run
             self._next = Attempt(self._terms, run, current.next_conversation(), None, current)
+
+
+async def _close(*attempts: Attempt | None) -> None:
+    async def in_turn() -> None:
+        for attempt in filter(None, attempts):
+            await attempt.close()
+
+    await uninterrupted(in_turn())

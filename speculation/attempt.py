@@ -132,9 +132,6 @@ class Attempt:
 
     async def close(self) -> None:
         self.task.cancel()
-        await uninterrupted(self._close())
-
-    async def _close(self) -> None:
         await asyncio.wait([self.task])
         notes = {**self._notes, "kind": "run_ahead", "pipelined": self._is_pipelined}
         is_speculated = False
@@ -204,10 +201,14 @@ class Attempt:
         terms, branch.may_wait = self._terms, False
         files = branch.sandbox(terms.workspace)
         files.sandbox = self.sandbox
-        actions = Actions(branch, files, terms.may_edit)
+        messages = [
+            *copy.deepcopy(self.conversation.messages),
+            {"role": "user", "content": self.guess},
+        ]
+        actions = Actions(branch, files, terms.may_edit, messages)
 
         async def take_turns(_: object = None) -> dict[str, str]:
-            await self._take_turns(actions)
+            await self._take_turns(actions, messages)
             assert actions.boundary is not None
             return actions.boundary._asdict()
 
@@ -218,16 +219,13 @@ class Attempt:
                 early=take_turns,
                 normally=take_turns,
                 is_screened=False,
+                is_counted=False,
             )
         )
         self.sandbox, self.boundary = files.sandbox, actions.boundary
 
-    async def _take_turns(self, actions: Actions) -> None:
+    async def _take_turns(self, actions: Actions, messages: list[Message]) -> None:
         terms = self._terms
-        messages = [
-            *copy.deepcopy(self.conversation.messages),
-            {"role": "user", "content": self.guess},
-        ]
         start, turns = len(messages), 0
         while actions.boundary is None:
             with suppress(Stopped):
@@ -243,4 +241,5 @@ class Attempt:
                 actions.stop_at("limit", f"{turns} turns")
             elif len(messages) - start >= terms.max_messages:
                 actions.stop_at("limit", f"{len(messages) - start} messages")
+        await actions.undo_untold()
         self.messages = cleaned(messages[start:])

@@ -36,7 +36,8 @@ class Branch:
         self.may_wait = True
         self.issuer = issuer
         self.home = home
-        self._calls = self._waiting = 0
+        self._calls: list[asyncio.Task[Any] | None] = []  # The tasks that are in a call.
+        self._waiting = 0
         self._is_chosen = False
         self._approval: str | None = None
         self._ready = asyncio.Event()
@@ -75,6 +76,8 @@ class Branch:
 
     def spend(self, *, tokens: int) -> None:
         """Count a model's tokens, for `stats`."""
+        if type(tokens) is not int or not 0 <= tokens < 2**40:
+            raise BadInput(f"tokens is a whole number, not {tokens!r}")
         self.tokens += tokens
 
     @property
@@ -125,14 +128,14 @@ class Branch:
     async def perform(self, work: Work) -> Any:
         reason = self.waits_for or "chosen"
         if not (self._waiting or self._is_chosen or self._has_won.done()):
-            self._calls += 1
+            self._calls.append(caller := asyncio.current_task())
             self._note_change()
             try:
                 return await self.issuer.run(work, self.name, self.steps)
             except NotSpeculated as why:
                 reason = str(why)
             finally:
-                self._calls -= 1
+                self._calls.remove(caller)
                 self._note_change()
         await self._wait_to_win(work.tool.name, reason)
         if self._approval is None and self.issuer.needs_approval(work.tool):
@@ -159,12 +162,13 @@ class Branch:
 
     def stop(self) -> None:
         self._has_won.cancel()
-        self._task.cancel()
+        for task in filter(None, {self._task, *self._calls}):
+            task.cancel()
 
     async def close(self, patience_seconds: float) -> None:
         """A function that will not stop is left to run, and can call nothing."""
         self.stop()
-        await asyncio.wait([self._task], timeout=patience_seconds)
+        await asyncio.wait({self._task, *filter(None, self._calls)}, timeout=patience_seconds)
         for files in self.sandboxes.values():
             await files.close()
 

@@ -123,7 +123,7 @@ class Predictor:
         try:
             reply = await invoke(self._model, messages, **conversation.parameters)
             text, tokens = reply if isinstance(reply, tuple) else (reply, 0)
-            guess = (text or "").strip()
+            guess, tokens = (text or "").strip(), max(int(tokens), 0)
         except Exception as error:
             logging.getLogger("specledger").warning("the predicting model failed: %r", error)
             return Prediction(None, "model_error")

@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 
@@ -36,7 +36,7 @@ class Receipt(msgspec.Struct, frozen=True):
 
 
 class Speculation:
-    """See `speculate`."""
+    """Use it with `async with`. On leaving, the losers stop and their holds are released."""
 
     def __init__(
         self,
@@ -159,9 +159,7 @@ class Speculation:
     ) -> tuple[str | None, list[str]]:
         steps, ledger = winner.live_steps() if winner else [], self._ledger
         # An authorizer has its say even on a branch that ran nothing early.
-        if ledger is None or (self._recorder.is_offline and not (steps or ledger.has_authorizer)):
-            self._settle(winner)
-            return None, []
+        is_needed = ledger is not None and bool(steps or ledger.has_authorizer)
         decide = command(
             "decide", **self._plan, branch=winner.name if winner else NOTHING, approval=approval
         )
@@ -174,17 +172,29 @@ class Speculation:
         )
         for step in steps:
             self._issuer.offer(step)
-        decided, promoted = await self._recorder.insist(decide, promote)
+        results = None
+        if is_needed or not self._recorder.is_offline:
+            results = await (self._recorder.insist if is_needed else self._recorder.send)(
+                decide, promote
+            )
+        if ledger is None or results is None:
+            self._settle(winner)
+            return None, []
+        decided, promoted = results
         if promoted.get("code") == Code.UNAVAILABLE:
             self._doubtful = winner
         require_ok(promoted if decided["ok"] else decided)
         self._recorder.is_offline = False
         self._settle(winner)
-        links = {step.ticket: step.work.link for step in steps}
-        has_more = winner is not None and winner.state != "done"
-        for effect in promoted["effects"] if self._deliver or has_more else ():
-            link = links[effect.partition("/")[2]] if self._deliver else None
-            await delivery.apply_effect(ledger, link, effect, self._issuer.ttl_ms / 1000)
+        works = {step.ticket: step.work for step in steps}
+        # No worker can call a function of ours.
+        links = [
+            work.link if self._deliver or work.tool.kind == "dry_run" else None
+            for work in (works[effect.partition("/")[2]] for effect in promoted["effects"])
+        ]
+        if any(links) or (winner is not None and winner.state != "done"):
+            for effect, link in zip(promoted["effects"], links, strict=True):
+                await delivery.apply_effect(ledger, link, effect, self._issuer.ttl_ms / 1000)
         self._is_delivered = True
         return promote["id"], promoted["effects"]
 
@@ -213,8 +223,9 @@ class Speculation:
             await winner.close(self._patience_seconds)
             # The ledger knows which of them it has asked to have released.
             unused = [step for step in winner.steps if step.is_dropped or not self._is_delivered]
-            if not self._recorder.is_offline:
-                await delivery.release_holds(self._ledger, unused)
+            await delivery.release_holds(
+                None if self._recorder.is_offline else self._ledger, unused
+            )
         if self._ledger is not None and self.branches:
             self._ledger.observe(msgspec.structs.replace(self._observation(), **self.notes))
 
@@ -222,21 +233,21 @@ class Speculation:
         winner = self._winner
         ran = [step for branch in self.branches for step in branch.steps if step.has_run]
         used = winner.live_steps() if winner else []
-        calls, kept = (Counter(step.work.tool.name for step in steps) for steps in (ran, used))
+        calls, kept = (
+            Counter(step.work.tool.name for step in steps if step.work.is_counted)
+            for steps in (ran, used)
+        )
         tokens = sum(branch.tokens for branch in self.branches)
-        reasons = filter(None, (branch.waits_for for branch in self.branches))
+        reason = next(filter(None, (branch.waits_for for branch in self.branches)), None)
+        # Only runs that were picked blindly can be compared with those that speculated.
+        is_control = self._issuer.is_control or reason == Code.NOT_IN_ROLLOUT
+        lost: Literal["miss", "aborted"] = "miss" if self._chosen_at else "aborted"
         return Observation(
             run=self._plan["run"],
             kind="branches",
-            mode="speculated" if ran else "control",
-            outcome="none"
-            if not ran
-            else "hit"
-            if used
-            else "miss"
-            if self._chosen_at
-            else "aborted",
-            reason=None if ran else next(reasons, None),
+            mode="speculated" if ran else "control" if is_control else "normal",
+            outcome="hit" if used else lost if ran else "none",
+            reason=None if ran else reason,
             started_at=self._started_at,
             completed_at=winner.ready_at if winner else None,
             accepted_at=self._chosen_at,

@@ -45,7 +45,8 @@ class Issuer:
 
     def leave_for(self, tool: Tool) -> PolicyEntry:
         """The ledger has the last word. This only spares it refusals that are certain."""
-        entry = self.policy.get(tool.digest)
+        if (entry := self.policy.get(tool.digest)) is not None:
+            tool.needs_approval = entry.needs_approval
         if self.is_control:
             raise NotSpeculated("control")
         if self.recorder.is_offline:
@@ -59,9 +60,10 @@ class Issuer:
         return entry
 
     def needs_approval(self, tool: Tool) -> bool:
-        return any(
-            entry.needs_approval and entry.tool == tool.name for entry in self.policy.values()
-        )
+        if self.policy:
+            asking = (entry.tool for entry in self.policy.values() if entry.needs_approval)
+            tool.needs_approval = tool.name in asking
+        return tool.needs_approval
 
     async def run(self, work: Work, branch: str, steps: list[Step]) -> Any:
         """Run it early, and add its step. `offer` makes its ticket PROMOTABLE."""

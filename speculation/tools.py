@@ -41,6 +41,8 @@ class Work(msgspec.Struct, kw_only=True):
     hold: dict[str, Any] | None = None
     is_screened: bool = True
     is_stored: bool = True
+    # False for a step that is no call of the user's.
+    is_counted: bool = True
 
 
 class Tool:
@@ -62,6 +64,8 @@ class Tool:
             raise BadInput(f"a tool's first argument is its name, like 'quote@1', not {name!r}")
         self.name = name
         self.returns = returns
+        # As the policy last had it, for when the ledger cannot be asked.
+        self.needs_approval = False
         self.fresh_ms = None if fresh_for is None else milliseconds(fresh_for)
         self.describe(descriptor)
 
@@ -84,6 +88,7 @@ class Tool:
         """An entry for `publish_policy`. `evidence` maps kinds to references."""
         if isinstance(evidence, Mapping):
             evidence = [{"kind": kind, "ref": ref} for kind, ref in evidence.items()]
+        self.needs_approval = bool(fields.get("needs_approval"))
         return {
             "tool": self.name,
             "digest": self.digest,

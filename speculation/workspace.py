@@ -5,20 +5,22 @@ import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from ledger import Ledger
-from ledger.downstream import Call
+from ledger.downstream import Call, short_id
 from ledger.errors import BadInput, Code, Refusal
+from ledger.parsing import COMMAND_BYTES_MAX
 from ledger.typed import new_id
 from speculation import delivery
 from speculation.commits import link_to
 from speculation.errors import Escaped, OverLimit
 from speculation.patches.executor import PatchExecutor
-from speculation.patches.making import Selection, make_patch
+from speculation.patches.making import Selection, make_patch, matches
 from speculation.patches.patch import Patch
 from speculation.running import in_thread, uninterrupted
 from speculation.sandbox.box import Outcome, Sandbox
@@ -33,13 +35,15 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-IGNORED = ("__pycache__", "*.pyc", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+_CACHES = ("__pycache__", "*.pyc", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 _APPLY_TIMEOUT = "2m"
+_PATCH_BYTES_MAX = COMMAND_BYTES_MAX - 1_024
+_READ = ("iconv", "-f", "UTF-8", "-t", "UTF-8", "--")  # It fails where `cat` would lose bytes.
 _WRITE = 'mkdir -p -- "$(dirname -- "$0")" && cat > "$0"'
 
 
 class Workspace(Tool):
-    """What matches `ignore`, or what git ignores, stays out of a patch."""
+    """What matches `ignore` stays out of a patch, as do Python's caches."""
 
     kind = "workspace"
     classes = ("ISOLATED_COMPUTE",)
@@ -51,11 +55,12 @@ class Workspace(Tool):
         *,
         limits: Limits | None = None,
         exposure: Exposure | None = None,
-        ignore: Sequence[str] = IGNORED,
+        ignore: Sequence[str] = (),
         journal: str | os.PathLike[str] | None = None,
     ) -> None:
         self.path = checked_workspace(path)
-        self.limits, self.exposure, self.ignore = limits or Limits(), exposure or Exposure(), ignore
+        self.limits, self.exposure = limits or Limits(), exposure or Exposure()
+        self.ignore = (*_CACHES, *([ignore] if isinstance(ignore, str) else ignore))
         self.executor = PatchExecutor(self.path, journal)
         self.link = link_to(name, self.executor, _APPLY_TIMEOUT)
         super().__init__(
@@ -84,10 +89,11 @@ class Files:
     def __init__(self, workspace: Workspace, branch: "Branch") -> None:
         # It may refuse a command's changes by raising, which undoes them.
         self.review: Callable[[Selection], None] | None = None
+        # Whether a file that comes to a folder which it listed, or goes from one, is a change.
+        self.minds_listings = False
         self.sandbox: Sandbox | None = None
         self.patch: Patch | None = None
         self._workspace, self._branch = workspace, branch
-        self._written: set[str] = set()
         self._turn = asyncio.Lock()
         self._has_run = self._is_closed = False
 
@@ -96,10 +102,9 @@ class Files:
         return await self._perform(command, input, is_screened=True)
 
     async def read(self, path: str) -> str:
-        return _succeeded(await self.run(["cat", "--", path]), path).stdout
+        return _succeeded(await self.run([*_READ, path]), path).stdout
 
     async def write(self, path: str, content: str | bytes) -> None:
-        self._written.add(os.path.relpath(self._workspace.path / path, self._workspace.path))
         _succeeded(
             await self._perform(["sh", "-c", _WRITE, path], content, is_screened=False), path
         )
@@ -109,18 +114,27 @@ class Files:
         async with self._turn:
             return as_changes((await self._off_loop(self._select)).kept) if self.sandbox else []
 
+    async def mark(self, name: str) -> None:
+        async with self._turn:
+            await self._off_loop(lambda: self._opened().mark(name))
+
+    async def revert(self, name: str) -> None:
+        async with self._turn:
+            await self._off_loop(lambda: self._opened().revert(name))
+
     async def seal(self) -> None:
         """Add the step whose intent is the patch, and whose version is that of every file used."""
         if not self._has_run or self.patch is not None:
             return
         async with self._turn:
-            patch = await self._off_loop(self._make_patch)
+            patch = await self._off_loop(lambda: self._make_patch(_PATCH_BYTES_MAX))
         workspace, since = self._workspace, f"as of {time.time_ns()}"
         content = msgspec.to_builtins(patch)
+        resource = f"{workspace.name}:{short_id(str(workspace.path))[:8]}"
 
         async def versions() -> dict[str, str]:
-            moved = await in_thread(self._opened().changed_by_others)
-            return {workspace.name: "changed since" if moved else since}
+            moved = await in_thread(self._changed_by_others)
+            return {resource: "changed since" if moved else since}
 
         async def offer(_: object = None) -> Any:
             await in_thread(self._require_unchanged)
@@ -136,6 +150,7 @@ class Files:
             link=workspace.link,
             is_screened=False,
             is_stored=False,
+            is_counted=False,
         )
         try:
             await self._branch.issuer.run(work, self._branch.name, self._branch.steps)
@@ -177,7 +192,7 @@ class Files:
             outcome: Outcome = await self._branch.perform(work)
         except BaseException:
             if holds_turn and self.sandbox is not None and not self._is_closed:
-                await self._off_loop(self.sandbox.revert)
+                await self._off_loop(partial(self.sandbox.revert, "command"))
             raise
         finally:
             if holds_turn:
@@ -187,7 +202,7 @@ class Files:
 
     def _run(self, command: Sequence[str], input: bytes, stop: threading.Event) -> Outcome:
         sandbox = self._opened()
-        sandbox.mark()
+        sandbox.mark("command")
         outcome = sandbox.run(command, input=input, stop=stop)
         if outcome.egress:
             tried = ", ".join(f"{each.kind} {each.target}" for each in outcome.egress[:3])
@@ -202,23 +217,30 @@ class Files:
         """After the choice there is no ticket, and each command's changes go straight in."""
         sandbox = self._opened()
         if self.patch is not None:
-            sandbox.expect(self.patch.versions())
-        self.patch = self._make_patch()
+            sandbox.used.expect(self.patch.versions())
+        self.patch = self._make_patch(None)
         arguments = msgspec.to_builtins(self.patch)
         if self.patch.steps:
             self._workspace.executor.apply(Call(new_id("direct"), self._workspace.name, arguments))
 
-    def _make_patch(self) -> Patch:
+    def _make_patch(self, bytes_max: int | None) -> Patch:
+        kept = self._select().kept
         self._require_unchanged()
-        return make_patch(self._opened(), self._select().kept)
+        return make_patch(self._opened(), kept, bytes_max)
+
+    def _changed_by_others(self) -> list[str]:
+        used, ignore = self._opened().used, (".git", *self._workspace.ignore)
+        strays = used.came_or_went() if self.minds_listings else []
+        moved = [path for path in used.changed() if not matches(path, self._workspace.ignore)]
+        return moved + [path for path in strays if not matches(path, ignore)]
 
     def _require_unchanged(self) -> None:
-        if moved := self._opened().changed_by_others():
+        if moved := self._changed_by_others():
             more = f" (and {len(moved) - 1:,} more)" if moved[1:] else ""
             raise Refusal(Code.BASE_CHANGED, f"someone else has changed {moved[0]}{more}")
 
     def _select(self) -> Selection:
-        return Selection.of(self._opened(), self._workspace.ignore, self._written)
+        return Selection.of(self._opened(), self._workspace.ignore)
 
     def _opened(self) -> Sandbox:
         if self._is_closed:
@@ -246,5 +268,6 @@ class Files:
 
 def _succeeded(outcome: Outcome, path: str) -> Outcome:
     if outcome.exit_status:
-        raise OSError(outcome.stderr.strip() or f"cannot use {path}")
+        kind = FileNotFoundError if "No such file" in outcome.stderr else OSError
+        raise kind(outcome.stderr.strip() or f"cannot use {path}")
     return outcome

@@ -226,7 +226,7 @@ async def test_without_the_ledger_nothing_is_speculated(airline, why):
     assert airline.log == [("quote", "a", False)]
     reasons = {
         "no ledger": [],
-        "locked": [("control", "unavailable")],
+        "locked": [("normal", "unavailable")],
         "control": [("control", "control")],
     }
     assert airline.observed("mode, reason") == reasons[why]
@@ -326,6 +326,21 @@ async def test_a_refused_booking_lets_its_hold_go(airline):
         with pytest.raises(NotApplied, match="failed"):
             await spec.promote("a")
     assert (airline.sent(), audit_of(airline.home).unverified) == ([], 0)
+
+
+async def test_an_approval_is_still_needed_with_no_ledger(airline):
+    airline.mail.policy({"interception": "a run"}, needs_approval=True)
+    async with speculate(None, **WHO) as spec:
+        with pytest.raises(Refusal, match="approval"):
+            await spec.promote(spec.branch("a", lambda branch: branch.call(airline.mail, "x")))
+    assert airline.sent() == []
+
+
+async def test_a_run_with_nothing_early_does_not_wait_for_the_ledger(airline):
+    async with speculate(airline.ledger, **WHO, control=1, patience="300ms") as spec:
+        with store_locked(airline.home):
+            receipt = await spec.promote(spec.branch("a", lambda b: b.call(airline.echo, 1)))
+    assert (receipt.id, receipt.result) == (None, 1)
 
 
 async def test_effects_can_be_left_to_a_worker(airline):

@@ -25,11 +25,11 @@ EVERYTHING = """
 """
 
 
-def patch_of(workspace, script, wanted=()):
+def patch_of(workspace, script):
     with Sandbox(workspace) as sandbox:
         assert sandbox.run(["sh", "-ec", script]).exit_status == 0
-        kept = Selection.of(sandbox, ["__pycache__"], wanted).kept
-        return msgspec.to_builtins(make_patch(sandbox, kept))
+        kept = Selection.of(sandbox, ["__pycache__", "build/"]).kept
+        return msgspec.to_builtins(make_patch(sandbox, kept, None))
 
 
 def done_directly(workspace, script):
@@ -77,6 +77,14 @@ def test_a_file_that_has_changed_stops_all_of_it(workspace, executor, tmp_path, 
 
     assert (tree_of(workspace), tree_of(tmp_path / "moved")) == before
     assert executor.look_up("p/t") is None
+
+
+def test_a_private_folder_stays_private(workspace, executor):
+    (workspace / "src").chmod(0o700)
+    executor.apply(Call("p/t", "files", patch_of(workspace, "mkdir -m 750 new; rm -r src")))
+    assert (workspace / "new").stat().st_mode & 0o777 == 0o750
+    executor.undo(Call("p/t/undo/1", "files", undoes="p/t"))
+    assert (workspace / "src").stat().st_mode & 0o777 == 0o700
 
 
 def test_an_undo_does_not_lose_a_later_edit(workspace, executor):
@@ -190,16 +198,15 @@ def test_what_no_patch_can_carry_is_rejected(workspace, script):
 
 
 def test_what_builds_leave_stays_out(workspace):
-    (workspace / ".gitignore").write_text("build/\n*.local\n")
     (workspace / "src/deep/__pycache__").mkdir()
     subprocess.run(["git", "init", "-q", workspace], check=True)
     script = """mkdir -p build __pycache__ new; rm -r src/deep; git add a.txt
-        touch build/x build/wanted __pycache__/y x.local new/z"""
+        touch build/x __pycache__/y new/z"""
 
-    steps = patch_of(workspace, script, wanted=["build/wanted"])["steps"]
+    steps = patch_of(workspace, script)["steps"]
 
     assert [step["path"] for step in steps] == [
-        "build", "build/wanted", "new", "new/z",
+        "new", "new/z",
         "src/deep", "src/deep/__pycache__", "src/deep/c.txt",
     ]  # fmt: skip
 

@@ -3,10 +3,12 @@
 import json
 import os
 import select
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -141,6 +143,16 @@ def test_writes_elsewhere_are_blocked_and_recorded(workspace, tmp_path):
     ]
     assert decoy.read_text() == "safe"
     assert not any(path.exists() for path in [*targets[1:], Path("/tmp/only-in-the-sandbox")])
+
+
+def test_a_tests_own_temporary_files_are_no_attempt():
+    (workspace := Path(tempfile.mkdtemp(dir="/var/tmp")) / "project").mkdir()
+    (workspace / "test_it.py").write_text("def test(tmp_path): (tmp_path / 'x').write_text('x')")
+    try:
+        outcome = run(workspace, "python -m pytest -p no:cacheprovider")
+    finally:
+        shutil.rmtree(workspace.parent)
+    assert outcome.ok, outcome
 
 
 def test_what_a_trace_cannot_see_is_forbidden(workspace):

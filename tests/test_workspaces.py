@@ -1,6 +1,7 @@
 """Branches that work on files."""
 
 import asyncio
+import shutil
 import subprocess
 import sys
 
@@ -65,14 +66,19 @@ async def test_only_the_winners_patch_lands_and_it_can_be_undone(
         ("rm a.txt", True),
         ("echo other > src/b.txt", True),
         ("echo other > new.txt", True),
+        ("mv src old; mv ../prepared src", True),
+        ("ln -sfn a.txt link", True),
+        ("echo precious > gone/new", True),
         ("echo other > src/deep/c.txt; echo > unrelated", False),
     ],
 )
 async def test_someone_elses_change_to_a_file_that_was_used(
     ledger, files, workspace, meanwhile, is_refused
 ):
+    setting = "mkdir gone; ln -s src/b.txt link; cp -r src ../prepared"
+    subprocess.run(["sh", "-ec", setting], cwd=workspace, check=True)
     async with speculate(ledger, **WHO) as spec:
-        await spec.branch("a", script(files, "cat src/b.txt >> a.txt; echo > new.txt"))
+        await spec.branch("a", script(files, "cat link >> a.txt; echo > new.txt; rmdir gone"))
         subprocess.run(["sh", "-ec", meanwhile], cwd=workspace, check=True)
         theirs = tree_of(workspace)
         if is_refused:
@@ -91,7 +97,7 @@ async def test_a_command_that_tries_to_leave_or_is_cut_off_is_undone(ledger, fil
             await view.run(["sh", "-c", "rm -r kept a.txt; echo > half; echo > ../beside"])
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(view.run(["sh", "-c", "echo > cut; sleep 60"]), 0.5)
-        with pytest.raises(OSError, match="missing"):
+        with pytest.raises(FileNotFoundError, match="missing"):
             await view.read("missing")
         return await view.read("kept/file")
 
@@ -168,3 +174,35 @@ def test_the_example_of_two_patches(tmp_path):
     assert subprocess.run(["grep", "-rq", "sorted(numbers)", tmp_path]).returncode == 1
     assert audit_of(folder / "ledger").ok
     assert rows(folder / "ledger", "SELECT state FROM effects") == [("applied",)]
+
+
+async def test_a_losers_stray_command_is_stopped_too(ledger, files):
+    async def option(branch):
+        async def fail():
+            while not list(root_folder().glob("*/upper/started")):
+                await asyncio.sleep(0.01)
+            raise KeyError
+
+        await asyncio.gather(script(files, "echo > started; sleep 600")(branch), fail())
+
+    async with speculate(ledger, **WHO) as spec:
+        branch = spec.branch("a", option)
+        while branch.state != "failed":
+            await asyncio.sleep(0.01)
+    assert rows(ledger.home.path, "SELECT cause FROM log.ticket_discarded") == [("discard",)]
+    assert rows(ledger.home.path, "SELECT reason FROM log.ticket_dropped") == [("it was stopped",)]
+
+
+async def test_one_branch_can_change_two_workspaces(ledger, files, workspace):
+    one, other = (
+        Workspace(workspace / "src/deep"),
+        Workspace(shutil.copytree(workspace, workspace.with_name("other"))),
+    )
+
+    async def option(branch):
+        for each in (one, other):
+            await branch.sandbox(each).write("new", "x")
+
+    async with speculate(ledger, **WHO) as spec:
+        await spec.promote(spec.branch("a", option))
+    assert (one.path / "new").exists() and (other.path / "new").exists()

@@ -1,19 +1,19 @@
-"""From a sandbox's changes to a patch, without what builds and tests leave behind."""
+"""From a sandbox's changes to a patch."""
 
-import os
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
 from ledger.downstream import Refused
 from speculation.errors import Rejected
-from speculation.file_state import FOLDER, SPECIAL, is_file
+from speculation.file_state import SPECIAL, is_file
 from speculation.patches.patch import Patch, check_paths, is_folder_removed, step_for
-from speculation.sandbox.box import GIT_INDEX, Sandbox
+from speculation.sandbox.box import Sandbox
 from speculation.sandbox.overlay import Difference
+from speculation.sandbox.used_files import GIT_INDEX
 
 _READ_BYTES_MAX = 64 * 2**20
-_CHECK_IGNORE = ("git", "check-ignore", "-z", "--stdin")
 
 
 class Selection(NamedTuple):
@@ -22,33 +22,28 @@ class Selection(NamedTuple):
     in_git: list[str]
 
     @classmethod
-    def of(cls, sandbox: Sandbox, ignore: Sequence[str], wanted: Collection[str]) -> Self:
-        """`wanted` were written on purpose, so they are kept even if they are ignored."""
+    def of(cls, sandbox: Sandbox, ignore: Sequence[str]) -> Self:
         found = sandbox.differences()
-        in_git = [each.path for each in found if _matches(each.path, [".git"])]
-        candidates = [each for each in found if not _matches(each.path, [".git", *ignore])]
-        by_git = _ignored_by_git(sandbox, candidates)
-        paths = {each.path for each in candidates if each.path not in by_git}
-        paths |= {each.path for each in found if each.path in wanted}
-        removed = {each.path for each in found if each.path in paths and is_folder_removed(each)}
-        # What is in a removed folder goes with it, and a new file needs its folders.
-        paths |= {each.path for each in found if not removed.isdisjoint(_parents(each.path))}
-        paths |= {
-            p for each in found if each.path in paths and each.after for p in _parents(each.path)
-        }
-        kept = [each for each in found if each.path in paths]
+        kept = [each for each in found if not matches(each.path, [".git", *ignore])]
+        removed, paths = {e.path for e in kept if is_folder_removed(e)}, {e.path for e in kept}
+        # What is in a removed folder goes with it.
+        kept = [e for e in found if e.path in paths or not removed.isdisjoint(_parents(e.path))]
+        in_git = (each.path for each in found if matches(each.path, [".git"]))
         return cls(kept, [path for path in in_git if path != GIT_INDEX])
 
 
-def make_patch(sandbox: Sandbox, kept: list[Difference]) -> Patch:
-    size = 0
+def make_patch(sandbox: Sandbox, kept: list[Difference], bytes_max: int | None) -> Patch:
+    sizes: Counter[str] = Counter()
     for path, before, after in kept:
         if SPECIAL in (before, after) or not _is_utf8(f"{path}{before}{after}"):
             raise Rejected("patch", f"{path!r} is no file, folder or link with a name in UTF-8")
-        size += (sandbox.upper / path).lstat().st_size if is_file(after) else 0
-    if size > _READ_BYTES_MAX:
-        raise Rejected("size", f"the changed files have {size:,} bytes, over {_READ_BYTES_MAX:,}")
+        size = (sandbox.upper / path).lstat().st_size if is_file(after) else 0
+        sizes[path.partition("/")[0]] += size + len(path)
+    if sizes.total() > _READ_BYTES_MAX:
+        raise _too_large(sizes)
     patch = Patch([step_for(each, sandbox.workspace, sandbox.upper) for each in kept])
+    if bytes_max is not None and patch.size() > bytes_max:
+        raise _too_large(sizes)
     try:
         check_paths(patch, sandbox.workspace)
     except Refused as refusal:
@@ -56,24 +51,18 @@ def make_patch(sandbox: Sandbox, kept: list[Difference]) -> Patch:
     return patch
 
 
-def _matches(path: str, patterns: Sequence[str]) -> bool:
+def matches(path: str, patterns: Sequence[str]) -> bool:
     names = (*path.split("/"), *_parents(path), path)
     return any(fnmatchcase(name, pattern.rstrip("/")) for name in names for pattern in patterns)
 
 
+def _too_large(sizes: Counter[str]) -> Rejected:
+    [(largest, _)] = sizes.most_common(1)
+    return Rejected("size", f"the patch is too large. If {largest!r} is a build's, `ignore` it")
+
+
 def _parents(path: str) -> list[str]:
     return [path[:index] for index, character in enumerate(path) if character == "/"]
-
-
-def _ignored_by_git(sandbox: Sandbox, found: list[Difference]) -> set[str]:
-    """Git runs in the sandbox, since a command may have changed its settings."""
-    if not found or not (sandbox.workspace / ".git").is_dir():
-        return set()
-    # It refuses a path beyond a link, and such a one is only there to be deleted.
-    links = {each.path for each in found if each.before == FOLDER and each.after is not None}
-    asked = (each.path for each in found if links.isdisjoint(_parents(each.path)))
-    listed = sandbox.inspect(_CHECK_IGNORE, b"".join(os.fsencode(path) + b"\0" for path in asked))
-    return set(map(os.fsdecode, listed.split(b"\0")))
 
 
 def _is_utf8(text: str) -> bool:

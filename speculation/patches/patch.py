@@ -9,7 +9,7 @@ from operator import eq
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, json
 
 from ledger.downstream import Refused
 from speculation.file_state import FOLDER, Version, has_content, is_file, link_target
@@ -32,15 +32,20 @@ class Edit(Struct, omit_defaults=True, forbid_unknown_fields=True):
     base64: str = ""
 
 
-class Step(Struct, forbid_unknown_fields=True):
+class Step(Struct, omit_defaults=True, forbid_unknown_fields=True):
     path: str
     before: _Version | None
     after: _Version | None
     edits: list[Edit] = []
+    # Of a folder that it makes.
+    mode: Annotated[int, Meta(ge=0o700, le=0o777)] | None = None
 
 
 class Patch(Struct, forbid_unknown_fields=True):
     steps: list[Step]
+
+    def size(self) -> int:
+        return len(json.encode(self))
 
     def versions(self) -> dict[str, Version]:
         return {step.path: step.after for step in self.steps}
@@ -48,12 +53,18 @@ class Patch(Struct, forbid_unknown_fields=True):
 
 def step_for(difference: Difference, workspace: Path, upper: Path) -> Step:
     path, before, after = difference
+    if after == FOLDER:
+        return Step(path, before, after, mode=folder_mode(upper / path))
     if not is_file(after):
         return Step(path, before, after)
     with readable(upper / path):
         new = (upper / path).read_bytes()
     old = (workspace / path).read_bytes() if is_file(before) else b""
     return Step(path, before, after, list(_edits(old, new)))
+
+
+def folder_mode(folder: Path) -> int:
+    return folder.lstat().st_mode & 0o777 | 0o700
 
 
 def edited(step: Step, old: bytes) -> bytes:

@@ -11,7 +11,7 @@ import msgspec
 from ledger.downstream import Refused
 from ledger.home import flush, replace_private
 from speculation.file_state import FOLDER, Version, is_file, link_target, mode_of, version_of
-from speculation.patches.patch import Step, is_folder_removed
+from speculation.patches.patch import Step, folder_mode, is_folder_removed
 
 _PLAN = "plan.json"
 
@@ -35,6 +35,8 @@ class Transaction:
             if is_file(step.after):
                 contents[number] = content_of(number, old)
         plan = [Step(step.path, step.before, step.after) for step in steps]
+        for step in filter(is_folder_removed, plan):
+            step.mode = folder_mode(self._workspace / step.path)  # For the way back.
         replace_private(self._journal / _PLAN, msgspec.json.encode(plan))
         self._check_versions(steps)  # The journal took time to write.
         self._move(steps, range(len(steps)), contents.__getitem__)
@@ -59,7 +61,7 @@ class Transaction:
         if not (self._journal / _PLAN).exists():
             return []
         plan = msgspec.json.decode((self._journal / _PLAN).read_bytes(), type=list[Step])
-        return [Step(step.path, step.after, step.before) for step in plan]
+        return [Step(step.path, step.after, step.before, mode=step.mode) for step in plan]
 
     def old_content(self, number: int) -> bytes:
         return (self._journal / str(number)).read_bytes()
@@ -106,7 +108,9 @@ class Transaction:
             if step.after is None or (sparing and not self._can_hold(path, step)):
                 continue
             if step.after == FOLDER:
-                path.mkdir(exist_ok=True)
+                path.mkdir(0o700 if step.mode else 0o777, exist_ok=True)
+                if step.mode:
+                    path.chmod(step.mode)
             else:
                 self._put(path, step, content(number) if is_file(step.after) else b"")
         for folder in {(self._workspace / steps[number].path).parent for number in ordered}:

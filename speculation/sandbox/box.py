@@ -3,8 +3,7 @@
 import os
 import subprocess
 import threading
-import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -12,16 +11,13 @@ import msgspec
 
 from ledger.errors import BadInput
 from speculation.errors import CannotIsolate
-from speculation.file_state import FOLDER, Version, version_of
 from speculation.sandbox import layout, overlay
 from speculation.sandbox.layout import Exposure
 from speculation.sandbox.overlay import Change, Difference
 from speculation.sandbox.scratch import Scratch, remove_tree
-from speculation.sandbox.supervisor import Ending, Limit, Limits, Supervisor
+from speculation.sandbox.supervisor import Limit, Limits, Supervisor
 from speculation.sandbox.trace import Attempt, Trace
-
-# Git rewrites it whenever anyone asks for the status.
-GIT_INDEX = ".git/index"
+from speculation.sandbox.used_files import UsedFiles
 
 
 class Outcome(msgspec.Struct):
@@ -50,15 +46,11 @@ class Sandbox:
     ) -> None:
         self.workspace = layout.checked_workspace(workspace)
         self._limits, self._exposure = limits or Limits(), exposure or Exposure()
-        self._since_ns = time.time_ns()
         self._scratch = Scratch()
         self.upper = self._scratch.path / "upper"
         self._layers = [self.upper]
-        self._is_marked = False
-        # Whether the workspace had each path, when a command first used it.
-        self._had: dict[str, bool] = {}
-        # What patches of ours have put in the workspace, or will have.
-        self._expected: dict[str, Version] = {}
+        self._marks: set[str] = set()
+        self.used = UsedFiles(self.workspace)
         layout.prepare(self._scratch.path)
         self.upper.chmod(self.workspace.stat().st_mode | 0o700)
 
@@ -66,51 +58,45 @@ class Sandbox:
         self, command: Sequence[str], *, input: bytes = b"", stop: threading.Event | None = None
     ) -> Outcome:
         """Setting `stop` kills it."""
-        trace = Trace(str(self.workspace), self._follow)
-        ending = self._supervise(command, input, self._limits, trace, stop)
-        found = self.differences()
-        self._note([*trace.opened, *(difference.path for difference in found)])
+        words = [] if isinstance(command, str) else [str(word) for word in command]
+        if not words or any("\0" in word for word in words):
+            raise BadInput(f"a command is a list of words, like ['make', 'test'], not {command!r}")
+        scratch, limits = self._scratch.path, self._limits
+        arguments = layout.bubblewrap_arguments(
+            self.workspace, scratch, self._layers, self._exposure, limits.memory_mb * 2**20
+        )
+        trace = Trace(str(self.workspace), self._follow, self.used.note)
+        supervisor = Supervisor(scratch, limits, trace, stop or threading.Event())
+        ending = supervisor.run(arguments, words, input)
         stdout, stderr = (text.decode(errors="replace") for text in (ending.stdout, ending.stderr))
-        changes = overlay.as_changes(found)
+        changes = overlay.as_changes(self.differences())
         return Outcome(ending.exit_status, changes, trace.attempts(), ending.limit, stdout, stderr)
 
-    def inspect(self, command: Sequence[str], input: bytes) -> bytes:
-        """The output of a command of our own, whose reads are no part of the work."""
-        trace = Trace(str(self.workspace), self._follow)
-        return self._supervise(command, input, Limits(output_bytes=2**30), trace, None).stdout
-
-    def mark(self) -> None:
-        """Remember its files as they are, for `revert`."""
-        marked, self._is_marked = self._scratch.path / "marked", False
-        if marked.exists():
+    def mark(self, name: str) -> None:
+        """Remember its files as they are, for one `revert`."""
+        self._marks.discard(name)
+        if (marked := self._scratch.path / f"mark-{name}").exists():
             remove_tree(marked)
         if any(self.upper.iterdir()):
             _copy(self.upper, marked)
-        self._is_marked = True
+        self._marks.add(name)
 
-    def revert(self) -> None:
-        if self._is_marked:
+    def revert(self, name: str) -> None:
+        if name in self._marks:
+            self._marks.remove(name)
             remove_tree(self.upper)
-            (marked := self._scratch.path / "marked").mkdir(exist_ok=True)
+            (marked := self._scratch.path / f"mark-{name}").mkdir(exist_ok=True)
             marked.rename(self.upper)
-        self._is_marked = False
 
     def differences(self) -> list[Difference]:
         try:
-            return overlay.differences(self.workspace, self.upper)
+            found = overlay.differences(self.workspace, self.upper)
         except OSError as error:
             raise BadInput(f"cannot tell what the command changed: {error.strerror}") from error
-
-    def changed_by_others(self) -> list[str]:
-        """The files that commands used, and that have changed outside since the sandbox opened.
-
-        An overlay is no snapshot, so a command may have seen either version.
-        """
-        return sorted(path for path, had in self._had.items() if self._has_moved(path, had))
-
-    def expect(self, versions: Mapping[str, Version]) -> None:
-        """These changes to the workspace are our own."""
-        self._expected.update(versions)
+        # Among them may be a file that someone has just put in a folder which a command removed.
+        for difference in found:
+            self.used.note(difference.path)
+        return found
 
     def build_on(self, other: "Sandbox") -> None:
         """See what that one has written, as if it were already in the workspace."""
@@ -125,39 +111,6 @@ class Sandbox:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _supervise(
-        self,
-        command: Sequence[str],
-        input: bytes,
-        limits: Limits,
-        trace: Trace,
-        stop: threading.Event | None,
-    ) -> Ending:
-        words = [] if isinstance(command, str) else [str(word) for word in command]
-        if not words or any("\0" in word for word in words):
-            raise BadInput(f"a command is a list of words, like ['make', 'test'], not {command!r}")
-        scratch = self._scratch.path
-        arguments = layout.bubblewrap_arguments(
-            self.workspace, scratch, self._layers, self._exposure, limits.memory_mb * 2**20
-        )
-        return Supervisor(scratch, limits, trace, stop or threading.Event()).run(
-            arguments, words, input
-        )
-
-    def _note(self, paths: Iterable[str]) -> None:
-        for path in set(paths) - self._had.keys() - {GIT_INDEX}:
-            self._had[path] = os.path.lexists(self.workspace / path)
-
-    def _has_moved(self, path: str, had: bool) -> bool:
-        file = self.workspace / path
-        if path in self._expected:
-            return version_of(file) != self._expected[path]
-        try:
-            changed_ns = file.lstat().st_ctime_ns
-        except OSError:
-            return had
-        return changed_ns >= self._since_ns and version_of(file) != FOLDER
 
     def _follow(self, path: str) -> str:
         relative = Path(path).relative_to(self.workspace)

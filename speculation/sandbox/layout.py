@@ -79,7 +79,7 @@ def bubblewrap_arguments(
     for path in hidden_paths(workspace, exposure):
         empty = scratch / ("empty" if path.is_dir() else "blank")
         arguments += ["--ro-bind", str(empty), str(path)]
-    for name, value in {**_environment(), **exposure.env}.items():
+    for name, value in {**_environment(exposure), **exposure.env}.items():
         arguments += ["--setenv", name, value]
     return [*arguments, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(workspace)]
 
@@ -122,11 +122,15 @@ def _read_only(workspace: Path, exposure: Exposure) -> list[str]:
     return sorted({str(p) for p in (*given, *own) if not any(map(p.is_relative_to, seen))})
 
 
-def _environment() -> dict[str, str]:
+def _environment(exposure: Exposure) -> dict[str, str]:
+    programs = (Path(folder, "bin").absolute() for folder in (sys.prefix, *exposure.read_only))
     return {
-        "PATH": f"{sys.prefix}/bin:{_SYSTEM_PATH}",
+        "PATH": ":".join([*map(str, programs), _SYSTEM_PATH]),
         "HOME": _HOME,
         "LANG": "C.UTF-8",
-        "XDG_CACHE_HOME": "/tmp/.sandbox/cache",
+        # What tools keep for themselves would otherwise be writes to the home.
+        **{f"XDG_{kind}_HOME": f"/tmp/.sandbox/{kind}" for kind in ("CACHE", "CONFIG", "STATE")},
+        "npm_config_cache": "/tmp/.sandbox/npm",
+        "npm_config_update_notifier": "false",
         "PYTHONDONTWRITEBYTECODE": "1",
     }

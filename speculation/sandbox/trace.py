@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import ip_address
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -54,12 +54,18 @@ class Attempt(msgspec.Struct, frozen=True):
 
 
 class Trace:
-    """`follow` gives the path that a name in the workspace leads to, through any links."""
+    """`follow` gives the path that a name in the workspace leads to, through any links.
 
-    def __init__(self, workspace: str, follow: Callable[[str], str]) -> None:
-        self.opened: set[str] = set()  # Relative to the workspace.
+    `note` is told of each path there as it is opened, and whether that was to list it.
+    """
+
+    def __init__(
+        self, workspace: str, follow: Callable[[str], str], note: Callable[[str, bool], None]
+    ) -> None:
+        self._note = note
         self._workspace = workspace
         self._inside = _escaped(workspace + "/")
+        self._latest_folder = self._inside
         self._follow = follow
         self._programs_started = 0
         self._unread = b""
@@ -102,10 +108,9 @@ class Trace:
         elif call := _CALL.match(text):
             name, arguments, error, opened = call.groups()
             if cwd := _CWD.match(arguments):
-                self._folders[process] = cwd[1]
+                self._folders[process] = self._latest_folder = cwd[1]
             if name in _OPENS:
-                if opened and opened.startswith(self._inside) and "O_DIRECTORY" not in arguments:
-                    self.opened.add(_text(opened.removeprefix(self._inside)))
+                self._opened(process, arguments, opened or "")
                 if name == "creat" or _WRITE_FLAGS.search(arguments):
                     self._write(process, name, arguments, error)
             elif name in _WRITES:
@@ -115,7 +120,16 @@ class Trace:
             elif name in ("bind", "getsockname") and not error:
                 self._own_addresses.update(map(_listener, _addresses(arguments)))
             elif name == "chdir" and not error:
-                self._folders[process] = _escaped(self._paths(process, arguments)[0])
+                folder = _escaped(self._paths(process, arguments)[0])
+                self._folders[process] = self._latest_folder = folder
+
+    def _opened(self, process: str, arguments: str, opened: str) -> None:
+        """Both the name that it asked for, which may be a link or missing, and what it got."""
+        if self._inside[:-4] in arguments + opened:
+            for path in {*self._paths(process, arguments)[:1], _text(opened)}:
+                if _is_under(path, self._workspace):
+                    is_listed = bool(opened) and "O_DIRECTORY" in arguments
+                    self._note(path[len(self._workspace) + 1 :], is_listed)
 
     def _write(self, process: str, name: str, arguments: str, error: str | None) -> None:
         if error is not None and error not in _BLOCKED:
@@ -123,24 +137,26 @@ class Trace:
         paths = self._paths(process, arguments)
         for path in paths[-1:] if name in _LINKS else paths:
             if error is not None and _is_under(path, self._workspace):
-                path = self._follow(path) if name in _OPENS else path
-                is_attempt = error in ("EROFS", "EBUSY") or self._is_elsewhere(path, error)
-            else:
-                is_attempt = self._is_elsewhere(path, error)
-            if is_attempt and "__pycache__" not in path:
+                folder, _, last = path.rpartition("/")
+                is_followed = name in _OPENS or path == self._workspace
+                path = self._follow(path) if is_followed else f"{self._follow(folder)}/{last}"
+            if self._is_attempt(path, name, error) and "__pycache__" not in path.split("/"):
                 self._attempts["write", path] += 1
 
-    def _is_elsewhere(self, path: str, error: str | None) -> bool:
-        if _is_under(path, self._workspace):
+    def _is_attempt(self, path: str, name: str, error: str | None) -> bool:
+        if error in ("EROFS", "EBUSY"):
+            return True
+        if path == "/tmp" or _is_under(path, self._workspace) or _is_under(path, "/dev"):
             return False
-        if _is_under(path, "/tmp"):
-            # The sandbox has a /tmp of its own, but what the real one has is someone else's.
-            top = PurePosixPath(*PurePosixPath(path).parts[:3])
-            return path != "/tmp" and os.path.lexists(top)
-        return error is not None and not (_is_under(path, "/dev") and error != "EROFS")
+        if not _is_under(path, "/tmp"):
+            return error is not None
+        # It has a /tmp of its own, so only a write that was meant for the real one counts.
+        is_beside = path.split("/")[:3] == self._workspace.split("/")[:3]
+        has_folder = error is not None and name in _OPENS and os.path.isdir(Path(path).parent)  # noqa: PTH112
+        return is_beside or has_folder or os.path.isfile(path)  # noqa: PTH113 (that one can raise)
 
     def _paths(self, process: str, arguments: str) -> list[str]:
-        cwd = self._folders.get(process, self._inside)
+        cwd = self._folders.get(process, self._latest_folder)  # A new process has its parent's.
         return [
             os.path.normpath(PurePosixPath(_text(folder or cwd), _text(name)))
             for folder, name in _PATH.findall(arguments)

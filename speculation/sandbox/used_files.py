@@ -1,0 +1,63 @@
+"""The files that a sandbox has used, and whether someone else has changed them since.
+
+An overlay is no snapshot, so a command may have seen either version of such a file.
+"""
+
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from speculation.file_state import FOLDER, Version, version_of
+
+# Git rewrites it whenever anyone asks for the status.
+GIT_INDEX = ".git/index"
+
+
+class UsedFiles:
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = workspace
+        self._since_ns = time.time_ns()
+        # As they were when first used. A file that was not there has no inode.
+        self._inodes: dict[str, int | None] = {}
+        self._listings: dict[str, set[str]] = {}
+        self._expected: dict[str, Version] = {}
+
+    def note(self, path: str, is_listed: bool = False) -> None:
+        if path not in self._inodes and path != GIT_INDEX:
+            status = self._status(path)
+            self._inodes[path] = None if status is None else status.st_ino
+        if is_listed and path not in self._listings:
+            self._listings[path] = self._listing(path)
+
+    def expect(self, versions: Mapping[str, Version]) -> None:
+        """These changes to the workspace are our own."""
+        self._expected.update(versions)
+
+    def changed(self) -> list[str]:
+        return sorted(path for path, inode in self._inodes.items() if self._has_moved(path, inode))
+
+    def came_or_went(self) -> list[str]:
+        """In the folders that a command listed."""
+        moved = (names ^ self._listing(folder) for folder, names in self._listings.items())
+        return sorted(set[str]().union(*moved) - self._expected.keys())
+
+    def _has_moved(self, path: str, inode: int | None) -> bool:
+        file, status = self._workspace / path, self._status(path)
+        if path in self._expected:
+            return version_of(file) != self._expected[path]
+        if status is None or status.st_ino != inode:
+            return status is not None or inode is not None
+        return status.st_ctime_ns >= self._since_ns and version_of(file) != FOLDER
+
+    def _status(self, path: str) -> os.stat_result | None:
+        try:
+            return (self._workspace / path).lstat()
+        except OSError:
+            return None
+
+    def _listing(self, folder: str) -> set[str]:
+        try:
+            return {str(Path(folder, inner.name)) for inner in (self._workspace / folder).iterdir()}
+        except OSError:
+            return set()
