@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ledger.errors import BadInput
+from ledger.stores import require_ledger
 
 from . import output
 from .batches import exit_for, gather_ids, print_each
@@ -47,7 +48,7 @@ def compensate(
     from reconciliation.compensation import Selection, carry_out, make_plan
 
     home = home_of(context)
-    home.require_ledger()
+    require_ledger(home)
     if sum(map(bool, (effects or file, promotion, violation, breaks, sql))) != 1:
         raise BadInput("give one of: effects, --promotion, --violation, --break or --sql")
     ids = gather_ids(effects, file) if effects or file else []

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ledger.errors import BadInput, Code, Refusal, Unavailable
+from ledger.stores import require_ledger
 
 from . import output
 from .batches import apply_to_each, exit_for, gather_ids, print_each
@@ -98,7 +99,7 @@ def release(
     from ledger.delivery import releasing
 
     home = home_of(context)
-    home.require_ledger()
+    require_ledger(home)
     filters = {"run": run, "tool": tool, "violation": violation}
     has_filter = any(value is not None for value in filters.values())
     if has_filter == bool(receipts or file):
@@ -149,7 +150,8 @@ def _describe_release(result: dict[str, Any]) -> str:
     if result["downstream"] == "clear":
         return f"release confirmed. The downstream holds nothing, and the hold is {state}."
     still = "still " if state == "outstanding" else ""
-    why = result.get("error", "No downstream is bound: release it there, then use `holds confirm`.")
+    unbound = "No downstream is bound: release it there, then use `holds confirm`."
+    why = result.get("error") or result.get("note") or unbound
     return f"release asked for, NOT confirmed by the downstream. The hold is {still}{state}. {why}"
 
 

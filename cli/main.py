@@ -23,6 +23,7 @@ from . import (
     reading,
     reconcile,
     relay,
+    serving,
     speculating,
     status,
     worker,
@@ -48,7 +49,7 @@ def options(
         typer.Option(
             envvar="SPECLEDGER_HOME",
             metavar="DIR",
-            help="The ledger's folder; by default ./.specledger. It goes before the command.",
+            help="The ledger's folder, or a server's URL; by default ./.specledger. It goes first.",
         ),
     ] = None,
 ) -> None:
@@ -92,6 +93,9 @@ app.command()(writing.erase)
 app.command()(reading.project)
 app.command()(reading.rebuild)
 app.command()(relay.relay)
+app.command()(serving.serve)
+app.command()(serving.backup)
+app.command()(serving.restore)
 app.command()(speculating.stats)
 _add_group(
     "holds",
@@ -117,6 +121,13 @@ _add_group(
     show=policy.show,
 )
 _add_group("sandbox", "Run a command in isolation.", run=speculating.run, sweep=speculating.sweep)
+_add_group(
+    "token",
+    "Create, list and revoke tokens.",
+    create=serving.create_token,
+    list=serving.list_tokens,
+    revoke=serving.revoke_token,
+)
 _add_group("downstream", "Test a downstream.", check=worker.check)
 
 

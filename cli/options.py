@@ -1,6 +1,5 @@
 """Options that several commands share, and what they open."""
 
-import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
@@ -8,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ledger.errors import BadInput
 from ledger.home import Home
+from ledger.stores import require_ledger
 
 from . import output
 
@@ -74,8 +73,8 @@ def open_existing(context: typer.Context) -> "Ledger":
     from ledger import Ledger
 
     home = home_of(context)
-    home.require_ledger()
-    return Ledger.open(home.path)
+    require_ledger(home)
+    return Ledger.open(home)
 
 
 def topic_address(home: Home, kafka: str | None, topic: str | None) -> "TopicAddress":
@@ -97,12 +96,10 @@ def open_source(
 ) -> Iterator[tuple["Source", Home | None]]:
     """The store, or the topic if the command line mentions Kafka."""
     from ledger.log.stored import StoredLog
-    from ledger.settings import load_settings
 
     home = home_of(context)
     if kafka is None and topic is None and not use_topic:
-        home.require_ledger()
-        yield StoredLog(home, load_settings(home).lock_timeout_ms), home
+        yield StoredLog(home), home
         return
     from ledger.log.topic import TopicLog
 
@@ -129,14 +126,9 @@ def read_books(
 
 
 def parse_as_of(text: str | None) -> datetime | int | None:
-    from ledger.instants import parse_datetime
+    from ledger import moments
 
-    if text is not None and re.fullmatch(r"[0-9]{1,18}", text.strip()):
-        return int(text)
-    try:
-        return None if text is None else parse_datetime(text)
-    except ValueError as error:
-        raise BadInput(f"--as-of: {error}. A position will do too") from None
+    return moments.parse_as_of(text)
 
 
 def period_of(name: str | None, since: str | None, until: str | None, zone: str) -> "Period":

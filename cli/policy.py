@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ledger.errors import Refusal, Unavailable
+from ledger.stores import require_ledger
 
 from . import output
 from .options import Json, home_of, open_existing
@@ -30,7 +31,7 @@ def publish(
     from ledger.policy_file import read_policy
 
     home = home_of(context)
-    home.require_ledger()
+    require_ledger(home)
     command = read_policy(file)
     if dry_run:
         _preview(home, command, json)
@@ -103,7 +104,7 @@ def show(context: typer.Context, json: Json = False) -> None:
     from ledger import inspection
 
     home = home_of(context)
-    home.require_ledger()
+    require_ledger(home)
     policy = inspection.policy_in_force(home)
     tools = policy.tools_by_digest.values()
     if json:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ledger.errors import BadEvidence, BadInput
+from ledger.stores import backend_of, require_ledger, server_of
 
 from . import output
 from .options import (
@@ -40,7 +41,13 @@ Checkpoints = Annotated[
 
 
 def key(
-    context: typer.Context, json: Json = False, kafka: Kafka = None, topic: Topic = None
+    context: typer.Context,
+    rotate: Annotated[
+        str | None, typer.Option(metavar="REASON", help="First replace the key, and record why.")
+    ] = None,
+    json: Json = False,
+    kafka: Kafka = None,
+    topic: Topic = None,
 ) -> None:
     """Print the verifier key, which is public. Give it to whoever will check your evidence.
 
@@ -48,8 +55,20 @@ def key(
     """
     from projections.evidence import verifier_key
 
-    with open_source(context, kafka, topic) as source:
-        _print_evidence("key", f"{verifier_key(*source)}\n", json)
+    home = home_of(context)
+    if rotate is not None:
+        from ledger.proofs.rotation import rotate_key
+
+        text = rotate_key(home, rotate)
+    elif kafka is None and topic is None and server_of(home) is not None:
+        text = require_ledger(home).founding()[1]
+    else:
+        with (
+            open_source(context, kafka, topic) as source,
+            output.progress_bar("Reading") as progress,
+        ):
+            text = str(verifier_key(*source, progress))
+    _print_evidence("key", f"{text}\n", json)
 
 
 def checkpoint(
@@ -61,6 +80,9 @@ def checkpoint(
     """
     from projections import evidence
 
+    if (signed := _signed_by_server(context)) is not None:
+        _print_evidence("checkpoint", signed.note, json)
+        return
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
         note = evidence.checkpoint(*source, home_of(context), progress)
     _print_evidence("checkpoint", note, json)
@@ -85,7 +107,8 @@ def prove(
     """
     from projections import evidence
 
-    against = home_of(context) if lodged is None else evidence.Lodged.read(lodged)
+    given = _signed_by_server(context) if lodged is None else evidence.Lodged.read(lodged)
+    against = given or home_of(context)
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
         proof = evidence.prove(*source, receipt, against, progress)
     _print_evidence("proof", str(proof), json)
@@ -178,7 +201,7 @@ def _verify_log(
 
     has_topic = topic_only or kafka is not None or topic is not None
     with ExitStack() as resources:
-        if has_topic and not topic_only and not home_of(context).has_ledger():
+        if has_topic and not topic_only and not backend_of(home_of(context)).exists():
             raise BadInput(
                 f"there is no ledger in {home_of(context).path}: check --home, or add --topic-only"
             )
@@ -252,6 +275,16 @@ def _finish(verdict: object, faults: list["Fault"], json: bool) -> None:
 def _say_if_open(is_closed: bool) -> None:
     if not is_closed:
         output.say("The log had not gone past the period, so more may yet fall within it.")
+
+
+def _signed_by_server(context: typer.Context) -> "Lodged | None":
+    from projections.evidence import Lodged
+
+    if (url := server_of(home_of(context))) is None:
+        return None
+    from ledger.client import Client
+
+    return Lodged(url, Client(url).get("/v1/checkpoint", dict[str, str])["checkpoint"])
 
 
 def _lodged(files: list[Path] | None) -> list["Lodged"]:

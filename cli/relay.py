@@ -1,8 +1,12 @@
 """The relay to Kafka."""
 
+import threading
 from contextlib import closing
+from functools import partial
 
 import typer
+
+from ledger.stores import require_ledger
 
 from . import output
 from .options import Json, Kafka, Once, Topic, home_of, topic_address
@@ -19,19 +23,22 @@ def relay(
 
     Example: specledger relay --kafka 127.0.0.1:9092 --topic books --once
     """
+    from ledger.faults import Complaints
     from ledger.relay import Relay, follow
-    from ledger.settings import load_settings
 
     home = home_of(context)
-    home.require_ledger()
-    address = topic_address(home, kafka, topic)
-    lock_timeout_ms = load_settings(home).lock_timeout_ms
+    require_ledger(home)
+    connect = partial(Relay, home, topic_address(home, kafka, topic))
+    complaints, has_begun = Complaints(), False
 
-    def connect() -> Relay:
-        return Relay(home, address, lock_timeout_ms)
+    def announce(position: int) -> None:
+        nonlocal has_begun
+        if not has_begun or complaints.fault:
+            output.warn(f"The topic is current at event {position:,}. Following.")
+        has_begun = True
 
     if not once:
-        follow(connect, output.warn)
+        follow(connect, threading.Event(), complaints, announce)
     with closing(connect()) as connected, output.progress_bar("Publishing") as progress:
         published = connected.publish(progress)
     if json:
@@ -39,5 +46,5 @@ def relay(
     else:
         output.say(
             f"Published {output.count(published, 'event')}. "
-            f"Topic {address.topic} is current at event {connected.position:,}."
+            f"The topic is current at event {connected.position:,}."
         )

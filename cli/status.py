@@ -43,6 +43,8 @@ def status(context: typer.Context, json: Json = False) -> None:
             "breaks": output.counts(found.breaks),
         }
     )
+    for loop in found.loops:
+        output.say(f"loop {loop.name}: {'ok' if loop.ok else f'FAILING. {loop.fault}'}")
     _print_stuck(found)
     _print_jobs(found)
 

@@ -7,6 +7,7 @@ from ledger import inspection
 from ledger.api import Ledger
 from ledger.errors import BadInput, Refusal
 from ledger.home import Home
+from ledger.stores import backend_of
 from ledger.typed import Promotion, Ticket
 from reconciliation.compensation import Selection, carry_out, make_plan
 from reconciliation.reconcile import Reconciler
@@ -35,12 +36,12 @@ _SEAT_TOOL = {
 
 def tell_story(home: Home) -> Iterator[str]:
     """Do each step, and yield a line about what the ledger answered."""
-    if home.has_ledger() and inspection.inspect(home, lambda state: state.head.position):
+    if backend_of(home).exists() and inspection.inspect(home, lambda state: state.head.position):
         if inspection.inspect(home, lambda state: state.receipts.get(_POLICY_ID)):
             yield "The story has already been told in this ledger."
             return
         raise BadInput(f"{home.path} holds a real ledger, and the demo would stay in it for ever")
-    with Ledger.open(home.path) as ledger:
+    with Ledger.open(home) as ledger:
         policy = ledger.publish_policy([_SEAT_TOOL], id=_POLICY_ID)
         yield f"Policy generation {policy.generation} lets agents hold seats for two minutes."
 

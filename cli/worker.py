@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ledger.errors import Unavailable
+from ledger.stores import require_ledger
 
 from . import output
 from .options import Json, Once, home_of
@@ -72,7 +73,7 @@ def check(
     from ledger.settings import load_settings
 
     home = home_of(context)
-    home.require_ledger()
+    require_ledger(home)
     link = Link.configured(name, load_settings(home).downstream(name), home)
     try:
         verdict = Probe(link, resource, amount, unit, parse_duration(ttl)).run()

@@ -14,6 +14,7 @@ import typer
 
 from ledger.errors import BadInput, Code, Refusal, Unavailable
 from ledger.home import create_private
+from ledger.stores import backend_of
 
 from . import output
 from .options import Json, Reason, home_of, open_existing, read_books
@@ -32,8 +33,9 @@ def init(context: typer.Context, json: Json = False) -> None:
     from ledger import Ledger, settings
 
     home = home_of(context)
-    created = not home.has_ledger()
-    with Ledger.open(home.path):
+    created = not backend_of(home).exists()
+    with Ledger.open(home):
+        home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         create_private(home.settings, settings.TEMPLATE)
     if json:
         output.print_json({"home": str(home.path), "created": created})
@@ -169,7 +171,7 @@ def _applier(
     if check:
         yield partial(check_forms, imported=imported)
         return
-    with Ledger.open(home_of(context).path) as ledger:
+    with Ledger.open(home_of(context)) as ledger:
         yield ledger.import_many if imported else ledger.apply_many
 
 

@@ -1,9 +1,9 @@
 """Gathers an event loop's commands, and commits them together off the loop."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from ledger.group_commit import GroupCommit
 from ledger.parsing import Request
 from ledger.results import Result
 
@@ -11,8 +11,8 @@ _Waiter = tuple[Request, asyncio.Future[Result]]
 
 
 class AsyncCommit:
-    def __init__(self, group: GroupCommit) -> None:
-        self._group = group
+    def __init__(self, submit: Callable[[Sequence[Request]], list[Result]]) -> None:
+        self._submit = submit
         # Our own thread: an application may have filled the loop's default executor.
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="specledger")
         self._lines: dict[asyncio.AbstractEventLoop, list[_Waiter]] = {}
@@ -33,7 +33,7 @@ class AsyncCommit:
         while waiters := self._lines[loop]:
             requests = [request for request, _ in waiters]
             try:
-                results = await loop.run_in_executor(self._thread, self._group.submit, requests)
+                results = await loop.run_in_executor(self._thread, self._submit, requests)
                 for (_, future), result in zip(waiters, results, strict=False):
                     if not future.done():
                         future.set_result(result)

@@ -12,21 +12,19 @@ from ledger.events import (
     TicketDiscarded,
     TicketExpired,
 )
-from ledger.home import Home
 from ledger.instants import Instant
 from ledger.log import catalog, codec
 from ledger.log.chain import event_hash
 from ledger.state.fold import fold
 from ledger.state.view import State
-from ledger.store import Store
+from ledger.stores.backend import Backend, Store
 
 
 class Batch:
-    def __init__(self, home: Home, store: Store, state: State, actor: str) -> None:
-        self._home = home
+    def __init__(self, backend: Backend, store: Store, state: State) -> None:
+        self._backend = backend
         self._store = store
         self._state = state
-        self._actor = actor
         self._after = state.head.position
         self._encoded: list[tuple[str, bytes]] = []
         self._bodies: dict[tuple[str, Kind], Body] = {}
@@ -34,8 +32,8 @@ class Batch:
         # The newest event waits to be encoded until we know whether it ends its command.
         self._newest: Event | None = None
 
-    def begin(self, command: str, at: Instant, imported: bool) -> None:
-        self._command, self._at, self._imported = command, at, imported
+    def begin(self, command: str, at: Instant, imported: bool, actor: str) -> None:
+        self._command, self._at, self._imported, self._actor = command, at, imported, actor
         if self._state.head.position == 0:
             self._open_log()
 
@@ -99,10 +97,8 @@ class Batch:
                 self._deleted.add(ticket)
 
     def _open_log(self) -> None:
-        from ledger.proofs.signing_key import founding_key  # Slow to import, and needed once.
-
-        ledger_id, key = founding_key(self._home)
-        self._append(LedgerOpened(ledger_id, catalog.FORMAT, str(key)))
+        ledger_id, key = self._backend.founding()
+        self._append(LedgerOpened(ledger_id, catalog.FORMAT, key))
         self._publish_schema(codec.NAMES[SchemaPublished])
         self._publish_schema(codec.NAMES[LedgerOpened])
 

@@ -243,6 +243,15 @@ class Erase(Command, tag="erase"):
             raise ValueError("name a run or a principal, and not both - at `$.run`")
 
 
+class RecordRestore(Command, tag="record_restore"):
+    source: Name
+
+
+class RotateKey(Command, tag="rotate_key"):
+    verifier_key: Annotated[str, Meta(pattern=r"\A[\w/]{1,100}\+[0-9a-f]{8}\+[A-Za-z0-9+/]{44}\Z")]
+    reason: Name
+
+
 def _check_years(fields: Fields) -> None:
     for name in fields.__struct_fields__:
         value = getattr(fields, name)

@@ -10,6 +10,9 @@ class Code(StrEnum):
     IMPORT_CLOSED = auto()
     BAD_TIME = auto()
     CLOCK_BEHIND = auto()
+    # Only a server gives these, and it records neither.
+    UNAUTHENTICATED = auto()
+    FORBIDDEN = auto()
     # Only reading a body gives these.
     ERASED = auto()
     NOT_PROMOTED = auto()

@@ -82,6 +82,15 @@ class LedgerOpened(Event):
     verifier_key: str
 
 
+class LedgerRestored(Event):
+    source: str
+
+
+class KeyRotated(Event):
+    verifier_key: str
+    reason: str
+
+
 class SchemaPublished(Event):
     name: str
     fingerprint: str

@@ -1,13 +1,25 @@
 """The folder that holds a ledger, and the names of its files."""
 
 import os
+from hashlib import sha256
 from pathlib import Path
 
-from ledger.errors import BadInput, Unavailable
+
+def is_url(text: str) -> bool:
+    return text.startswith(("http://", "https://"))
 
 
 class Home:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    """Given a server's URL, it is a folder in the user's cache. A staged one has no settings."""
+
+    def __init__(self, path: str | os.PathLike[str], *, is_staged: bool = False) -> None:
+        self.url = path if isinstance(path, str) and is_url(path) else None
+        self.is_staged = is_staged
+        if self.url is not None:
+            import platformdirs
+
+            name = sha256(os.fsencode(self.url)).hexdigest()[:32]
+            path = platformdirs.user_cache_path("specledger") / f"server-{name}"
         self.path = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (that one can raise)
         self.store = self.path / "ledger.sqlite"
         self.snapshot = self.path / "state.sqlite"
@@ -15,25 +27,14 @@ class Home:
         self.checkpoint = self.path / "last.checkpoint"
         self.settings = self.path / "specledger.toml"
         self.delivery_errors = self.path / "delivery.sqlite"
+        self.tokens = self.path / "tokens.sqlite"
         self.jobs = self.path / "jobs"
         self.projections = self.path / "projections"
 
     def owns(self, file: Path) -> bool:
         """SQLite's side files start with the name of their own."""
-        own = (path for path in vars(self).values() if path is not self.path)
+        own = (p for p in vars(self).values() if isinstance(p, Path) and p != self.path)
         return os.path.realpath(file).startswith(tuple(map(os.path.realpath, own)))
-
-    def has_ledger(self) -> bool:
-        try:
-            return self.store.is_file()
-        except OSError as error:
-            raise Unavailable(f"cannot look into {self.path}: {error.strerror}") from error
-
-    def require_ledger(self) -> None:
-        if not self.has_ledger():
-            raise BadInput(
-                f"there is no ledger in {self.path}: check --home, or run `specledger init`"
-            )
 
 
 def create_private(path: Path, content: bytes = b"") -> None:

@@ -18,6 +18,7 @@ from ledger.settings import load_settings
 from ledger.state.records import Policy
 from ledger.state.snapshot import Snapshot
 from ledger.state.view import State
+from ledger.stores import server_of
 
 T = TypeVar("T")
 
@@ -38,7 +39,12 @@ class PolicyPreview(msgspec.Struct):
 
 
 def policy_in_force(home: Home) -> Policy:
-    return inspect(home, lambda state: state.policy)
+    if (url := server_of(home)) is None:
+        return inspect(home, lambda state: state.policy)
+    from ledger import engines, lookups  # They bring the writer with them.
+
+    with closing(engines.RemoteEngine(url, None)) as server:
+        return Policy(*msgspec.structs.astuple(server.look_up(lookups.policy, {}, None)))
 
 
 def as_published(tool: Tool) -> dict[str, object]:
@@ -78,7 +84,7 @@ def preview_policy(home: Home, raw: object) -> PolicyPreview:
 
 def inspect(home: Home, read: Callable[[State], T]) -> T:
     timeout_ms = load_settings(home).lock_timeout_ms
-    log = StoredLog(home, timeout_ms)
+    log = StoredLog(home)
 
     def from_shared_snapshot(database: sqlite3.Connection) -> tuple[T] | None:
         snapshot = Snapshot(database, log.events)

@@ -53,6 +53,8 @@ class Judge(msgspec.Struct):
         for request in requests:
             id = request.command.id
             try:
+                if request.caller is not None:
+                    request.caller.check_command(state, request.command, self.read_clock())
                 if id in receipts:
                     results.append(_replay(batch, request, batch.event_at(receipts[id])))
                 else:
@@ -67,10 +69,11 @@ class Judge(msgspec.Struct):
         """Return the command's main event, or raise a refusal that is not recorded."""
         command = request.command
         imported = request.imported_at is not None
+        actor = self.actor if request.caller is None else request.caller.actor
         clock = self._checked_clock(state, request)
         now = clock if state.head.time is None else max(clock, state.head.time)
         for ticket in state.take_due(now):
-            batch.begin(f"{ticket.id}/expired", now, imported)
+            batch.begin(f"{ticket.id}/expired", now, imported, actor)
             for event in expire_ticket(state, ticket):
                 batch.record(event)
             batch.end()
@@ -97,7 +100,7 @@ class Judge(msgspec.Struct):
                 )
         main.content_hash = request.content_hash
 
-        batch.begin(command.id, clock if isinstance(command, ResetClock) else now, imported)
+        batch.begin(command.id, clock if isinstance(command, ResetClock) else now, imported, actor)
         batch.record(main)
         for event in events:
             batch.record(event)

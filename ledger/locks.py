@@ -17,10 +17,13 @@ class Turnstile:
     def __init__(self, folder: Path, name: str, timeout_ms: int) -> None:
         self._description = f"the {name} lock in {folder}"
         self._timeout_seconds = timeout_ms / 1000
-        self._gate, self._lock = (
-            os.open(folder / f"{name}.{part}", os.O_RDWR | os.O_CREAT, 0o600)
-            for part in ("gate", "lock")
-        )
+        try:
+            self._gate, self._lock = (
+                os.open(folder / f"{name}.{part}", os.O_RDWR | os.O_CREAT, 0o600)
+                for part in ("gate", "lock")
+            )
+        except OSError as error:
+            raise Unavailable(f"cannot write to {folder}: {error.strerror}") from error
 
     def __enter__(self) -> None:
         deadline = time.monotonic() + self._timeout_seconds
@@ -32,6 +35,9 @@ class Turnstile:
 
     def __exit__(self, *_: object) -> None:
         fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+    def try_take(self) -> bool:
+        return try_lock(self._lock, fcntl.LOCK_EX)
 
     def close(self) -> None:
         os.close(self._gate)

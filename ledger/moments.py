@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 from zoneinfo import ZoneInfo
 
 from ledger.errors import BadInput
+from ledger.instants import parse_datetime
 from ledger.settings import time_zone
 
 Duration: TypeAlias = str | timedelta
@@ -81,6 +82,15 @@ def parse_moment(text: str, zone_name: str, now: datetime, *, ahead: bool = Fals
     except (ValueError, OverflowError):
         pass
     raise BadInput(f"a time is like 2026-03-01, 2026-03-01T18:00 or yesterday, not {text!r}")
+
+
+def parse_as_of(text: str | None) -> datetime | int | None:
+    if text is not None and re.fullmatch(r"[0-9]{1,18}", text.strip()):
+        return int(text)
+    try:
+        return None if text is None else parse_datetime(text)
+    except ValueError as error:
+        raise BadInput(f"--as-of: {error}. A position will do too") from None
 
 
 def parse_period(

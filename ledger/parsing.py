@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from ledger import instants
+from ledger.access import Caller
 from ledger.commands import OPS, Advance, Command, Fields, StoredResult, Tool
 from ledger.errors import Code, SpecledgerError
 from ledger.results import Result, unrecorded
@@ -41,6 +42,8 @@ class Request(msgspec.Struct, gc=False):
     intent: bytes | None
     result: bytes | None
     imported_at: instants.Instant | None
+    # Set by a server.
+    caller: Caller | None = None
 
 
 def parse(raw: object, *, imported: bool) -> Request:

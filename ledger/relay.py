@@ -3,18 +3,18 @@
 The relay keeps no cursor. It asks the topic where it ends, so it can be killed at any point.
 """
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from typing import NoReturn
 
 from kafka import KafkaProducer
 from kafka.errors import MessageSizeTooLargeError
 
 from ledger.errors import Unavailable, UnsafeTopic
+from ledger.faults import Complaints
 from ledger.home import Home
-from ledger.locks import Turnstile
-from ledger.log.chain import event_hash, header_of
+from ledger.log.chain import event_hash, header_of, whole_commands
 from ledger.log.source import START, Bookmark, Page
 from ledger.log.stored import StoredLog
 from ledger.log.topic import TopicAddress, TopicLog
@@ -37,16 +37,13 @@ class _Producer(KafkaProducer):  # type: ignore[misc]
 
 
 class Relay:
-    def __init__(self, home: Home, address: TopicAddress, lock_timeout_ms: int) -> None:
+    def __init__(self, home: Home, address: TopicAddress) -> None:
         self._address = address
-        self._log = StoredLog(home, lock_timeout_ms)
+        self._log = StoredLog(home)
         self._end_offset: int | None = None
         self._reached = START
         with ExitStack() as resources:
-            try:
-                self._lock = Turnstile(home.path, "relay", lock_timeout_ms)
-            except OSError as error:
-                raise Unavailable(f"cannot write to {home.path}: {error.strerror}") from error
+            self._lock = self._log.backend.lock("relay")
             resources.callback(self._lock.close)
             self._batch_bytes = prepare_topic(address)
             self._topic = resources.enter_context(closing(TopicLog(address)))
@@ -80,12 +77,12 @@ class Relay:
         published, total = 0, self._log.end()
         pages: Iterator[Page] | None = None
         while True:
-            # Relays of one home take turns, and each notices what another has published.
+            # Relays of one ledger take turns, and each notices what another has published.
             with self._lock:
                 if (end_offset := self._topic.end()) != self._end_offset:
                     self._resume(end_offset)
                     pages = None
-                pages = pages or self._log.read(self._reached)
+                pages = pages or _in_whole_commands(self._log.read(self._reached))
                 if (page := next(pages, None)) is None:
                     return published
                 for batch in self._batches(page):
@@ -136,16 +133,20 @@ class Relay:
         return UnsafeTopic(f"{self._topic.name} {problem}: check --topic, or relay to a new one")
 
     def _batches(self, page: Page) -> Iterator[list[bytes]]:
-        batch: list[bytes] = []
-        size = _BATCH_OVERHEAD_BYTES
-        for _, data in page:
-            size += len(data) + _RECORD_OVERHEAD_BYTES
+        """A command is split only if it must be, so a restore finds the topic ending with one."""
+        start = 0
+        while start < len(page):
+            end, size = start, _BATCH_OVERHEAD_BYTES
             # The first event goes alone, in case another ledger is claiming the topic too.
-            if batch and (size > self._batch_bytes or self.position == 0):
-                yield batch
-                batch, size = [], _BATCH_OVERHEAD_BYTES + len(data) + _RECORD_OVERHEAD_BYTES
-            batch.append(data)
-        yield batch
+            while end < len(page) and (end == start or self.position):
+                size += len(page[end][1]) + _RECORD_OVERHEAD_BYTES
+                if size > self._batch_bytes and end > start:
+                    break
+                end += 1
+            batch = page[start:end]
+            batch = batch[: whole_commands(batch) or None]
+            yield [data for _, data in batch]
+            start += len(batch)
 
     def _send(self, batch: list[bytes]) -> bool:
         """Send one Kafka batch, which lands whole or not at all, and wait for it.
@@ -176,25 +177,33 @@ class Relay:
         return True
 
 
-def follow(connect: Callable[[], Relay], report: Callable[[str], None]) -> NoReturn:
-    """Publish new events as they come, and outlast outages of the broker."""
-    fault: str | None = ""
-    while True:
+def _in_whole_commands(pages: Iterator[Page]) -> Iterator[Page]:
+    rest: Page = []
+    for page in pages:
+        if count := whole_commands(page):
+            yield rest + page[:count]
+        rest = page[count:] if count else rest + page
+
+
+def follow(
+    connect: Callable[[], Relay],
+    stop: threading.Event,
+    complaints: Complaints,
+    reached: Callable[[int], None],
+) -> None:
+    """Publish new events as they come, and outlast outages. Once stopped, it catches up first."""
+    while not stop.is_set():
         try:
             # Connecting again now and then also checks the topic's settings again.
             with closing(connect()) as relay:
-                relay.publish()
-                if fault is not None:
-                    report(f"The topic is current at event {relay.position:,}. Following.")
-                    fault = None
                 recheck_at = time.monotonic() + _RECHECK_SECONDS
-                while time.monotonic() < recheck_at:
+                relay.publish()
+                while not stop.is_set() and time.monotonic() < recheck_at:
+                    reached(relay.position)
+                    complaints.note(None)
+                    stop.wait(_POLL_SECONDS)
                     if relay.is_behind():
                         relay.publish()
-                    else:
-                        time.sleep(_POLL_SECONDS)
         except Unavailable as error:
-            if str(error) != fault:
-                report(f"{error}. Trying again until it works.")
-            fault = str(error)
-            time.sleep(_RETRY_SECONDS)
+            complaints.note(error)
+            stop.wait(_RETRY_SECONDS)

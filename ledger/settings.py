@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from ledger.errors import BadInput
-from ledger.home import Home
+from ledger.errors import BadInput, Unavailable
+from ledger.home import Home, is_url
 
 _Timeout = Annotated[int, msgspec.Meta(ge=100, le=3_600_000)]
 _Scale = Annotated[int, msgspec.Meta(ge=0, le=18)]
@@ -21,6 +21,14 @@ class KafkaSettings(msgspec.Struct, forbid_unknown_fields=True):
     servers: str | None = None
     topic: str | None = None
     timeout_ms: _Timeout = 10_000
+    # By default, on wherever a login or a certificate is given.
+    tls: bool | None = None
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    username: str | None = None
+    password: str | None = None
+    mechanism: Literal["SCRAM-SHA-256", "SCRAM-SHA-512"] = "SCRAM-SHA-512"
 
 
 class StatementColumns(msgspec.Struct, forbid_unknown_fields=True):
@@ -102,6 +110,7 @@ class JobSettings(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Settings(msgspec.Struct, forbid_unknown_fields=True):
+    store: str | None = None
     lock_timeout_ms: _Timeout = 10_000
     kafka: KafkaSettings = msgspec.field(default_factory=KafkaSettings)
     downstreams: dict[_Name, DownstreamSettings] = {}
@@ -133,6 +142,7 @@ TEMPLATE = b"""\
 # Every setting is optional. The environment overrides this file:
 # SPECLEDGER_LOCK_TIMEOUT_MS, SPECLEDGER_KAFKA_SERVERS and so on.
 
+# store = "postgresql://specledger@db.example/specledger"
 # lock_timeout_ms = 10000
 
 # [kafka]
@@ -152,12 +162,20 @@ TEMPLATE = b"""\
 
 
 def load_settings(home: Home) -> Settings:
-    stated = read_toml(home.settings) if home.settings.is_file() else {}
+    if home.is_staged:
+        return Settings()
+    try:
+        stated = read_toml(home.settings) if home.settings.is_file() else {}
+    except OSError as error:
+        raise Unavailable(f"cannot look into {home.path}: {error.strerror}") from error
     try:
         settings = msgspec.convert(stated, Settings)
     except msgspec.ValidationError as error:
         raise BadInput(f"{home.settings}: {_naming_section(stated, error)}") from None
     _override(settings, "SPECLEDGER")
+    store = settings.store
+    if not (store is None or is_url(store) or store.startswith(("postgresql://", "postgres://"))):
+        raise BadInput("`store` is a URL that starts with postgresql://, https:// or http://")
     return settings
 
 

@@ -28,6 +28,9 @@ class Generation(Receipt, frozen=True):
 class Ticket(Receipt, frozen=True):
     generation: int
     expires_at: datetime
+    # Only a server gives these.
+    credential: str | None = None
+    hold_credential: str | None = None
 
 
 class Promotion(Receipt, frozen=True):
@@ -248,6 +251,12 @@ class TypedMethods(ABC):
         self, observations: Sequence[Mapping[str, Any]], *, id: str | None = None
     ) -> Receipt:
         return self._call("record_observations", Receipt, locals())
+
+    def rotate_key(self, verifier_key: str, reason: str, *, id: str | None = None) -> Receipt:
+        return self._call("rotate_key", Receipt, locals())
+
+    def record_restore(self, source: str, *, id: str | None = None) -> Receipt:
+        return self._call("record_restore", Receipt, locals())
 
     def accept_break(
         self, key: str, reason: str, until: datetime, *, id: str | None = None

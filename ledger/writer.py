@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import TypeVar
@@ -11,20 +12,25 @@ import msgspec
 from ledger import sqlite
 from ledger.batch import Batch
 from ledger.delivery.errors import wipe_errors
-from ledger.errors import Unavailable
-from ledger.home import Home, flush
+from ledger.errors import Refusal, Unavailable
+from ledger.home import Home
 from ledger.judge import Judge
 from ledger.locks import Turnstile
 from ledger.parsing import Request
 from ledger.results import Result
+from ledger.settings import load_settings
 from ledger.state.snapshot import Snapshot
 from ledger.state.view import State
-from ledger.store import Store
+from ledger.stores import backend_of
+from ledger.stores.backend import Disconnected, Store
 
 T = TypeVar("T")
 
 # A process that closes leaves a short tail, so that the next one starts quickly.
 _CLOSING_TAIL_BYTES_MAX = 32 * 2**10
+
+# After a longer pause, it catches up before it makes the other hosts wait.
+_PAUSE_SECONDS_MAX = 1
 
 _logger = logging.getLogger("specledger")
 
@@ -32,19 +38,21 @@ _logger = logging.getLogger("specledger")
 class Writer:
     """For one thread at a time."""
 
-    def __init__(self, home: Home, judge: Judge, timeout_ms: int) -> None:
+    def __init__(self, home: Home, judge: Judge) -> None:
         self._home = home
         self._judge = judge
-        self._timeout_ms = timeout_ms
+        self._timeout_ms = timeout_ms = load_settings(home).lock_timeout_ms
+        self._backend = backend_of(home)
+        self._caught_up_at = 0.0
         self._snapshot: tuple[sqlite3.Connection, Snapshot] | None = None
         try:
             with ExitStack() as resources:
                 home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self._lock = Turnstile(home.path, "writer", timeout_ms)
                 resources.callback(self._lock.close)
-                if not home.has_ledger():
+                if not self._backend.exists():
                     self._create_store()
-                self._store = Store(home.store, timeout_ms)
+                self._store = self._backend.open_store()
                 resources.callback(self._store.close)
                 self._resources = resources.pop_all()
         except OSError as error:
@@ -54,10 +62,14 @@ class Writer:
         """Judge the requests in order, and return their results once they are on disk."""
 
         def write(snapshot: Snapshot) -> list[Result]:
-            state = snapshot.state
-            batch = Batch(self._home, self._store, state, self._judge.actor)
-            results = self._judge.judge(state, batch, requests)
-            batch.commit()
+            if time.monotonic() - self._caught_up_at > _PAUSE_SECONDS_MAX:
+                snapshot.catch_up(write_behind=True)
+            with self._store.exclusively():
+                snapshot.catch_up(write_behind=True)
+                batch = Batch(self._backend, self._store, snapshot.state)
+                results = self._judge.judge(snapshot.state, batch, requests)
+                batch.commit()
+            self._caught_up_at = time.monotonic()
             # A replay scrubs too: the first try may have stopped between its commit and this.
             if any("erased" in result for result in results):
                 self._store.scrub()
@@ -69,7 +81,16 @@ class Writer:
         return self._in_turn(write)
 
     def read(self, read: Callable[[State, Store], T]) -> T:
-        return self._in_turn(lambda snapshot: read(snapshot.state, self._store))
+        def caught_up(snapshot: Snapshot) -> T | Refusal:
+            snapshot.catch_up(write_behind=True)
+            try:
+                return read(snapshot.state, self._store)
+            except Refusal as refusal:  # It has changed nothing, so the memory stands.
+                return refusal
+
+        if isinstance(answer := self._in_turn(caught_up), Refusal):
+            raise answer
+        return answer
 
     def close(self) -> None:
         with self._resources:
@@ -79,37 +100,35 @@ class Writer:
             self._drop_snapshot()
 
     def _create_store(self) -> None:
-        from ledger.proofs.signing_key import founding_key  # Slow to import.
-
         with self._lock:
-            if not self._home.has_ledger():
-                founding_key(self._home)  # So that it can be handed out before the first event.
-                Store.create(self._home.store, self._timeout_ms)
-                flush(self._home.path.parent)
+            if not self._backend.exists():
+                self._backend.create((), ())
+                self._backend.founding()  # So that its key can be handed out before any event.
 
     def _in_turn(self, work: Callable[[Snapshot], T]) -> T:
         with self._lock:
             try:
                 try:
-                    return self._caught_up(work)
+                    return self._attached(work)
+                except Disconnected:
+                    return self._attached(work)
                 except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
                     if isinstance(error, sqlite3.Error) and not sqlite.is_damage(error):
                         raise
                     _logger.warning("rebuilding %s from the log: %s", self._home.snapshot, error)
                     sqlite.remove(self._home.snapshot)
-                    return self._caught_up(work)
+                    return self._attached(work)
             except sqlite3.Error as error:
                 raise Unavailable(f"cannot use {self._home.snapshot}: {error}") from error
             except OSError as error:
                 raise Unavailable(f"cannot write to {self._home.path}: {error}") from error
 
-    def _caught_up(self, work: Callable[[Snapshot], T]) -> T:
+    def _attached(self, work: Callable[[Snapshot], T]) -> T:
         try:
             database, snapshot = self._snapshot or self._open_snapshot()
             database.execute("BEGIN")
             if not snapshot.attach():
                 snapshot.start_afresh()
-            snapshot.catch_up(write_behind=True)
             result = work(snapshot)
             database.rollback()
         except BaseException:
@@ -127,7 +146,7 @@ class Writer:
 
     def _drop_snapshot(self) -> None:
         if self._snapshot is not None:
-            (database, _), self._snapshot = self._snapshot, None
+            (database, _), self._snapshot, self._caught_up_at = self._snapshot, None, 0.0
             database.close()
 
 

@@ -1,5 +1,7 @@
 """Where a ledger stands and what needs attention, with no lock and no right to write."""
 
+from typing import TYPE_CHECKING
+
 import msgspec
 
 from ledger import inspection, instants
@@ -8,10 +10,21 @@ from ledger.delivery.errors import DeliveryError, read_errors
 from ledger.home import Home
 from ledger.settings import load_settings
 from ledger.state.view import State
+from ledger.stores import require_ledger, server_of
 from reconciliation.schedule import JobStatus, job_status
+
+if TYPE_CHECKING:
+    from ledger import Ledger
 
 _HOLD_STATES = ("promoted", "released", "expired", "outstanding")
 _EFFECT_STATES = ("pending", "withheld", "unknown", "applied", "failed")
+
+
+class LoopStatus(msgspec.Struct):
+    name: str
+    ok: bool
+    restarts: int
+    fault: str | None
 
 
 class Status(msgspec.Struct):
@@ -29,10 +42,17 @@ class Status(msgspec.Struct):
     breaks: dict[str, int]
     stuck: list[DeliveryError]
     jobs: list[JobStatus]
+    refusals: dict[str, int]
+    # From a server: each of its background loops.
+    loops: list[LoopStatus] = []
 
 
-def status(home: Home) -> Status:
-    home.require_ledger()
+def status(home: Home, ledger: "Ledger | None" = None) -> Status:
+    if (url := server_of(home)) is not None:
+        from ledger.client import Client  # Slow to import.
+
+        return Client(url).get("/v1/status", Status)
+    require_ledger(home)
     jobs, errors = load_settings(home).jobs, read_errors(home)
 
     def read(state: State) -> Status:
@@ -52,8 +72,9 @@ def status(home: Home) -> Status:
             effects={name: head.effects_by_state.get(name, 0) for name in _EFFECT_STATES},
             expiry_due=state.has_due(now),
             breaks={"open": accepted.count(False), "accepted": accepted.count(True)},
+            refusals=dict(head.refusals_by_code),
             stuck=[error for error in errors if outbox.is_open(state, error.id)],
             jobs=[job_status(home, name, job, state.jobs.get(name)) for name, job in jobs.items()],
         )
 
-    return inspection.inspect(home, read)
+    return inspection.inspect(home, read) if ledger is None else ledger.read_state(read)

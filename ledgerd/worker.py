@@ -1,6 +1,5 @@
 """The worker: records expiries, delivers the outbox, and runs scheduled jobs."""
 
-import logging
 import sys
 import threading
 import time
@@ -13,14 +12,14 @@ from ledger import Ledger
 from ledger.delivery import outbox
 from ledger.delivery.dispatcher import Dispatcher
 from ledger.errors import Refusal, Unavailable
+from ledger.faults import Complaints
 from ledger.home import Home
 from ledger.settings import load_settings
 from ledger.state.view import State
+from ledger.stores import require_ledger
 from reconciliation.jobs import JobRunner
 
 _POLL_SECONDS = 0.1
-
-_logger = logging.getLogger("specledger")
 
 
 class Summary(msgspec.Struct):
@@ -39,15 +38,24 @@ class Summary(msgspec.Struct):
 class Worker:
     """Any number can run on one ledger. With `once`, it does what is due now, or gives up."""
 
-    def __init__(self, home: Home, *, once: bool) -> None:
-        home.require_ledger()
+    def __init__(
+        self,
+        home: Home,
+        *,
+        once: bool,
+        ledger: Ledger | None = None,
+        complaints: Complaints | None = None,
+    ) -> None:
+        """A server shares its own `ledger`, so that events are not folded twice."""
+        self._complaints = complaints or Complaints()
+        require_ledger(home)
         settings = load_settings(home)
         self._once = once
         self._seen_position = 0
         self._last_origin = sys.maxsize
         self._expired = 0
         with ExitStack() as resources:
-            self._ledger = resources.enter_context(Ledger.open(home.path))
+            self._ledger = ledger or resources.enter_context(Ledger.open(home))
             self._jobs = resources.enter_context(closing(JobRunner(self._ledger, home, settings)))
             dispatcher = Dispatcher(self._ledger, home, settings, patient=not once)
             self._dispatcher = resources.enter_context(closing(dispatcher))
@@ -55,8 +63,11 @@ class Worker:
                 dispatcher.connect(name)
             self._resources = resources.pop_all()
 
+    def close(self) -> None:
+        self._resources.close()
+
     def run(self, stop: threading.Event) -> Summary:
-        with self._resources:
+        with closing(self):
             if self._once:
                 self._run_once(stop)
             else:
@@ -86,17 +97,14 @@ class Worker:
             time.sleep(_POLL_SECONDS)
 
     def _follow(self, stop: threading.Event) -> None:
-        fault = None
         while not stop.is_set():
             try:
                 self._poll()
                 self._jobs.reap()
                 self._jobs.start_due()
-                fault = None
+                self._complaints.note(None)
             except (Unavailable, Refusal) as error:
-                if str(error) != fault:
-                    _logger.warning("%s. Trying again until it works.", error)
-                fault = str(error)
+                self._complaints.note(error)
             self._deliver_for_a_while()
 
     def _deliver_for_a_while(self) -> None:

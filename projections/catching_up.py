@@ -1,7 +1,6 @@
 """Opening the cache, caught up with its source."""
 
 import errno
-import logging
 import tempfile
 import time
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ledger.errors import Unavailable
+from ledger.faults import Complaints
 from ledger.home import Home
 from ledger.log.source import Source
 from projections.location import cache_folders
@@ -26,16 +26,15 @@ def project(source: Source, home: Home | None, depth: Depth, progress: Progress)
 
 
 def follow(source: Source, home: Home | None) -> NoReturn:
-    seen = fault = None
+    seen, complaints = None, Complaints()
     while True:
         try:
             if (end := source.end()) != seen:
                 project(source, home, "new", no_progress)
-            seen, fault = end, None
+            seen = end
+            complaints.note(None)
         except Unavailable as error:
-            if str(error) != fault:
-                logging.getLogger("specledger").warning("%s. Trying again until it works.", error)
-            fault = str(error)
+            complaints.note(error)
         time.sleep(_FOLLOW_SECONDS)
 
 

@@ -1,5 +1,6 @@
 """Signed checkpoints of a log, and proofs of its receipts."""
 
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,23 +11,26 @@ from ledger.errors import BadEvidence, BadInput, BrokenLog, Code, Refusal
 from ledger.home import Home, replace_private
 from ledger.instants import to_datetime
 from ledger.log import catalog
-from ledger.log.source import START, Source
+from ledger.log.source import Source
+from ledger.log.stored import StoredLog
 from ledger.proofs import merkle
-from ledger.proofs.notes import Signer, VerifierKey
-from ledger.proofs.signing_key import identity, signer_for
+from ledger.proofs.notes import Signer, VerifierKey, split_note
+from ledger.proofs.signing_key import signer_for
 from ledger.proofs.tlog import PROOF_FORMAT, Checkpoint, Proof, read_evidence
 from projections.catching_up import projected
 from projections.columns import is_time
 from projections.index import Key, Role, look_up
 from projections.location import is_own
-from projections.projector import Progress, no_progress
+from projections.projector import Progress, Projector, no_progress
 from projections.tree import Tree
+
+ROTATION = "keyRotated.v1"
 
 
 class Lodged(NamedTuple):
     """A signed checkpoint that was kept in a file."""
 
-    path: Path
+    path: Path | str
     note: str
 
     @classmethod
@@ -36,14 +40,21 @@ class Lodged(NamedTuple):
             raise BadInput(f"{path} is not what `specledger checkpoint` prints")
         return cls(path, note)
 
-    def open(self, key: VerifierKey) -> Checkpoint:
+    def signer(self, keys: Sequence[VerifierKey]) -> VerifierKey:
+        """The one of these that it names, or else the last."""
+        with suppress(BadEvidence):
+            named = {(name, data[:4]) for name, data in split_note(self.note)[1]}
+            return next((key for key in keys if (key.name, key.id) in named), keys[-1])
+        return keys[-1]
+
+    def open(self, *keys: VerifierKey) -> Checkpoint:
         try:
-            return Checkpoint.open(self.note, key)
+            return Checkpoint.open(self.note, self.signer(keys))
         except BadEvidence as fault:
             raise BadEvidence(f"{self.path} is no checkpoint of this log: {fault}") from None
 
-    def require_extended(self, tree: Tree, key: VerifierKey) -> Checkpoint:
-        _, size, root = checkpoint = self.open(key)
+    def require_extended(self, tree: Tree, keys: Sequence[VerifierKey]) -> Checkpoint:
+        _, size, root = checkpoint = self.open(*keys)
         if size > tree.size:
             raise BadEvidence(
                 f"{self.path} signs {size} events, and the log has {tree.size}: it was cut short, "
@@ -69,18 +80,18 @@ class Proved(msgspec.Struct):
 class Notary:
     """Signs for one log. It keeps its last checkpoint, so as never to sign two histories."""
 
-    def __init__(self, source: Source, home: Home | None, keeper: Home) -> None:
-        self._keeper = keeper
-        self._reads_topic = home is None
-        self._signer: Signer = signer_for(keeper, verifier_key(source, home))
-        self.key = self._signer.key
-        # Read before the log is, since another process may sign a longer one meanwhile.
-        self._last = last_checkpoint(keeper)
+    def __init__(self, keeper: Home, last: Lodged | None, projector: Projector) -> None:
+        """Read `last` before the log, since another process may sign a longer one meanwhile."""
+        self._keeper, self._last = keeper, last
+        self._reads_topic = not isinstance(projector.source, StoredLog)
+        self.keys = keys_of(projector)
+        self.key = self.keys[-1]
+        self._signer: Signer = signer_for(keeper, self.key)
 
     def sign_whole(self, tree: Tree) -> str:
         size = 0
         try:
-            size = self._last.require_extended(tree, self.key).size if self._last else 0
+            size = self._last.require_extended(tree, self.keys).size if self._last else 0
         except BadEvidence as fault:
             advice = "If that was meant, as in a restore, delete the file to sign again"
             if self._reads_topic and fault.position is not None:
@@ -89,7 +100,7 @@ class Notary:
                 ) from None
             raise BadEvidence(f"{fault}. {advice}", fault.position) from None
         note = self.sign_first(tree, tree.size)
-        if tree.size > size and is_own(self._keeper):
+        if (tree.size > size or not self._last) and is_own(self._keeper):
             with suppress(OSError):
                 replace_private(self._keeper.checkpoint, note.encode())
         return note
@@ -101,17 +112,34 @@ class Notary:
         return self._signer.sign(text)
 
 
-def verifier_key(source: Source, home: Home | None) -> VerifierKey:
-    if source.end() == 0:
-        if home is None:
+def verifier_key(
+    source: Source, home: Home | None, progress: Progress = no_progress
+) -> VerifierKey:
+    """The one that signs now."""
+    with projected(source, home, "new", progress) as (projector, _):
+        return keys_of(projector)[-1]
+
+
+def keys_of(projector: Projector) -> list[VerifierKey]:
+    tree = projector.tree()
+    hits = look_up(projector.run, [Key(Role.KEY, "")])
+    return keys_at(projector.source, tree, (h.position for h in hits if h.event_type == ROTATION))
+
+
+def keys_at(source: Source, tree: Tree, rotations: Iterable[int]) -> list[VerifierKey]:
+    """Every key that the log has had, oldest first."""
+    if not tree.size:
+        if not isinstance(source, StoredLog):
             raise BadInput(f"{source.name} is empty: check --topic, or run `specledger relay`")
-        return identity(home)[1]
-    first = [data for page in source.read(START, 1) for _, data in page]
-    record: Any = catalog.decode(b"".join(first[:1]), 1)[1]
-    try:
-        return VerifierKey.parse(record.get("verifier_key", ""))
-    except BadInput:
-        raise BrokenLog(1, "the first event has no verifier key") from None
+        return [VerifierKey.parse(source.backend.founding()[1])]
+    keys = []
+    for position in sorted({1, *rotations}):
+        record: Any = catalog.decode(tree.event(position), position)[1]
+        with suppress(BadInput):
+            keys.append(VerifierKey.parse(record.get("verifier_key", "")))
+    if not keys:
+        raise BrokenLog(1, "the first event has no verifier key")
+    return keys
 
 
 def last_checkpoint(home: Home) -> Lodged | None:
@@ -126,9 +154,9 @@ def checkpoint(
     source: Source, home: Home | None, keeper: Home, progress: Progress = no_progress
 ) -> str:
     """`keeper` is the home that has the signing key."""
-    notary = Notary(source, home, keeper)
+    last = last_checkpoint(keeper)
     with projected(source, home, "new", progress) as (projector, _):
-        return notary.sign_whole(projector.tree())
+        return Notary(keeper, last, projector).sign_whole(projector.tree())
 
 
 def prove(
@@ -139,7 +167,7 @@ def prove(
     progress: Progress = no_progress,
 ) -> Proof:
     """Against a checkpoint, or else a new one that is signed with that home's key."""
-    signer = Notary(source, home, against) if isinstance(against, Home) else against
+    last = last_checkpoint(against) if isinstance(against, Home) else None
     with projected(source, home, "new", progress) as (projector, _):
         tree = projector.tree()
         hits = look_up(projector.run, [Key(Role.MAIN, receipt)])
@@ -148,12 +176,13 @@ def prove(
             raise Refusal(Code.NOT_FOUND, f"no command has the id {receipt}")
         # An expiry has no main event. Its hold's comes after its ticket's.
         position = max(positions)
-        if isinstance(signer, Notary):
-            return proof_of(tree, position, signer.sign_whole(tree), signer.key)
-        key = verifier_key(source, home)
-        if (size := signer.require_extended(tree, key).size) < position:
-            raise BadInput(f"{receipt} is event {position}, and {signer.path} signs only {size}")
-        return proof_of(tree, position, signer.note, key)
+        if isinstance(against, Home):
+            notary = Notary(against, last, projector)
+            return proof_of(tree, position, notary.sign_whole(tree), notary.key)
+        keys = keys_of(projector)
+        if (size := against.require_extended(tree, keys).size) < position:
+            raise BadInput(f"{receipt} is event {position}, and {against.path} signs only {size}")
+        return proof_of(tree, position, against.note, against.signer(keys))
 
 
 def proof_of(tree: Tree, position: int, note: str, key: VerifierKey) -> Proof:

@@ -26,6 +26,7 @@ class Role(IntEnum):
     RUN = auto()  # The run of a plan, or of an event that has no revision.
     REVISION = auto()  # `<run>\n<revision>`
     POLICY = auto()  # A generation.
+    KEY = auto()  # Nothing: it finds each event that states a verifier key.
 
 
 # The fields that hold a subject, or a list of them.

@@ -29,7 +29,7 @@ def cache_folders(source_name: str, home: Home | None, scratch: Path) -> Iterato
 
 def is_own(home: Home) -> bool:
     # Even root must not leave files in another user's home that its owner cannot delete.
-    return home.path.stat().st_uid == os.geteuid() and _is_writable(home.path)
+    return _is_writable(home.path) and home.path.stat().st_uid == os.geteuid()
 
 
 def _is_writable(folder: Path) -> bool:

@@ -11,7 +11,7 @@ import msgspec
 from ledger.errors import BrokenLog
 from ledger.home import create_private
 from ledger.log import catalog
-from ledger.log.chain import event_hash, header_of
+from ledger.log.chain import event_hash, whole_commands
 from ledger.log.source import START, Bookmark, Page, Source
 from projections.segments import TREE_FILE, Segment, SegmentCache
 from projections.tree import Growth, Tree, grow
@@ -39,7 +39,7 @@ class Projector:
     """After `catch_up`, `run` covers the log up to `position`, and `fault` says why not further."""
 
     def __init__(self, source: Source, cache: SegmentCache, progress: Progress) -> None:
-        self._source = source
+        self.source = source
         self._cache = cache
         self._progress = progress
         self.run: list[Segment] = []
@@ -51,7 +51,7 @@ class Projector:
         return last if self.fault is None else min(last, self.fault.position - 1)
 
     def tree(self) -> Tree:
-        return Tree(self._source, Growth.of(self.run), self._last)
+        return Tree(self.source, Growth.of(self.run), self._last)
 
     def catch_up(self, depth: Depth) -> None:
         starts_afresh = depth == "rebuild"
@@ -59,11 +59,11 @@ class Projector:
             if not starts_afresh:
                 self.run = self._cache.longest_run(check_content=depth == "verify")
             # A copy or a restore of a ledger has the same id, so only the hash can vouch for this.
-            if self.run and not self._source.has(self._last):
+            if self.run and not self.source.has(self._last):
                 _logger.warning(
                     "%s no longer has the event %d that was read from it before: it was "
                     "restored, cut short or rewritten. Reading it afresh.",
-                    self._source.name,
+                    self.source.name,
                     self._last.position,
                 )
                 self.run, starts_afresh = [], True
@@ -78,11 +78,11 @@ class Projector:
         return self.run[-1].last if self.run else START
 
     def _project(self, after: Bookmark) -> None:
-        position, cached, total = after.position, self._last.position, self._source.end()
+        position, cached, total = after.position, self._last.position, self.source.end()
         pending: Page = []
         size = 0
         try:
-            for page in self._source.read(after):
+            for page in self.source.read(after):
                 new = page[max(cached - position, 0) :]
                 position += len(page)
                 pending += new
@@ -98,9 +98,7 @@ class Projector:
 
     def _add_whole_commands(self, records: Page) -> Page:
         """Make a segment of the whole commands, and return the rest."""
-        count = len(records)
-        while count and not ((header := header_of(records[count - 1][1])) and header.ends_command):
-            count -= 1
+        count = whole_commands(records)
         if count:
             after = self._last
             try:

@@ -22,7 +22,7 @@ from ledger.locks import try_lock
 from ledger.log.source import START, Bookmark
 
 # Raise this when the files or their columns change: segments of another layout are rebuilt.
-LAYOUT = 2
+LAYOUT = 3
 
 INDEX_FILE = "names.index"
 TREE_FILE = "tree.msgpack"

@@ -28,7 +28,13 @@ _KINDS = {
     "commandRefused.v1": "refusal",
 }
 # These can end any number of tickets, whose own stories would bury theirs.
-_SWEEPING = ("violationReported.v1", "speculationPolicy.v1", "clockReset.v1", "erasureOrdered.v1")
+_SWEEPING = (
+    "ledgerRestored.v1",
+    "violationReported.v1",
+    "speculationPolicy.v1",
+    "clockReset.v1",
+    "erasureOrdered.v1",
+)
 _HOUSEKEEPING = ("ledgerOpened.v1", "schemaPublished.v1")
 _ISSUES = ("speculationTicket.v1", "holdTicket.v1")
 

@@ -14,7 +14,7 @@ from ledger.log.chain import event_hash
 from ledger.log.source import START, Page, Source
 from ledger.proofs.notes import VerifierKey, to_base64
 from projections.cache_check import CacheCheck
-from projections.evidence import Lodged, last_checkpoint, verifier_key
+from projections.evidence import ROTATION, Lodged, keys_at, last_checkpoint
 from projections.faults import Fault, first_to_last
 from projections.location import cache_folders
 from projections.projector import Progress, no_progress
@@ -47,22 +47,42 @@ def verify(
     own = None if home is None else last_checkpoint(home)
     copy = None if topic is None else _Copy(topic)
     faults: list[Fault] = []
+    rotations = _Rotations()
     with tempfile.TemporaryDirectory("-specledger") as scratch:
         folder = next(cache_folders(source.name, home, Path(scratch)))
         with closing(SegmentCache(folder)) as cache:
             cached = CacheCheck(cache)
-            tree = _read(source, [cached] if copy is None else [cached, copy], faults, progress)
+            tree = _read(source, [cached, rotations, *filter(None, [copy])], faults, progress)
             is_whole = not faults
             faults += cached.finish(tree, is_whole)
     if copy is not None:
         faults += copy.finish(tree.size, is_whole)
-    checkpoints = [*lodged, *filter(None, [own])]
     signed = 0
-    if is_whole and (checkpoints or key):
-        signed = _check_signed(source, home, tree, checkpoints, key, faults)
+    if is_whole and (lodged or own or key):
+        try:
+            keys = keys_at(source, tree, rotations.positions)
+        except BrokenLog as fault:
+            faults.append(Fault("broken_log", fault.position, fault.message))
+        else:
+            if key not in (None, *keys):
+                faults.append(Fault("wrong_key", 1, f"the log has the key {keys[-1]}, not {key}"))
+            # Anyone who can write to the store can add a key, so one that is given stands alone.
+            signed = _check_signed(tree, lodged, keys if key is None else [key], faults)
+            signed = max(signed, _check_signed(tree, [own] if own else [], keys, faults))
     relayed = None if copy is None else copy.agreed
     root = to_base64(tree.subtree(0, tree.size))
     return Verdict(not faults, tree.size, root, signed, relayed, first_to_last(faults))
+
+
+class _Rotations:
+    def __init__(self) -> None:
+        self.positions: list[int] = []
+        self._prefix, self._reached = catalog.schema(ROTATION).prefix, 0
+
+    def feed(self, page: Page) -> None:
+        numbered = enumerate(page, self._reached + 1)
+        self.positions += (n for n, (_, data) in numbered if data.startswith(self._prefix))
+        self._reached += len(page)
 
 
 class _Copy:
@@ -98,7 +118,10 @@ class _Copy:
 
 
 def _read(
-    source: Source, checks: Sequence[CacheCheck | _Copy], faults: list[Fault], progress: Progress
+    source: Source,
+    checks: Sequence[CacheCheck | _Copy | _Rotations],
+    faults: list[Fault],
+    progress: Progress,
 ) -> Tree:
     growth, last, total = Growth([], []), START, source.end()
     try:
@@ -120,25 +143,13 @@ def _read(
 
 
 def _check_signed(
-    source: Source,
-    home: Home | None,
-    tree: Tree,
-    checkpoints: list[Lodged],
-    key: VerifierKey | None,
-    faults: list[Fault],
+    tree: Tree, checkpoints: Sequence[Lodged], keys: list[VerifierKey], faults: list[Fault]
 ) -> int:
     """Returns the size of the largest checkpoint that holds."""
     sizes = [0]
-    try:
-        stated = verifier_key(source, home)
-    except BrokenLog as fault:
-        faults.append(Fault("broken_log", fault.position, fault.message))
-        return 0
-    if key not in (None, stated):
-        faults.append(Fault("wrong_key", 1, f"the log has the key {stated}, not {key}"))
     for checkpoint in checkpoints:
         try:
-            sizes.append(checkpoint.require_extended(tree, key or stated).size)
+            sizes.append(checkpoint.require_extended(tree, keys).size)
         except BadEvidence as fault:
             faults.append(Fault("checkpoint_differs", fault.position, fault.message))
     return max(sizes)

@@ -11,7 +11,6 @@ from ledger.errors import BadInput, Code, Refusal
 from ledger.home import Home
 from ledger.log.stored import StoredLog
 from ledger.results import Result
-from ledger.settings import load_settings
 from ledger.typed import new_id
 from projections.books import Books, open_books
 from projections.query import run_query
@@ -47,7 +46,7 @@ class Plan(msgspec.Struct):
 
 
 def make_plan(home: Home, selection: Selection) -> Plan:
-    with open_books(StoredLog(home, load_settings(home).lock_timeout_ms), home) as books:
+    with open_books(StoredLog(home), home) as books:
         books.require_known(violation=selection.violation, promotion=selection.promotion)
         parameters = {
             "effects": selection.effects + _queried(books, selection.query),
@@ -105,7 +104,7 @@ def carry_out(home: Home, selection: Selection, confirmed: str, reason: str) -> 
         }
         for undo in plan.undos
     ]
-    with Ledger.open(home.path) as ledger:
+    with Ledger.open(home) as ledger:
         results = ledger.apply_many(commands)
     return [{**result, "target": u.target} for u, result in zip(plan.undos, results, strict=True)]
 

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from ledger.errors import Unavailable
 from ledger.home import Home
 from ledger.locks import try_lock
 from ledger.settings import Settings
+from ledger.stores import backend_of
 from ledger.typed import new_id
 from reconciliation import schedule
 
@@ -24,7 +25,7 @@ _logger = logging.getLogger("specledger")
 class _Running(NamedTuple):
     id: str
     process: "subprocess.Popen[bytes]"
-    lock: int
+    locks: ExitStack
     due: schedule.Due
     started_at: datetime
     deadline: float
@@ -55,7 +56,7 @@ class JobRunner:
         for name, running in list(self._running.items()):
             if (status := running.process.poll()) is not None:
                 self._record(name, running, 128 - status if status < 0 else status)
-                os.close(self._running.pop(name).lock)
+                self._running.pop(name).locks.close()
             elif time.monotonic() > running.deadline:
                 running.process.kill()
         return bool(self._running)
@@ -65,7 +66,7 @@ class JobRunner:
         for running in self._running.values():
             running.process.terminate()
             running.process.wait()
-            os.close(running.lock)
+            running.locks.close()
 
     def _served(self, name: str) -> datetime:
         last = self._ledger.read_state(lambda state: state.jobs.get(name))
@@ -77,7 +78,8 @@ class JobRunner:
         with ExitStack() as unless_started:
             lock = os.open(schedule.lock_file(home, name), os.O_RDWR | os.O_CREAT, 0o600)
             unless_started.callback(os.close, lock)
-            if not try_lock(lock, fcntl.LOCK_EX):
+            everywhere = unless_started.enter_context(closing(backend_of(home).lock(f"job-{name}")))
+            if not (try_lock(lock, fcntl.LOCK_EX) and everywhere.try_take()):
                 return
             # Only now is it certain that no other worker has just run it.
             served = self._served(name)
@@ -97,8 +99,8 @@ class JobRunner:
                     start_new_session=True,
                 )
             deadline = time.monotonic() + job.timeout_ms / 1000
-            self._running[name] = _Running(new_id("job"), process, lock, due, now, deadline)
-            unless_started.pop_all()
+            locks = unless_started.pop_all()
+            self._running[name] = _Running(new_id("job"), process, locks, due, now, deadline)
 
     def _record(self, name: str, running: _Running, status: int) -> None:
         job = self._jobs[name]

@@ -13,10 +13,9 @@ from typing import Any
 import duckdb
 import msgspec
 
-from ledger import Ledger, instants
+from ledger import Ledger, instants, lookups
 from ledger.errors import BadInput, Code, Refusal, Unavailable
 from ledger.home import Home, create_private
-from ledger.locks import Turnstile
 from ledger.log.stored import StoredLog
 from ledger.moments import parse_zone
 from ledger.settings import StatementMapping, load_settings
@@ -35,10 +34,9 @@ class Reconciler:
     """`source` names a downstream in the settings. With no `file`, it is asked for its own list."""
 
     def __init__(self, home: Home, source: str | None, file: str | None) -> None:
-        home.require_ledger()
         self._home, self._file = home, file
         self._settings = load_settings(home)
-        self._log = StoredLog(home, self._settings.lock_timeout_ms)
+        self._log = StoredLog(home)
         self._source = source or DEFAULT_SOURCE
         self._downstream = None if source is None else self._settings.downstream(source)
         if file is None and self._downstream is None:
@@ -70,10 +68,10 @@ class Reconciler:
         with ExitStack() as resources:
             # One run of a source at a time, or an older one could close what a newer one found.
             resources.enter_context(self._source_lock())
-            ledger = resources.enter_context(Ledger.open(self._home.path))
+            ledger = resources.enter_context(Ledger.open(self._home))
             # The statement first: whatever it shows was promoted before we read the ledger.
             statement, scratch = resources.enter_context(self._statement(save))
-            if ledger.read_state(lambda state: state.has_due(state.now())):
+            if ledger.look_up(lookups.expiry_due):
                 ledger.expire()
             id, fixed = new_id("reconciliation"), Counter[str]()
             if fix:
@@ -105,12 +103,10 @@ class Reconciler:
 
     @contextmanager
     def _source_lock(self) -> Iterator[None]:
-        name, timeout_ms = f"reconcile-{self._source}", self._settings.lock_timeout_ms
         try:
-            lock = Turnstile(self._home.path, name, timeout_ms)
-        except OSError as error:
-            message = f"cannot write to {self._home.path} ({error.strerror}): try --dry-run"
-            raise Unavailable(message) from None
+            lock = self._log.backend.lock(f"reconcile-{self._source}")
+        except Unavailable as error:
+            raise Unavailable(f"{error}: try --dry-run") from None
         with closing(lock), lock:
             yield
 
@@ -170,8 +166,7 @@ class Reconciler:
 
 def repeat(home: Home, id: str, file: str | None) -> Report:
     """An earlier run again: the same statement and terms, and the ledger as it then was."""
-    settings = load_settings(home)
-    with open_books(StoredLog(home, settings.lock_timeout_ms), home) as books:
+    with open_books(StoredLog(home), home) as books:
         query = (
             "SELECT source, taken_at, to_seconds(grace_seconds), since_at, until_at, zone, "
             "complete, tools, statement_digest, ledger_position "

@@ -5,10 +5,9 @@ from typing import Any
 
 import msgspec
 
-from ledger import Ledger, instants
+from ledger import Ledger, lookups
 from ledger.errors import Code, Refusal, Unavailable
 from ledger.results import Result
-from ledger.state.view import State
 from ledger.typed import new_id
 from reconciliation.comparison import Fix, Found, Terms
 
@@ -100,11 +99,9 @@ def record(
         if not result["ok"]:
             raise Refusal(Code(result["code"]), result["message"])
 
-    def add_first_sights(state: State) -> None:
-        for row in report.breaks:
-            row["first_seen_at"] = instants.to_datetime(state.breaks[row["key"]].first_seen_at)
-
-    ledger.read_state(add_first_sights)
+    first_sights = ledger.look_up(lookups.first_sights, source=terms.source)
+    for row in report.breaks:
+        row["first_seen_at"] = first_sights.get(row["key"], row["first_seen_at"])
 
 
 def _apply(ledger: Ledger, commands: list[dict[str, object]]) -> list[Result]:

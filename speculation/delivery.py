@@ -5,11 +5,11 @@ import logging
 import time
 from collections.abc import Iterable
 
-from ledger import Ledger
+from ledger import Ledger, lookups
 from ledger.delivery.courier import Courier
 from ledger.delivery.link import Link
 from ledger.delivery.outbox import Task
-from ledger.errors import SpecledgerError, Unavailable
+from ledger.errors import Code, Refusal, SpecledgerError, Unavailable
 from speculation.errors import NotApplied
 from speculation.running import in_thread
 from speculation.tickets import Step
@@ -54,6 +54,8 @@ async def _release(ledger: Ledger | None, link: Link, hold: str) -> None:
             return
         except SpecledgerError as error:
             fault = error
+            if isinstance(error, Refusal) and error.code is Code.FORBIDDEN:
+                return  # The downstream has let go, and the server's worker will record that.
             await asyncio.sleep(_PAUSE_SECONDS * attempt)
     logging.getLogger("specledger").warning(
         "hold %s is not released (%s): a worker or its expiry will do that", hold, fault
@@ -62,6 +64,6 @@ async def _release(ledger: Ledger | None, link: Link, hold: str) -> None:
 
 async def _state_of(ledger: Ledger, effect: str) -> str:
     try:
-        return await in_thread(ledger.read_state, lambda state: state.effects[effect].state)
+        return (await in_thread(lambda: ledger.look_up(lookups.effect, effect=effect))).state
     except Unavailable:
         return "unknown"

@@ -5,15 +5,15 @@ import random
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, Literal, Self
 
 import msgspec
 
-from ledger import Ledger
+from ledger import Ledger, lookups
 from ledger.commands import Observation, ToolUse
 from ledger.errors import BadInput, BrokenLog, Code, Refusal, Unavailable
 from ledger.moments import Duration, milliseconds
-from ledger.state.view import State
 from speculation import delivery
 from speculation.branch import Branch
 from speculation.checks import Checks
@@ -79,8 +79,8 @@ class Speculation:
         self._is_open = True
         if self._ledger is not None:
             try:
-                read = in_thread(self._ledger.read_state, self._read_outlook)
-                await asyncio.wait_for(read, self._patience_seconds)
+                read = partial(self._ledger.look_up, lookups.outlook, run=self._plan["run"])
+                self._take_in(await asyncio.wait_for(in_thread(read), self._patience_seconds))
             except (Unavailable, BrokenLog, TimeoutError) as error:
                 self._recorder.go_offline(str(error) or "it did not answer")
         self._recorder.defer(command("set_plan", **self._plan))
@@ -133,16 +133,13 @@ class Speculation:
         tickets = [step.ticket for step in winner.live_steps()] if winner else []
         return Receipt(receipt, winner.name if winner else None, result, tickets, effects)
 
-    def _read_outlook(self, state: State) -> None:
+    def _take_in(self, outlook: lookups.Outlook) -> None:
         run, principal = self._plan["run"], self._plan["principal"]
-        if (known := state.runs.get(run)) is not None:
-            if known.principal != principal:
-                raise Refusal(
-                    Code.WRONG_PRINCIPAL,
-                    f"run {run} acts for {known.principal}, not for {principal}",
-                )
-            self._plan["revision"] = known.revision + 1
-        self._issuer.policy = state.policy.tools_by_digest
+        if outlook.principal not in (None, principal):
+            message = f"run {run} acts for {outlook.principal}, not for {principal}"
+            raise Refusal(Code.WRONG_PRINCIPAL, message)
+        self._plan["revision"] = outlook.revision + 1
+        self._issuer.policy = outlook.policy.tools_by_digest
 
     def _find(self, choice: Branch | str | None) -> Branch | None:
         for branch in self.branches:

@@ -116,7 +116,7 @@ class Issuer:
             raise NotSpeculated(Code.UNAVAILABLE.value)
         issued, running = results
         step.is_dropped = not issued["ok"]  # There is nothing to discard.
-        if issued.get("code") == Code.INVALID:
+        if issued.get("code") in (Code.INVALID, Code.FORBIDDEN):
             raise BadInput(f"{step.work.tool.name} cannot have a ticket: {issued['message']}")
         if not running["ok"]:
             raise NotSpeculated(issued.get("code") or running["code"])

@@ -4,6 +4,7 @@ import subprocess
 import uuid
 
 import pytest
+from postgres import Postgres, programs
 
 from broker import Broker, missing_tool
 from quarter import write_quarter
@@ -109,6 +110,16 @@ def broker(tmp_path_factory):
     running.start()
     yield running
     running.kill()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if programs() is None:
+        lacking("PostgreSQL is not installed")
+    running = Postgres()
+    running.start()
+    yield running
+    running.remove()
 
 
 @pytest.fixture

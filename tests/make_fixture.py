@@ -13,7 +13,10 @@ from pathlib import Path
 
 import scenario as s
 from ledger import Ledger
+from ledger.home import Home
 from ledger.log import catalog, codec
+from ledger.proofs.notes import VerifierKey
+from ledger.proofs.signing_key import new_key
 
 QUERIES = [
     "SELECT ticket, run, branch, state, generation FROM tickets ORDER BY ticket",
@@ -24,6 +27,11 @@ QUERIES = [
 NOON = "2026-01-01T12:00:00Z"
 KEY = "bank/unpromoted_effect/rival"
 BOUND = {"base_versions": {"café.txt": "7"}}
+RECONCILED = {
+    **{"source": "bank", "statement_digest": "sha256:0", "rows": 1, "taken_at": NOON},
+    **{"since": NOON, "zone": "UTC", "grace_seconds": 0, "complete": True},
+    **{"tools": ["seat"], "open_breaks": 0},
+}
 HISTORY = [s.policy(), s.plan(), s.hold("imported", ttl_ms=1000)]
 LIVE = [
     s.command("expire"),
@@ -52,21 +60,7 @@ LIVE = [
     s.command("accept_break", key=KEY, reason="disputed", until="2026-02-01T00:00:00+01:00"),
     s.command("compensate_break", key=KEY, reason="never booked", expected_left=100),
     s.command("close_break", key=KEY, reconciliation="r"),
-    s.command(
-        "record_reconciliation",
-        "r",
-        source="bank",
-        statement_digest="sha256:0",
-        rows=1,
-        ledger_position=9,
-        taken_at=NOON,
-        since=NOON,
-        zone="UTC",
-        grace_seconds=0,
-        complete=True,
-        tools=["seat"],
-        open_breaks=0,
-    ),
+    s.command("record_reconciliation", "r", ledger_position=9, **RECONCILED),
     s.command(
         "record_job",
         job="nightly",
@@ -93,9 +87,19 @@ LIVE = [
         ],
     ),
     s.command("erase", principal="leaver", reason="they asked"),
+    s.ticket("unsure", step="unsure", run="gone", principal="leaver"),
+    s.command("record_restore", source="a backup"),
     timedelta(seconds=-30),
     s.command("reset_clock", reason="the clock ran ahead"),
 ]
+
+
+def rotate_key(ledger, home):
+    name = f"specledger/{ledger.read_state(lambda state: state.head.ledger_id)}"
+    key = VerifierKey(name, new_key(draft := home.path / "next.key"))
+    draft.replace(home.signing_key)
+    command = s.command("rotate_key", verifier_key=str(key), reason="a yearly change")
+    return command, ledger.apply(command)
 
 
 def write_ledger(home):
@@ -108,6 +112,10 @@ def write_ledger(home):
                 clock.now += step
             else:
                 trail.append((step, ledger.apply(step)))
+        end = len(s.stored_events(home))
+        afterwards = s.command("record_reconciliation", ledger_position=end, **RECONCILED)
+        trail.append((afterwards, ledger.apply(afterwards)))
+        trail.append(rotate_key(ledger, Home(home)))
         intents = {effect: ledger.intent(effect) for effect in ("p/seat", "p/mail")}
     unused = set(codec.NAMES) - {type(event) for event in s.stored_events(home)}
     assert not unused, f"extend the story to use {unused}"

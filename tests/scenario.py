@@ -194,7 +194,7 @@ class Scenario:
 
 
 def source(home):
-    return StoredLog(Home(home), 10_000), Home(home)
+    return StoredLog(Home(home)), Home(home)
 
 
 def rows(home, sql, as_of=None):

@@ -71,6 +71,10 @@ def unapproved(log):
     log.change(e.PromotionReceipt, approval=None)
 
 
+def restored(log):
+    log.append(e.LedgerRestored("a backup", command="r"))
+
+
 # fmt: off
 FORGERIES = [
     ("unbalanced", "EUR", lambda log: log.drop(e.HoldPromoted)),
@@ -123,6 +127,7 @@ FORGERIES = [
     ("time_went_back", "d", lambda log: log.change(e.BranchDecided, {"command": "d"}, at=5)),
     ("hold_without_ticket", "lost", lambda log: log.change(e.HoldPromoted, hold="lost")),
     ("hold_without_ticket", "won", lambda log: log.drop(e.HoldPromoted)),
+    ("unreconciled_restore", "r", restored),
 ]
 # fmt: on
 

@@ -12,7 +12,7 @@ import pytest
 
 from ledger import BadInput, Code, Ledger, Refusal
 from ledger.downstream import Refused
-from ledger.store import Store
+from ledger.stores.sqlite_writer import SqliteStore
 from scenario import TERMS, audit_of, cli, cli_json, rows, secrets_in
 from speculation import (
     Checks,
@@ -124,8 +124,8 @@ async def test_the_winner_is_booked_and_the_loser_leaves_no_trace(airline):
 
 
 async def test_two_branches_of_one_read_take_few_commits(airline, monkeypatch):
-    commits, append = [], Store.append
-    monkeypatch.setattr(Store, "append", lambda *given: commits.append(append(*given)))
+    commits, append = [], SqliteStore.append
+    monkeypatch.setattr(SqliteStore, "append", lambda *given: commits.append(append(*given)))
     async with speculate(airline.ledger, **WHO) as spec:
         for name in "ab":
             spec.branch(name, lambda branch: branch.call(airline.echo, 1))

@@ -262,7 +262,7 @@ def test_a_relay_stops_when_a_rival_takes_its_empty_topic(scene, broker, raw, mo
     send = Relay._send
     monkeypatch.setattr(Relay, "_send", lambda *args: raw.put([b"rival"]) or send(*args))
     address = TopicAddress(broker.address, raw.name, 10_000)
-    with closing(Relay(Home(scene.home), address, 1_000)) as relay, pytest.raises(UnsafeTopic):
+    with closing(Relay(Home(scene.home), address)) as relay, pytest.raises(UnsafeTopic):
         relay.publish()
     assert raw.length() == 2
 

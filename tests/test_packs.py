@@ -12,8 +12,10 @@ import pytest
 from ledger.canonical import canonical_json
 from ledger.home import Home
 from projections import evidence
+from projections.catching_up import projected
 from projections.pack import layout
 from projections.pack.check import verify_pack
+from projections.projector import no_progress
 from scenario import cli, cli_json, hold, plan, release, source, store_bytes, stored_bytes, wait
 
 
@@ -55,6 +57,11 @@ def test_another_ledgers_key_does_not_verify_it(packs, scene):
     assert "it is signed by" in cli(scene.home, *arguments, status=1).stdout
 
 
+def notary_of(home):
+    with projected(*source(home), "new", no_progress) as (projector, _):
+        return evidence.Notary(Home(home), None, projector)
+
+
 def edit(file, old, new):
     assert old in file.read_text()
     file.write_text(file.read_text().replace(old, new))
@@ -76,7 +83,7 @@ def test_the_signer_cannot_misstate_a_period(packs, quarter, tmp_path, name, old
     edit(pack / name, old, new)
     manifest = msgspec.json.decode((pack / layout.MANIFEST).read_bytes())
     content = canonical_json({**manifest, "files": layout.file_digests(pack)})
-    notary = evidence.Notary(*source(quarter), Home(quarter))
+    notary = notary_of(quarter)
     (pack / layout.MANIFEST).write_bytes(content)
     (pack / layout.SIGNATURE).write_text(notary.sign(layout.signed_text(content)))
 
@@ -99,7 +106,7 @@ def test_a_pack_is_tied_to_lodged_checkpoints(scene, tmp_path):
 
     cli(scene.home, *verify, *lodged["before"], *lodged["inside"])
     assert "export --checkpoint" in cli(scene.home, *verify, *lodged["after"], status=1).stdout
-    notary = evidence.Notary(*source(scene.home), Home(scene.home))
+    notary = notary_of(scene.home)
     for name in ("before", "inside"):
         origin, size, *_ = (tmp_path / name).read_text().splitlines()
         (tmp_path / name).write_text(notary.sign(f"{origin}\n{size}\n{'A' * 43}=\n"))

@@ -14,7 +14,7 @@ from contextlib import closing
 import pytest
 
 from ledger import Ledger
-from ledger.store import Store
+from ledger.stores.sqlite_writer import SqliteStore
 from scenario import (
     SPECLEDGER,
     audit_of,
@@ -135,7 +135,7 @@ def test_a_failed_commit_leaves_no_trace_in_memory(scene, monkeypatch):
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Store, "append", fail)
+        patch.setattr(SqliteStore, "append", fail)
         results = scene.ledger.apply_many([ticket("t"), {}, ticket("u")])
     assert [result["code"] for result in results] == ["unavailable", "invalid", "unavailable"]
 

@@ -8,7 +8,7 @@ import pytest
 
 from ledger import BadInput, Code, Ledger, Refusal
 from ledger.commands import OPS
-from ledger.store import Store
+from ledger.stores.sqlite_writer import SqliteStore
 from scenario import (
     HOUR_MS,
     PLAN,
@@ -100,8 +100,8 @@ def test_threads_share_one_ledger_and_one_bound(scene):
 
 def test_async_callers_share_commits_and_survive_a_cancelled_one(scene, monkeypatch):
     commits = []
-    append = Store.append
-    monkeypatch.setattr(Store, "append", lambda *args: (commits.append(1), append(*args)))
+    append = SqliteStore.append
+    monkeypatch.setattr(SqliteStore, "append", lambda *args: (commits.append(1), append(*args)))
 
     async def callers(prefix):
         plans = [plan(f"{prefix}{n}", run=str(n)) for n in range(50)]

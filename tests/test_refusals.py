@@ -198,6 +198,8 @@ CASES = [
      [BREAK, on_break("compensate_break", reason="x"),
       report_break("h", source="other", ticket="h", excess=100, unit="EUR")],
      command("compensate_break", key="other/unpromoted_effect/h", reason="x")),
+    ("not_found", [],
+     command("rotate_key", verifier_key=f"specledger/0+00000000+{'A' * 44}", reason="x")),
 ]
 # fmt: on
 
@@ -222,8 +224,9 @@ def test_refusal_is_recorded_alone_and_replayed(home, code, before, refused):
 def test_the_table_has_every_recorded_code():
     # The tests of form, retries and time have the tables for these.
     unrecorded = {"invalid", "id_conflict", "bad_time", "import_closed", "clock_behind"}
+    unrecorded |= {"unavailable", "unauthenticated", "forbidden"}
     reading = {"erased", "not_promoted", "stale_result"}
-    assert {code for code, _, _ in CASES} == set(Code) - unrecorded - {"unavailable"} - reading
+    assert {code for code, _, _ in CASES} == set(Code) - unrecorded - reading
 
 
 def test_a_refusal_names_what_it_was_about(scene):

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from ledger import lookups
 from ledger.api import Ledger
 from ledger.delivery import outbox
 from ledger.delivery.link import Link
 from ledger.downstream import Call, Entry, Refused
 from ledger.errors import Code, Refusal, SpecledgerError
-from ledger.instants import SECOND
-from ledger.state.records import Effect
-from ledger.state.view import State
+from ledger.lookups import EffectStanding
 
 # A lease outlasts a call that times out, and leaves room to try again without a new claim.
 LEASE_TIMEOUTS = 3
@@ -46,7 +45,7 @@ class Courier:
         return outcome
 
     def _release(self, hold: str) -> bool:
-        if self._ledger.read_state(lambda state: outbox.release_task(state, hold)) is None:
+        if not self._ledger.look_up(lookups.hold, hold=hold).is_to_be_released:
             return False
         entry = self._link.release(hold)
         if entry.state != "released":
@@ -55,15 +54,14 @@ class Courier:
         return True
 
     def _run(self, id: str) -> bool | Leased:
-        if (found := self._read(id)) is None:
+        if (effect := self._read(id)) is None:
             return False
-        effect, call, _ = found
         if effect.attempts:
             # It may have been sent, so ask before sending again.
             if (entry := self._link.look_up(id)) is not None:
-                return self._record_applied(effect, entry, effect.attempts)
+                return self._record_applied(effect.call, entry, effect.attempts)
             self._link.wait_turn()
-        call = msgspec.structs.replace(call, arguments=self._ledger.intent(id))
+        call = msgspec.structs.replace(effect.call, arguments=self._ledger.intent(id))
 
         attempt = self._permission(effect)
         if isinstance(attempt, Leased):
@@ -76,69 +74,52 @@ class Courier:
             self._ledger.record_effect(id, "failed", attempt=attempt, ref=ref)
             del self._leases[id]
             raise
-        return Leased(0) if entry is None else self._record_applied(effect, entry, attempt)
+        return Leased(0) if entry is None else self._record_applied(effect.call, entry, attempt)
 
     def _has_claim(self, id: str, attempt: int) -> bool:
         found = self._read(id)
-        return found is not None and found[0].attempts == attempt and found[2] > 0
+        return found is not None and found.attempts == attempt and found.lease_seconds > 0
 
-    def _permission(self, seen: Effect) -> int | Leased:
+    def _permission(self, seen: EffectStanding) -> int | Leased:
         """The attempt under which it may be sent now, or how long to wait before looking again."""
         timeout = self._link.timeout_seconds
-        lease = self._leases.get(seen.id)
+        lease = self._leases.get(seen.call.id)
         if seen.attempts:
             # The look-up took time: a kill switch or another worker may have come in between.
-            found = self._read(seen.id)
-            if found is None or found[0].attempts != seen.attempts:
+            found = self._read(seen.call.id)
+            if found is None or found.attempts != seen.attempts:
                 return Leased(0)
             if lease and lease.attempt == seen.attempts and lease.ends > time.monotonic() + timeout:
                 return lease.attempt
-            if found[2] > 0:
-                return Leased(found[2])
+            if found.lease_seconds > 0:
+                return Leased(found.lease_seconds)
         ends = time.monotonic() + LEASE_TIMEOUTS * timeout
         try:
-            claim = self._ledger.claim_effect(seen.id, round(LEASE_TIMEOUTS * timeout * 1000))
+            claim = self._ledger.claim_effect(seen.call.id, round(LEASE_TIMEOUTS * timeout * 1000))
         except Refusal as refusal:
             if refusal.code is Code.UNAVAILABLE:
                 raise
             return Leased(timeout / 10)
-        self._leases[seen.id] = _Lease(claim.attempt, ends)
+        self._leases[seen.call.id] = _Lease(claim.attempt, ends)
         # Someone else may have sent it since we looked, or the claim itself was too slow.
         is_safe = claim.attempt == seen.attempts + 1 and ends > time.monotonic() + timeout
         return claim.attempt if is_safe else Leased(0)
 
-    def _record_applied(self, effect: Effect, entry: Entry, attempt: int) -> bool:
+    def _record_applied(self, effect: Call, entry: Entry, attempt: int) -> bool:
         if entry.state != "applied":
             raise Conflict(f"it says that the effect is {entry.state}")
         amount = effect.amount if entry.amount is None else entry.amount
         if effect.amount is not None and effect.unit is not None:
-            least = 1 if effect.is_holds_own else effect.amount
+            least = 1 if effect.hold else effect.amount
             unit = entry.unit or effect.unit
             if not least <= (amount or 0) <= effect.amount or unit.lower() != effect.unit.lower():
                 raise Conflict(f"it applied {amount} {unit}, for {effect.amount} {effect.unit}")
-        taken = amount if effect.is_holds_own else None
+        taken = amount if effect.hold else None
         ref = entry.ref or None
         self._ledger.record_effect(effect.id, "applied", attempt=attempt, amount=taken, ref=ref)
         return True
 
-    def _read(self, id: str) -> tuple[Effect, Call, float] | None:
-        """The effect as it is now, its call, and the seconds left of any lease on it."""
-
-        def read(state: State) -> tuple[Effect, Call, float] | None:
-            effect = state.effects[id]
-            if not outbox.is_deliverable(effect):
-                return None
-            ticket = state.tickets[effect.ticket]
-            call = Call(
-                id=id,
-                tool=effect.tool,
-                hold=ticket.id if effect.is_holds_own else None,
-                undoes=effect.undoes,
-                amount=effect.amount,
-                unit=effect.unit,
-                base_versions={} if effect.undoes else dict(ticket.base_versions),
-            )
-            left = state.lease_end(effect) - state.now()
-            return msgspec.structs.replace(effect), call, left / SECOND
-
-        return self._ledger.read_state(read)
+    def _read(self, id: str) -> EffectStanding | None:
+        """The effect as it is now, if it can still be delivered."""
+        found = self._ledger.look_up(lookups.effect, effect=id)
+        return found if found.is_deliverable else None

@@ -1,6 +1,5 @@
 """A downstream that speaks our wire format: JSON, by POST."""
 
-import ipaddress
 import os
 import ssl
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ import msgspec
 from ledger.downstream import Call, Entry, Hold, Refused
 from ledger.errors import BadInput, Unavailable
 from ledger.settings import DownstreamSettings
+from ledger.urls import is_private
 
 T = TypeVar("T")
 
@@ -105,13 +105,6 @@ def _token(variable: str, url: httpx.URL) -> str:
     token = os.environ.get(variable, "").strip()
     if not (token and token.isascii() and token.isprintable()):
         raise BadInput(f"the environment variable {variable} holds no usable token")
-    if url.scheme == "http" and not _is_loopback(url.host):
+    if not is_private(url):
         raise BadInput(f"a token would cross the network in clear: use https for {url.host}")
     return token
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -1,6 +1,7 @@
 """What is waiting to be delivered, read from the writer's state."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from ledger.state.records import Effect
@@ -19,6 +20,13 @@ class Task(NamedTuple):
 def tasks_since(state: State, position: int) -> list[Task]:
     """Those that have become deliverable, or have changed, after that position. Oldest first."""
     return sorted(_tasks_since(state, position), key=lambda task: task.origin)
+
+
+def oldest_position(state: State) -> int | None:
+    """Where the release or effect that has waited longest entered the outbox."""
+    asked = (each.position for each in state.releases.marked_above(0) if not each.imported)
+    queued = (each.position for each in state.effects.marked_above(0) if is_deliverable(each))
+    return min(chain(asked, queued), default=None)
 
 
 def release_task(state: State, hold: str) -> Task | None:

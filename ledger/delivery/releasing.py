@@ -1,9 +1,10 @@
 """An operator's release: record the orders, deliver them at once, and report on each."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from ledger import inspection
+from ledger import inspection, lookups
 from ledger.api import Ledger
 from ledger.commands import ReleaseHold
 from ledger.delivery import outbox
@@ -15,9 +16,11 @@ from ledger.results import Result
 from ledger.rules.holds import release_hold
 from ledger.settings import load_settings
 from ledger.state.view import State
+from ledger.stores import server_of
 from ledger.typed import new_id
 
 _STEP_SECONDS = 0.05
+_SERVER_SECONDS = 2
 
 
 def release(
@@ -30,14 +33,17 @@ def release(
 ) -> list[Result]:
     """`release_hold`'s results, brought up to date. One that was not delivered has an `error`."""
     order = {"op": "release_hold", "reason": reason, "again": again}
-    with Ledger.open(home.path) as ledger:
+    with Ledger.open(home) as ledger:
         results = ledger.apply_many(
             {**order, "id": new_id("release_hold"), "receipt": receipt} for receipt in receipts
         )
         for receipt, result in zip(receipts, results, strict=True):
             result["hold"] = receipt
         if asked := [result for result in results if result.get("downstream") == "asked"]:
-            _deliver(ledger, home, asked, progress)
+            if server_of(home) is None:
+                _deliver(ledger, home, asked, progress)
+            else:
+                _await_server(ledger, asked)
     return results
 
 
@@ -65,6 +71,18 @@ def preview_release(home: Home, receipts: Sequence[str], *, again: bool) -> list
         }
 
     return inspection.inspect(home, lambda state: [preview(state, r) for r in receipts])
+
+
+def _await_server(ledger: Ledger, asked: list[Result]) -> None:
+    """Its worker delivers them. Give that a moment, and then say how they stand."""
+    deadline = time.monotonic() + _SERVER_SECONDS
+    for result in asked:
+        while (hold := ledger.look_up(lookups.hold, hold=result["hold"])).downstream == "asked":
+            if time.monotonic() > deadline:
+                result["note"] = "The server delivers it if a downstream is bound."
+                break
+            time.sleep(_STEP_SECONDS)
+        result.update(state=hold.state, downstream=hold.downstream)
 
 
 def _deliver(

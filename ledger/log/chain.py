@@ -39,6 +39,14 @@ def header_of(data: bytes) -> Header | None:
     return Header(fields["position"], fields["at"], fields["ends_command"])
 
 
+def whole_commands(records: Sequence[tuple[object, bytes]]) -> int:
+    """How many of them there are, up to the last that ends a command."""
+    count = len(records)
+    while count and not ((header := header_of(records[count - 1][1])) and header.ends_command):
+        count -= 1
+    return count
+
+
 class Chain:
     """The end of a log that is whole so far."""
 

@@ -1,8 +1,9 @@
 """Reading the log from a Kafka topic, with no store at hand."""
 
 import re
+import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
@@ -23,6 +24,7 @@ class TopicAddress(NamedTuple):
     servers: str
     topic: str
     timeout_ms: int
+    security: Mapping[str, Any] = {}
 
     @classmethod
     def of(cls, settings: KafkaSettings) -> Self:
@@ -34,7 +36,7 @@ class TopicAddress(NamedTuple):
                 raise BadInput(f"a Kafka server is HOST:PORT, not {server!r}")
         if not _TOPIC_NAME.fullmatch(settings.topic):
             raise BadInput(f"a topic's name is letters, digits and . _ -, not {settings.topic!r}")
-        return cls(",".join(servers), settings.topic, settings.timeout_ms)
+        return cls(",".join(servers), settings.topic, settings.timeout_ms, _security(settings))
 
     def client_config(self) -> dict[str, Any]:
         return {
@@ -43,6 +45,7 @@ class TopicAddress(NamedTuple):
             "bootstrap_timeout_ms": self.timeout_ms,
             "request_timeout_ms": self.timeout_ms,
             "reconnect_backoff_max_ms": 1_000,
+            **self.security,
         }
 
     @contextmanager
@@ -51,6 +54,29 @@ class TopicAddress(NamedTuple):
             yield
         except (KafkaError, OSError) as error:
             raise Unavailable(f"cannot reach Kafka at {self.servers}: {error}") from error
+
+
+def _security(settings: KafkaSettings) -> dict[str, Any]:
+    has_login = settings.username is not None
+    if has_login != (settings.password is not None):
+        raise BadInput("Kafka needs a username and a password, as in SPECLEDGER_KAFKA_PASSWORD")
+    is_implied = has_login or bool(settings.ca_file or settings.cert_file)
+    has_tls = is_implied if settings.tls is None else settings.tls
+    config: dict[str, Any] = {
+        "security_protocol": ("SASL_" if has_login else "") + ("SSL" if has_tls else "PLAINTEXT")
+    }
+    if has_login:
+        config["sasl_mechanism"] = settings.mechanism
+        config["sasl_plain_username"] = settings.username
+        config["sasl_plain_password"] = settings.password
+    if has_tls:
+        try:
+            context = config["ssl_context"] = ssl.create_default_context(cafile=settings.ca_file)
+            if settings.cert_file is not None:
+                context.load_cert_chain(settings.cert_file, settings.key_file, password="")
+        except OSError as error:
+            raise BadInput(f"cannot load Kafka's ca_file, cert_file or key_file: {error}") from None
+    return config
 
 
 class TopicLog:

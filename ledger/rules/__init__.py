@@ -20,6 +20,7 @@ from ledger.rules import (
     observations,
     policy,
     promotion,
+    recovery,
 )
 from ledger.state.view import State
 
@@ -44,6 +45,8 @@ RULES: dict[type[c.Command], Callable[[State, Any, Instant], Iterator[Event]]] =
     c.Compensate: effects.compensate,
     c.Erase: erasure.erase,
     c.RecordObservations: observations.record_observations,
+    c.RecordRestore: recovery.record_restore,
+    c.RotateKey: recovery.rotate_key,
     c.RecordReconciliation: breaks.record_reconciliation,
     c.ReportBreak: breaks.report_break,
     c.CloseBreak: breaks.close_break,

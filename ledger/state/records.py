@@ -8,7 +8,7 @@ from ledger.events import Downstream, HoldState, Tool
 from ledger.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 5
+LAYOUT = 6
 
 TicketState: TypeAlias = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
@@ -39,6 +39,8 @@ class Head(Record):
     unverified_holds: int = 0
     holds_by_state: dict[str, int] = {}
     effects_by_state: dict[str, int] = {}
+    refusals_by_code: dict[str, int] = {}
+    restored_position: int = 0
 
 
 class Policy(Record):

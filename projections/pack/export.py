@@ -23,7 +23,7 @@ from projections import reports
 from projections.audit import Audit, audit_books
 from projections.books import Books, open_books
 from projections.database import literal, sql_names, sql_text
-from projections.evidence import Lodged, Notary, proof_of
+from projections.evidence import Lodged, Notary, last_checkpoint, proof_of
 from projections.pack import container, layout
 from projections.pack.page import render_page
 from projections.projector import Progress, no_progress
@@ -58,12 +58,13 @@ def export(
     folder = Path(os.path.realpath(order.folder))
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} exists: a pack needs a new or empty folder")
-    notary = Notary(source, home, keeper)
+    last = last_checkpoint(keeper)
     with closing(_Draft(folder)) as draft:
         # What the cache says is about to be signed.
         for fault in verify(source, home, lodged=order.lodged, progress=progress).findings:
             raise BadEvidence(f"the log does not verify: {fault.message}", fault.position)
         with open_books(source, home, progress=progress) as books:
+            notary = Notary(keeper, last, books.projector)
             reports.prepare(books, order.period, seed=order.seed, sample_size=order.sample_size)
             audit = _Writer(draft.path, source, books, notary, order).write()
             is_closed = books.has_passed(order.period)
@@ -158,7 +159,7 @@ class _Writer:
 
     def _write_manifest(self, findings: int) -> None:
         books, tree, order = self._books, self._tree, self._order
-        sizes = {books.position, *(each.open(self._notary.key).size for each in order.lodged)}
+        sizes = {books.position, *(each.open(*self._notary.keys).size for each in order.lodged)}
         manifest = layout.Manifest(
             format=layout.FORMAT,
             since=order.period.since,

@@ -1,18 +1,16 @@
 """A pack's one page of HTML. It has no script, and loads nothing."""
 
-from importlib.resources import files
 from typing import NamedTuple
-
-import jinja2
 
 from ledger.moments import Period
 from ledger.proofs.notes import VerifierKey
-from ledger.text import cell_text, plain
+from ledger.text import cell_text
 from projections import reports
 from projections.audit import Audit
 from projections.books import Books
 from projections.chart import ENDINGS, holds_over_time
 from projections.query import answer_to
+from projections.rendering import templates
 
 _ROWS_SHOWN = 50
 _TERMS = ("opening", "issued", *ENDINGS, "closing")
@@ -30,15 +28,7 @@ def render_page(books: Books, period: Period, audit: Audit, key: VerifierKey, se
     """Each report is in a table of the books, named `report <name>`."""
     rolled = list(books.select('FROM "report roll-forward"'))
     holds = {t: sum(row[t] for row in rolled if row["measure"] == "holds") for t in _TERMS}
-    environment = jinja2.Environment(
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: plain(value) if type(value) is str else value,
-    )
-    environment.filters["grouped"] = "{:,}".format
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    template = templates().get_template("pack.html")
     return template.render(
         period=period,
         books=books,
@@ -48,7 +38,6 @@ def render_page(books: Books, period: Period, audit: Audit, key: VerifierKey, se
         holds=holds,
         rolled=rolled,
         terms=_TERMS,
-        endings=ENDINGS,
         chart=holds_over_time(books, period, holds["opening"]),
         tables=[
             _table(books, name, question)

@@ -18,7 +18,7 @@ from ledger.state.view import POLICY_KEY, State
 
 
 @on(
-    e.CommandRefused,
+    e.KeyRotated,
     e.CommandRepeated,
     e.ExpiriesChecked,
     e.PolicyKept,
@@ -32,6 +32,16 @@ def _no_change(state: State, event: e.Event) -> None:
 @on(e.LedgerOpened)
 def _ledger_opened(state: State, event: e.LedgerOpened) -> None:
     state.head.ledger_id = event.ledger_id
+
+
+@on(e.CommandRefused)
+def _refused(state: State, event: e.CommandRefused) -> None:
+    move(state.head.refusals_by_code, None, event.code)
+
+
+@on(e.LedgerRestored)
+def _restored(state: State, event: e.LedgerRestored) -> None:
+    state.head.restored_position = event.position
 
 
 @on(e.SchemaPublished)

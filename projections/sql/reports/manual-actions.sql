@@ -21,5 +21,11 @@ WITH actions AS (
     UNION ALL
     SELECT "at", actor, 'clock reset', NULL, NULL, NULL, reason, command, position
     FROM log.clock_reset
+    UNION ALL
+    SELECT "at", actor, 'restore', source, NULL, NULL, NULL, command, position
+    FROM log.ledger_restored
+    UNION ALL
+    SELECT "at", actor, 'key rotation', verifier_key, NULL, NULL, reason, command, position
+    FROM log.key_rotated
 )
 FROM actions WHERE in_period(position) ORDER BY position

@@ -1,5 +1,8 @@
 -- What does each event say, in words?
 SELECT position, 'the log opened, with the key ' || verifier_key AS what FROM log.ledger_opened
+UNION ALL SELECT position, 'the ledger was restored from ' || source FROM log.ledger_restored
+UNION ALL
+SELECT position, concat('the key is now ', verifier_key, ': ', reason) FROM log.key_rotated
 UNION ALL SELECT position, 'schema ' || name || ' published' FROM log.schema_published
 UNION ALL SELECT position, concat(op, ' refused: ', code, ': ', message) FROM log.command_refused
 UNION ALL SELECT position, concat(op, ' changed nothing for ', subject) FROM log.command_repeated

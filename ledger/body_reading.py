@@ -14,7 +14,7 @@ from ledger.log import codec
 from ledger.rules import guards
 from ledger.state.records import Ticket
 from ledger.state.view import State
-from ledger.store import Store
+from ledger.stores.backend import Store
 
 
 class FetchedResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,10 +46,10 @@ def intent(state: State, store: Store, id: str) -> dict[str, Any] | None:
     # A break's undo can be for a ticket that lost, or that is still live.
     if ticket.intent_digest is None or effect.is_for_break:
         return None
-    if ticket.erased:
+    if _is_gone(state, store, ticket, "intent"):
         if effect.undoes is not None:
             return None  # An undo names what it reverses, so money can still go back.
-        raise Refusal(Code.ERASED, f"the intent of {id} was erased, so it cannot be sent")
+        raise Refusal(Code.ERASED, f"the intent of {id} was erased, or lost in a restore")
     content = _content(store, ticket, "intent", ticket.intent_digest)
     return msgspec.json.decode(content, type=dict[str, Any])
 
@@ -85,8 +85,8 @@ def prepared_result(
 def _result(state: State, store: Store, ticket: Ticket, now: Instant) -> FetchedResult:
     if not ticket.has_result:
         raise Refusal(Code.NOT_FOUND, f"ticket {ticket.id} stored no result, only its digest")
-    if ticket.erased:
-        raise Refusal(Code.ERASED, f"the result of {ticket.id} was erased")
+    if _is_gone(state, store, ticket, "result"):
+        raise Refusal(Code.ERASED, f"the result of {ticket.id} was erased, or lost in a restore")
     issued, prepared = (
         codec.decode(b"".join(store.read(position - 1, 1)), position)
         for position in (ticket.position, ticket.prepared_position)
@@ -110,7 +110,7 @@ def _result(state: State, store: Store, ticket: Ticket, now: Instant) -> Fetched
         stored_by=prepared.actor,
         stored_at=to_datetime(prepared.at),
         fresh_until=None if ticket.fresh_until is None else to_datetime(ticket.fresh_until),
-        stale=_staleness(state, ticket, max(now, state.head.time or now)),
+        stale=_staleness(state, ticket, now),
     )
 
 
@@ -122,6 +122,11 @@ def _staleness(state: State, ticket: Ticket, now: Instant) -> str | None:
         if reported is not None and reported.version != bound:
             return f"{resource} has gone from {bound} to {reported.version}"
     return None
+
+
+def _is_gone(state: State, store: Store, ticket: Ticket, kind: Kind) -> bool:
+    was_restored = ticket.prepared_position < state.head.restored_position
+    return ticket.erased or (was_restored and store.body(ticket.id, kind) is None)
 
 
 def _content(store: Store, ticket: Ticket, kind: Kind, digest: str) -> bytes:

@@ -1,8 +1,8 @@
 """The event store: one `eventsourcing` stream in SQLite, whose version is the event's position."""
 
 import sqlite3
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -19,8 +19,9 @@ from eventsourcing.sqlite import (
 from ledger import sqlite
 from ledger.bodies import Body, Kind
 from ledger.errors import Unavailable
-from ledger.home import publish
-from ledger.log.stored import STREAM, select_events
+from ledger.home import flush, publish
+from ledger.stores.backend import STREAM
+from ledger.stores.sqlite import BODY_COLUMNS, select_events
 
 _PRAGMAS = (
     "synchronous = FULL",
@@ -31,6 +32,7 @@ _BODIES = (
     "(ticket TEXT, generation INTEGER, kind TEXT, salt BLOB, content BLOB, "
     "PRIMARY KEY (ticket, generation, kind))"
 )
+_KEEP = "INSERT INTO bodies VALUES (?, ?, ?, ?, ?)"
 _COLUMNS = attrgetter("originator_id", "originator_version", "topic", "state")
 
 
@@ -67,12 +69,12 @@ class _Recorder(SQLiteApplicationRecorder):
         values = list(chain.from_iterable(map(_COLUMNS, stored_events)))
         sqlite.insert_rows(c, f"INSERT INTO {self.events_table_name}", "(?, ?, ?, ?)", values)
         if bodies:
-            c.executemany("INSERT INTO bodies VALUES (?, ?, ?, ?, ?)", bodies)
+            c.executemany(_KEEP, bodies)
         if deleted:
             c.executemany("DELETE FROM bodies WHERE ticket = ?", [(id,) for id in deleted])
 
 
-class Store:
+class SqliteStore:
     def __init__(self, path: Path, timeout_ms: int) -> None:
         self._path = path
         self._has_deleted = False
@@ -83,12 +85,25 @@ class Store:
         self._recorder = _Recorder(_Datastore(path, self._database))
 
     @classmethod
-    def create(cls, path: Path, timeout_ms: int) -> None:
+    def create(
+        cls,
+        path: Path,
+        timeout_ms: int,
+        pages: Iterable[list[tuple[str, bytes]]],
+        bodies: Iterable[Body],
+    ) -> None:
         draft = path.with_suffix(".draft")
         sqlite.remove(draft)
         store = cls(draft, timeout_ms)
         try:
             store._recorder.create_table()
+            position = 0
+            for page in pages:
+                store.append(position, page, (), ())
+                position += len(page)
+            store._database.execute("BEGIN")
+            store._database.executemany(_KEEP, bodies)
+            store._database.commit()
             sqlite.empty_write_ahead_log(store._database)
         except (sqlite3.Error, PersistenceError) as error:
             raise store._unavailable(error) from error
@@ -96,6 +111,10 @@ class Store:
             store.close()
         sqlite.remove(path)  # A lost store's write-ahead log must not be replayed into this one.
         publish(draft, path)
+        flush(path.parent.parent)
+
+    def exclusively(self) -> AbstractContextManager[object]:
+        return nullcontext()  # It has only one home.
 
     def append(
         self,
@@ -104,7 +123,6 @@ class Store:
         bodies: Collection[Body],
         deleted: Collection[str],
     ) -> None:
-        """Commit (type, bytes) pairs. The stream's key refuses a writer that is behind."""
         stored = [
             StoredEvent(STREAM, position, name, data)
             for position, (name, data) in enumerate(events, after + 1)
@@ -123,10 +141,7 @@ class Store:
             raise self._unavailable(error) from error
 
     def body(self, ticket: str, kind: Kind) -> Body | None:
-        query = (
-            "SELECT ticket, generation, kind, salt, CAST(content AS BLOB) FROM bodies "
-            "WHERE ticket = ? AND kind = ?"
-        )
+        query = f"SELECT {BODY_COLUMNS} FROM bodies WHERE ticket = ? AND kind = ?"
         try:
             row = self._database.execute(query, (ticket, kind)).fetchone()
         except sqlite3.Error as error:
@@ -134,7 +149,6 @@ class Store:
         return Body(*row) if row else None
 
     def scrub(self) -> None:
-        """Leave no copy of any deleted body in the files."""
         try:
             # Even with secure_delete, SQLite leaves rows behind when it rebalances pages.
             self._database.executescript(

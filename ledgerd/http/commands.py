@@ -1,0 +1,84 @@
+"""`POST /v1/commands` and `/v1/imports`."""
+
+from codecs import BOM_UTF8
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ledger import parsing
+from ledger.access import Role
+from ledger.api import parse_or_refuse
+from ledger.commands import OPS, IssueHold, IssueTicket
+from ledger.errors import Code
+from ledger.jsonl import parse_json
+from ledger.results import Result, unrecorded
+from ledgerd.http.answers import json_response, status_of
+from ledgerd.http.limits import BODY_BYTES_MAX, COMMANDS_MAX, Budget, TurnedAway, read_body
+from ledgerd.identities import Identity
+from ledgerd.service import Service
+
+
+class Commands:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._bytes = Budget(8 * BODY_BYTES_MAX, "bytes of commands waiting")
+        self._commands = Budget(3 * COMMANDS_MAX, "commands waiting")
+
+    async def apply(self, request: Request) -> Response:
+        return await self._answer(request, imported=False)
+
+    async def import_history(self, request: Request) -> Response:
+        return await self._answer(request, imported=True)
+
+    async def _answer(self, request: Request, *, imported: bool) -> Response:
+        identity = await self._service.identities.of_bearer(request.headers.get("authorization"))
+        if imported:
+            identity.acting_as([Role.ADMIN])
+        body = await read_body(request, self._bytes)
+        try:
+            content = parse_json(body.removeprefix(BOM_UTF8))
+            results = await self._results(
+                identity, content if isinstance(content, list) else [content], imported
+            )
+        except parsing.Invalid as fault:
+            return json_response(fault.result(None), 400)
+        finally:
+            self._bytes.give_back(len(body))
+        if not isinstance(content, list):
+            return json_response(results[0], status_of(results[0].get("code")))
+        codes = {result.get("code") for result in results}
+        is_barred = codes in ({Code.FORBIDDEN}, {Code.UNAUTHENTICATED})
+        return json_response(results, status_of(codes.pop()) if is_barred else 200)
+
+    async def _results(
+        self, identity: Identity, commands: list[object], imported: bool
+    ) -> list[Result]:
+        if len(commands) > COMMANDS_MAX:
+            raise TurnedAway(413, Code.INVALID, f"an array has at most {COMMANDS_MAX:,} commands")
+        self._commands.take(len(commands))
+        try:
+            parsed = [_admitted(identity, command, imported) for command in commands]
+            results = await self._service.ledger.submit_async(parsed)
+        finally:
+            self._commands.give_back(len(commands))
+        for index, item in enumerate(parsed):
+            is_issue = isinstance(item, parsing.Request) and isinstance(item.command, IssueTicket)
+            if is_issue and results[index]["ok"] and not imported:
+                is_hold = isinstance(item, parsing.Request) and isinstance(item.command, IssueHold)
+                results[index] = self._service.identities.with_credentials(
+                    results[index], is_hold=is_hold
+                )
+        return results
+
+
+def _admitted(identity: Identity, command: object, imported: bool) -> parsing.Request | Result:
+    op = command.get("op") if isinstance(command, dict) else None
+    caller = identity.by_op.get(op) if isinstance(op, str) else None
+    if caller is None and isinstance(op, str) and op in OPS:
+        message = f"the role {identity.roles} cannot send {op}"
+        return unrecorded(parsing.id_of(command), Code.FORBIDDEN, message)
+    parsed = parse_or_refuse(command, imported=imported)
+    if isinstance(parsed, parsing.Request):
+        assert caller is not None
+        parsed.caller = caller
+    return parsed

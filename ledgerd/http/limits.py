@@ -1,0 +1,140 @@
+"""Bounds on what a client can make the server wait for, or hold."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+T = TypeVar("T")
+
+BODY_BYTES_MAX = 4 * 2**20
+COMMANDS_MAX = 10_000
+CONNECTIONS_MAX = 2_000
+SLOW_SECONDS = 10
+_HEAD_BYTES_MAX = 64 * 2**10
+
+
+class TurnedAway(Exception):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+class Budget:
+    """For the event loop. What does not fit is refused at once, and does not queue."""
+
+    def __init__(self, size: int, what: str) -> None:
+        self._left, self._what = size, what
+
+    def take(self, amount: int) -> None:
+        if amount > self._left:
+            raise TurnedAway(503, "unavailable", f"the server has too many {self._what}: try again")
+        self._left -= amount
+
+    def give_back(self, amount: int) -> None:
+        self._left += amount
+
+    @contextmanager
+    def holding(self, amount: int) -> Iterator[None]:
+        self.take(amount)
+        try:
+            yield
+        finally:
+            self.give_back(amount)
+
+
+class Lane:
+    """A few threads for blocking work, and a short line for them."""
+
+    def __init__(self, threads: int, line: int, what: str) -> None:
+        self._threads = ThreadPoolExecutor(threads, "specledger")
+        self._places = Budget(line, what)
+
+    async def run(self, work: Callable[[], T]) -> T:
+        with self._places.holding(1):
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+async def read_body(request: Request, budget: Budget, limit: int = BODY_BYTES_MAX) -> bytes:
+    """Its length is then taken from the budget, for the caller to give back."""
+    too_large = int(request.headers.get("content-length", 0)) > limit
+    chunks: list[bytes] = []
+    size = 0
+    try:
+        async with asyncio.timeout(SLOW_SECONDS):
+            while not too_large:
+                message = await request.receive()
+                if message["type"] != "http.request":
+                    raise ClientDisconnect
+                budget.take(len(message["body"]))
+                chunks.append(message["body"])
+                size += len(message["body"])
+                if not (too_large := size > limit) and not message.get("more_body"):
+                    return b"".join(chunks)
+        raise TurnedAway(413, "invalid", f"a request's body is at most {limit:,} bytes")
+    except BaseException as error:
+        budget.give_back(size)
+        if isinstance(error, TimeoutError | ClientDisconnect):
+            raise TurnedAway(
+                408, "unavailable", f"the body did not come in {SLOW_SECONDS} s"
+            ) from None
+        raise
+
+
+class BoundedProtocol(HttpToolsProtocol):
+    """uvicorn would wait for ever for a request's head, and keep all of it."""
+
+    _head_bytes = 0
+    # When the head that is awaited was first awaited.
+    _waiting_since: float | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._waiting_since = self.loop.time()
+        self._unsent = 0
+        self._watch = self.loop.call_later(1, self._check_pace)
+        self._stalled_seconds = 0
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._watch.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._waiting_since is not None:
+            self._head_bytes += len(data)
+            if self._head_bytes > _HEAD_BYTES_MAX and not self.transport.is_closing():
+                self._turn_away(b"431 Request Header Fields Too Large")
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._waiting_since = self._waiting_since or self.loop.time()
+
+    def on_headers_complete(self) -> None:
+        self._waiting_since, self._head_bytes = None, 0
+        super().on_headers_complete()
+
+    def _check_pace(self) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        # It is not reading its answer, or is still sending a body that was refused.
+        is_refused = (
+            self.cycle is not None and self.cycle.response_complete and self.cycle.more_body
+        )
+        is_stalled = 0 < self._unsent == unsent or is_refused
+        self._unsent, self._stalled_seconds = unsent, self._stalled_seconds + 1 if is_stalled else 0
+        if self._stalled_seconds > SLOW_SECONDS:
+            self.transport.abort()
+        elif self._waiting_since and self.loop.time() - self._waiting_since > SLOW_SECONDS:
+            self._turn_away(b"408 Request Timeout")
+        else:
+            self._watch = self.loop.call_later(1, self._check_pace)
+
+    def _turn_away(self, status: bytes) -> None:
+        self.transport.write(
+            b"HTTP/1.1 %b\r\ncontent-length: 0\r\nconnection: close\r\n\r\n" % status
+        )
+        self.transport.close()

@@ -1,0 +1,150 @@
+"""The pages' routes: signing in, forms, and errors. What each shows is in `views`."""
+
+import hmac
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from ledger import parsing
+from ledger.access import Role
+from ledger.api import parse_or_refuse
+from ledger.errors import BadInput, Code, Refusal, SpecledgerError
+from ledgerd.http import views
+from ledgerd.http.answers import headers_for, problem_of
+from ledgerd.http.limits import Budget, Lane, TurnedAway, read_body
+from ledgerd.http.reads import READERS
+from ledgerd.identities import SESSION_SECONDS, Identity
+from ledgerd.service import Service
+from projections.rendering import templates
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_COOKIE = "specledger"
+_FORM_BYTES_MAX = 16 * 2**10
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Pages:
+    def __init__(self, service: Service, lane: Lane) -> None:
+        self._service, self._lane = service, lane
+        self._templates = templates(Path(__file__).with_name("templates"))
+        self._forms = Budget(256 * _FORM_BYTES_MAX, "forms waiting")
+
+    def endpoints(self) -> Iterator[tuple[str, str, Endpoint]]:
+        for path, view in views.PAGES.items():
+            yield "GET", path, partial(self._guarded, partial(self._page, view))
+        for path, download in views.DOWNLOADS.items():
+            yield "GET", path, partial(self._guarded, partial(self._download, download))
+        yield "POST", "/release", partial(self._guarded, self._release)
+        yield "POST", "/sign-in", partial(self._guarded, self._sign_in)
+        yield "POST", "/sign-out", partial(self._guarded, self._sign_out)
+
+    async def _guarded(self, endpoint: Endpoint, request: Request) -> Response:
+        request.state.identity = None
+        try:
+            response = await endpoint(request)
+        except (SpecledgerError, TurnedAway) as error:
+            status, problem = problem_of(error)
+            page = "sign_in" if status == 401 else "problem"
+            response = self._render(request, page, {"message": problem["message"]}, status)
+        response.headers.update(_HEADERS)
+        return response
+
+    async def _page(self, view: views.View, request: Request) -> Response:
+        identity = await self._identify(request)
+        identity.acting_as([Role.OPERATOR] if view is views.release else READERS)
+        query = _given(request)
+        return await self._lane.run(
+            lambda: self._render(request, view.__name__, view(self._service, query))
+        )
+
+    async def _download(self, download: views.Download, request: Request) -> Response:
+        (await self._identify(request)).acting_as(READERS)
+        name, content = await self._lane.run(partial(download, self._service, _given(request)))
+        disposition = {"Content-Disposition": f'attachment; filename="{name}"'}
+        return Response(content, headers=disposition, media_type="application/octet-stream")
+
+    async def _release(self, request: Request) -> Response:
+        caller = (await self._identify(request)).acting_as([Role.OPERATOR])
+        form = await self._form(request)
+        if "authorization" not in request.headers and not hmac.compare_digest(
+            form.get("key", "").encode(), self._form_key(request).encode()
+        ):
+            raise Refusal(Code.FORBIDDEN, "this form is from another session: load it again")
+        fields = {name: form.get(name, "").strip() for name in ("id", "receipt", "reason")}
+        parsed = parse_or_refuse({"op": "release_hold", **fields}, imported=False)
+        if isinstance(parsed, parsing.Request):
+            parsed.caller = caller
+        [result] = await self._service.ledger.submit_async([parsed])
+        if not result["ok"]:
+            raise Refusal(Code(result["code"]), result["message"])
+        return RedirectResponse(f"/show?{urlencode({'id': fields['receipt']})}", 303)
+
+    async def _sign_in(self, request: Request) -> Response:
+        token = (await self._form(request)).get("token", "").strip()
+        (await self._service.identities.of_bearer(f"Bearer {token}")).acting_as(READERS)
+        response = RedirectResponse("/", 303)
+        is_secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+        session = self._service.identities.session_for(token)
+        response.set_cookie(
+            _COOKIE, session, SESSION_SECONDS, secure=is_secure, httponly=True, samesite="strict"
+        )
+        return response
+
+    async def _sign_out(self, request: Request) -> Response:
+        await self._form(request)
+        response = RedirectResponse("/", 303)
+        response.delete_cookie(_COOKIE)
+        return response
+
+    async def _identify(self, request: Request) -> Identity:
+        identities = self._service.identities
+        if "authorization" in request.headers:
+            identity = await identities.of_bearer(request.headers["authorization"])
+        elif _COOKIE in request.cookies:
+            identity = await identities.of_session(request.cookies[_COOKIE])
+        else:
+            raise Refusal(Code.UNAUTHENTICATED, "")
+        request.state.identity = identity
+        return identity
+
+    async def _form(self, request: Request) -> dict[str, str]:
+        if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
+            raise Refusal(Code.FORBIDDEN, "this form came from another site")
+        body = await read_body(request, self._forms, _FORM_BYTES_MAX)
+        self._forms.give_back(len(body))
+        return dict(parse_qsl(body.decode(errors="replace")))
+
+    def _form_key(self, request: Request) -> str:
+        return self._service.identities.form_key(request.cookies.get(_COOKIE, ""))
+
+    def _render(
+        self, request: Request, page: str, values: dict[str, Any], status: int = 200
+    ) -> Response:
+        identity: Identity | None = request.state.identity
+        text = self._templates.get_template(f"{page}.html").render(
+            page=page,
+            query=request.query_params,
+            identity=identity,
+            may_release=identity is not None and "release_hold" in identity.by_op,
+            form_key=self._form_key(request),
+            **values,
+        )
+        return HTMLResponse(text, status, headers_for(status))
+
+
+def _given(request: Request) -> dict[str, str]:
+    if any("\0" in value for value in request.query_params.values()):
+        raise BadInput("the address has a NUL in it")
+    return {name: value for name, value in request.query_params.items() if value.strip()}

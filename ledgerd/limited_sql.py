@@ -1,0 +1,87 @@
+"""A caller's SQL, in a process of its own: DuckDB's limit does not cover all that it allocates."""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ledger.errors import BadInput, SpecledgerError, Unavailable
+from ledger.home import Home
+from ledger.text import to_json
+
+SECONDS_MAX = 10
+MEMORY_MB_MAX = 1_024
+ROWS_MAX = 10_000
+_OUTPUT_BYTES_MAX = 8 * 2**20
+_TOO_LARGE = f"the query needs over {MEMORY_MB_MAX:,} MB"
+
+
+class Rows(msgspec.Struct):
+    columns: list[str]
+    rows: list[list[Any]]
+    # Whether there were more than could be given.
+    is_cut: bool
+
+
+def run_limited(home: Home, sql: str) -> Rows:
+    """The cache should be current, since catching up counts towards the time."""
+    # A process that is killed would leave its own folder behind.
+    with tempfile.TemporaryDirectory("-specledger") as scratch:
+        try:
+            done = subprocess.run(
+                ["nice", sys.executable, "-P", "-m", __name__, os.fspath(home.path)],
+                input=sql.encode(errors="replace"),
+                capture_output=True,
+                timeout=SECONDS_MAX,
+                env={**os.environ, "TMPDIR": scratch},
+            )
+        except subprocess.TimeoutExpired:
+            raise BadInput(f"the query took over {SECONDS_MAX} s") from None
+    if done.returncode == 0:
+        return msgspec.json.decode(done.stdout, type=Rows)
+    if done.returncode == Unavailable.exit_status:
+        raise Unavailable(done.stdout.decode())
+    raise BadInput(done.stdout.decode()[:2_000] or f"the query failed: perhaps {_TOO_LARGE}")
+
+
+def _answer(home: Home, sql: str) -> str:
+    from ledger.log.stored import StoredLog
+    from projections.books import open_books
+    from projections.query import run_query
+
+    with open_books(StoredLog(home), home) as books:
+        books.execute(
+            f"SET threads = 2; SET memory_limit = '{MEMORY_MB_MAX // 2}MB'; "
+            "SET max_temp_directory_size = '1GB'"
+        )
+        if sys.platform == "linux":
+            used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_DATA, (used + MEMORY_MB_MAX * 2**20,) * 2)
+        columns, rows = run_query(books, sql)
+        kept: list[str] = []
+        size = 0
+        for row in map(to_json, islice(rows, ROWS_MAX + 1)):
+            if (size := size + len(row)) > _OUTPUT_BYTES_MAX or len(kept) == ROWS_MAX:
+                return _as_json(columns, kept, is_cut=True)
+            kept.append(row)
+        return _as_json(columns, kept, is_cut=False)
+
+
+def _as_json(columns: list[str], rows: list[str], *, is_cut: bool) -> str:
+    return to_json({"columns": columns, "rows": list(map(msgspec.Raw, rows)), "is_cut": is_cut})
+
+
+if __name__ == "__main__":
+    try:
+        sys.stdout.buffer.write(
+            _answer(Home(sys.argv[1]), sys.stdin.buffer.read().decode()).encode()
+        )
+    except (SpecledgerError, MemoryError) as error:
+        sys.stdout.buffer.write((str(error) or _TOO_LARGE).encode(errors="replace"))
+        sys.exit(getattr(error, "exit_status", BadInput.exit_status))

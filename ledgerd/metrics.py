@@ -1,0 +1,77 @@
+"""What Prometheus scrapes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from ledger.delivery import outbox
+from ledger.instants import SECOND
+from ledger.log.chain import header_of
+from ledger.state.view import State
+from ledgerd.service import Service
+
+
+class _Collected(NamedTuple):
+    metrics: list[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.metrics
+
+
+def exposition(service: Service, responses: Mapping[int, int]) -> bytes:
+    return generate_latest(_Collected(list(_metrics(service, responses))))
+
+
+def _metrics(service: Service, responses: Mapping[int, int]) -> Iterator[Metric]:
+    status = service.status()
+    loops = status.loops
+    yield _gauge("events", "Events in the log.", status.position)
+    yield _by("term", "holds", "The terms of the hold equation.", status.holds)
+    yield _gauge("unverified_holds", "Releases asked for, and not confirmed.", status.unverified)
+    yield _gauge("live_tickets", "Tickets that have not ended.", status.live_tickets)
+    yield _by("state", "effects", "Effects and undos.", status.effects)
+    yield _by("code", "refusals", "Recorded refusals.", status.refusals, is_counter=True)
+    yield _gauge("open_breaks", "Breaks that are open, and not accepted.", status.breaks["open"])
+    yield _gauge(
+        "outbox_oldest_seconds", "The age of what has waited longest.", _oldest_seconds(service)
+    )
+    lag = "Events that it has yet to take."
+    yield _gauge("projection_lag_events", lag, max(status.position - service.projected, 0))
+    if service.relayed is not None:
+        yield _gauge("relay_lag_events", lag, max(status.position - service.relayed, 0))
+    jobs = {job.job: job.state not in ("failed", "missed") for job in status.jobs}
+    yield _by("job", "job_ok", "Whether it ran when due, and exited with 0.", jobs)
+    yield _by("loop", "loop_up", "Whether it is working.", {each.name: each.ok for each in loops})
+    restarts = {each.name: each.restarts for each in loops}
+    yield _by("loop", "loop_restarts", "How often it has died.", restarts, is_counter=True)
+    answers = {str(code): count for code, count in responses.items()}
+    yield _by("status", "http_responses", "This server's answers.", answers, is_counter=True)
+
+
+def _oldest_seconds(service: Service) -> float:
+    def oldest(state: State) -> tuple[int | None, int]:
+        return outbox.oldest_position(state), state.now()
+
+    position, now = service.ledger.read_state(oldest)
+    events = [] if position is None else service.log.events(position - 1, 1)
+    return (
+        max((now - header.at) / SECOND for header in map(header_of, events) if header)
+        if events
+        else 0
+    )
+
+
+def _gauge(name: str, help: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"specledger_{name}", help, value)
+
+
+def _by(
+    label: str, name: str, help: str, values: Mapping[str, float], is_counter: bool = False
+) -> Metric:
+    kind = CounterMetricFamily if is_counter else GaugeMetricFamily
+    family = kind(f"specledger_{name}", help, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

@@ -1,0 +1,122 @@
+"""What a server is, apart from HTTP: one open ledger, and the loops that keep it going."""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import closing
+from functools import partial
+
+import msgspec
+
+from ledger import Ledger
+from ledger.errors import Unavailable
+from ledger.faults import Complaints
+from ledger.home import Home
+from ledger.log.stored import StoredLog
+from ledger.settings import load_settings
+from ledgerd import status
+from ledgerd.identities import Identities
+from ledgerd.loops import Loop, every
+from ledgerd.tokens import Tokens
+from ledgerd.worker import Worker
+from projections.audit import Audit, audit
+
+_PROJECT_SECONDS = 5
+# Readers catch up on fewer by themselves, sooner than a process could start.
+_PROJECT_EVENTS_MIN = 20_000
+_PROJECT_SECONDS_MAX = 60
+_CHECKPOINT_SECONDS = 60
+_DRAIN_SECONDS = 20
+# An audit that took long is shown again for this many times as long.
+_AUDIT_REUSE_FACTOR = 100
+
+
+class Service:
+    def __init__(self, home: Home) -> None:
+        settings = load_settings(home)
+        self.home, self.log = home, StoredLog(home)
+        self.identities = Identities(Tokens(self.log.backend))
+        self.is_draining = False
+        # How far each has got, once that is known.
+        self.relayed: int | None = None
+        self.projected = 0
+        self._projected_at, self._signed = 0.0, -1
+        self._audit: tuple[Audit, float] | None = None
+        self._auditing = threading.Lock()
+        self.ledger = Ledger.open(home)
+        with closing(Worker(home, once=False, ledger=self.ledger)):
+            pass  # A mistake in its settings stops the server now, and not a loop later.
+        self.loops = [
+            Loop("worker", self._work),
+            Loop("projector", every(_PROJECT_SECONDS, self._project)),
+        ]
+        if home.signing_key.exists():
+            self.loops.append(Loop("checkpoints", every(_CHECKPOINT_SECONDS, self._sign)))
+        else:
+            logging.getLogger("specledger").warning(
+                "%s is missing, so this server signs nothing", home.signing_key
+            )
+        if settings.kafka.servers is not None or settings.kafka.topic is not None:
+            from ledger.log.topic import TopicAddress  # Slow to import.
+            from ledger.relay import Relay, follow
+
+            connect = partial(Relay, home, TopicAddress.of(settings.kafka))
+            reached = partial(setattr, self, "relayed")
+            self.relayed = 0
+            self.loops.append(Loop("relay", partial(follow, connect, reached=reached)))
+
+    def start(self) -> None:
+        for loop in self.loops:
+            loop.start()
+
+    def close(self) -> None:
+        """The relay stops last, so that it publishes what the others record as they end."""
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        for loop in self.loops:
+            loop.stop(max(deadline - time.monotonic(), _DRAIN_SECONDS / 4))
+        self.ledger.close()
+
+    def status(self) -> status.Status:
+        found = status.status(self.home, self.ledger)
+        found.loops = [loop.status() for loop in self.loops]
+        return found
+
+    def recent_audit(self) -> Audit:
+        with self._auditing:
+            if self._audit is None or time.monotonic() > self._audit[1]:
+                started = time.monotonic()
+                report = audit(self.log, self.home)
+                seconds = time.monotonic() - started
+                self._audit = (
+                    report,
+                    time.monotonic() + (seconds > 1) * seconds * _AUDIT_REUSE_FACTOR,
+                )
+            return self._audit[0]
+
+    def _work(self, stop: threading.Event, complaints: Complaints) -> None:
+        Worker(self.home, once=False, ledger=self.ledger, complaints=complaints).run(stop)
+
+    def _project(self) -> None:
+        behind, waited = self.log.end() - self.projected, time.monotonic() - self._projected_at
+        if behind >= _PROJECT_EVENTS_MIN or (behind and waited > _PROJECT_SECONDS_MAX):
+            answer = self._run("project", "--once", "--json")
+            self.projected = msgspec.json.decode(answer, type=dict[str, int])["position"]
+            self._projected_at = time.monotonic()
+
+    def _sign(self) -> None:
+        if (end := self.log.end()) != self._signed:
+            self._run("checkpoint")
+            self._signed = end
+
+    def _run(self, *arguments: str) -> bytes:
+        """In a process of its own and at a low priority, so that commands do not wait for it."""
+        program = ["nice", sys.executable, "-P", "-m", "ledger.cli"]
+        command = [*program, "--home", os.fspath(self.home.path)]
+        done = subprocess.run([*command, *arguments], stdin=subprocess.DEVNULL, capture_output=True)
+        if done.returncode:
+            words = done.stderr.decode(errors="replace").strip().removeprefix("specledger: ")
+            raise Unavailable(words[-500:] or f"{arguments[0]} ended with status {done.returncode}")
+        return done.stdout
