@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PORT ?= 9092
 
-.PHONY: install demo test lint kafka bench bench-import bench-reconcile bench-reading bench-speculation
+.PHONY: install demo test lint kafka bench bench-import bench-reconcile bench-reading bench-speculation bench-http
 
 install: $(VENV)/installed
 
@@ -28,7 +28,7 @@ lint: install
 kafka:
 	$(PYTHON) dev/broker.py $(PORT)
 
-bench: bench-import bench-reconcile bench-reading bench-speculation
+bench: bench-import bench-reconcile bench-reading bench-speculation bench-http
 
 bench-import: install
 	$(BIN)/python benchmarks/import_rate.py $(HISTORY)
@@ -41,3 +41,6 @@ bench-reading: install
 
 bench-speculation: install
 	$(BIN)/python benchmarks/speculation_gain.py $(PLOT)
+
+bench-http: install
+	$(BIN)/python benchmarks/http_rate.py $(COMMANDS)

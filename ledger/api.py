@@ -85,7 +85,7 @@ class Ledger(TypedMethods):
     async def apply_async(self, command: object) -> Result:
         """`apply` without blocking the event loop. A cancelled call may still take effect."""
         request = parse_or_refuse(command, imported=False)
-        return await self._async.submit(request) if isinstance(request, Request) else request
+        return (await self._async.submit([request]))[0] if isinstance(request, Request) else request
 
     async def apply_many_async(self, commands: Iterable[object]) -> list[Result]:
         """`apply_many` without blocking the event loop."""
@@ -119,8 +119,8 @@ class Ledger(TypedMethods):
 
     async def submit_async(self, parsed: list[Request | Result]) -> list[Result]:
         """For specledger's own use: commands that are parsed already, or refused already."""
-        waits = [self._async.submit(item) if isinstance(item, Request) else item for item in parsed]
-        return [wait if isinstance(wait, dict) else await wait for wait in waits]
+        requests = _requests_among(parsed)
+        return _in_place(parsed, await self._async.submit(requests) if requests else [])
 
     def close(self) -> None:
         self._observer.close()
@@ -139,8 +139,18 @@ class Ledger(TypedMethods):
         return AsyncCommit(self._engine.submit)
 
     def _apply_all(self, parsed: list[Request | Result]) -> list[Result]:
-        results = iter(self._engine.submit([item for item in parsed if isinstance(item, Request)]))
-        return [next(results) if isinstance(item, Request) else item for item in parsed]
+        return _in_place(parsed, self._engine.submit(_requests_among(parsed)))
+
+
+def _requests_among(parsed: list[Request | Result]) -> list[Request]:
+    return [item for item in parsed if isinstance(item, Request)]
+
+
+def _in_place(parsed: list[Request | Result], results: list[Result]) -> list[Result]:
+    if len(results) == len(parsed):
+        return results
+    in_turn = iter(results)
+    return [next(in_turn) if isinstance(item, Request) else item for item in parsed]
 
 
 def parse_or_refuse(command: object, *, imported: bool) -> Request | Result:

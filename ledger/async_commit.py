@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from ledger.parsing import Request
 from ledger.results import Result
 
-_Waiter = tuple[Request, asyncio.Future[Result]]
+_Waiter = tuple[list[Request], asyncio.Future[list[Result]]]
 
 
 class AsyncCommit:
@@ -18,31 +18,35 @@ class AsyncCommit:
         self._lines: dict[asyncio.AbstractEventLoop, list[_Waiter]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def submit(self, request: Request) -> asyncio.Future[Result]:
+    def submit(self, requests: list[Request]) -> asyncio.Future[list[Result]]:
         loop = asyncio.get_running_loop()
         if loop not in self._lines:
             self._lines[loop] = []
             task = loop.create_task(self._drain(loop))
             self._tasks.add(task)
             task.add_done_callback(self._finish)
-        future: asyncio.Future[Result] = loop.create_future()
-        self._lines[loop].append((request, future))
+        future: asyncio.Future[list[Result]] = loop.create_future()
+        self._lines[loop].append((requests, future))
         return future
 
     async def _drain(self, loop: asyncio.AbstractEventLoop) -> None:
-        while waiters := self._lines[loop]:
-            requests = [request for request, _ in waiters]
+        line = self._lines[loop]
+        while waiters := line.copy():
+            requests = [request for own, _ in waiters for request in own]
             try:
                 results = await loop.run_in_executor(self._thread, self._submit, requests)
-                for (_, future), result in zip(waiters, results, strict=False):
+                end = 0
+                for own, future in waiters:
+                    start, end = end, end + len(own)
                     if not future.done():
-                        future.set_result(result)
+                        future.set_result(results[start:end])
             except Exception as error:
-                for _, future in waiters[: len(requests)]:
+                for _, future in waiters:
                     if not future.done():
                         future.set_exception(error)
-            del waiters[: len(requests)]
-            await asyncio.sleep(0)  # Let those just answered join the next commit.
+            del line[: len(waiters)]
+            if not line:
+                await asyncio.sleep(0)  # Let those just answered join the next commit.
         del self._lines[loop]
 
     def _finish(self, task: asyncio.Task[None]) -> None:

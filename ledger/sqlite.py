@@ -24,7 +24,11 @@ def connect(path: Path, timeout_ms: int, *pragmas: str) -> sqlite3.Connection:
         remove(path)  # A lost file's write-ahead log must not be replayed into the new one.
     create_private(path)  # SQLite gives its side files the same mode.
     database = sqlite3.connect(
-        path, timeout=timeout_ms / 1000, isolation_level=None, check_same_thread=False
+        path,
+        timeout=timeout_ms / 1000,
+        isolation_level=None,
+        check_same_thread=False,
+        cached_statements=512,
     )
     try:
         for pragma in ("journal_mode = WAL", *pragmas):
@@ -38,7 +42,8 @@ def connect(path: Path, timeout_ms: int, *pragmas: str) -> sqlite3.Connection:
 def insert_rows(cursor: Cursor, statement: str, row: str, values: Sequence[object]) -> None:
     """`row` is like `(?, ?)`, and `values` holds one row's after another's.
 
-    Many rows to a statement halve what `executemany` alone would cost.
+    Many rows to a statement halve what `executemany` alone would cost, and each statement
+    gives up the GIL, which a busy thread then keeps for milliseconds.
     """
     width = row.count("?")
     step = width * _ROWS_PER_STATEMENT
@@ -47,8 +52,8 @@ def insert_rows(cursor: Cursor, statement: str, row: str, values: Sequence[objec
         rows = ", ".join([row] * _ROWS_PER_STATEMENT)
         chunks = (values[start : start + step] for start in range(0, bulk, step))
         cursor.executemany(f"{statement} VALUES {rows}", chunks)
-    rest = [values[start : start + width] for start in range(bulk, len(values), width)]
-    cursor.executemany(f"{statement} VALUES {row}", rest)
+    if rest := values[bulk:]:
+        cursor.executemany(f"{statement} VALUES {', '.join([row] * (len(rest) // width))}", [rest])
 
 
 def empty_write_ahead_log(database: sqlite3.Connection) -> None:

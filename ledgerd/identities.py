@@ -5,6 +5,7 @@ import hmac
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Collection, Sequence
+from hashlib import blake2b
 from typing import Any
 
 import msgspec
@@ -127,7 +128,7 @@ class Identities:
         return msgspec.json.decode(urlsafe_b64decode(text[len(prefix) :] + "=="), type=list[Any])
 
     def _mark(self, text: str) -> str:
-        return hmac.digest(self._key, text.encode(errors="replace"), "sha256")[:24].hex()
+        return blake2b(text.encode(errors="replace"), key=self._key, digest_size=24).hexdigest()
 
 
 def _identity_of(token: Token) -> Identity:

@@ -74,7 +74,8 @@ def _answer(home: Home, sql: str) -> str:
 
 
 def _as_json(columns: list[str], rows: list[str], *, is_cut: bool) -> str:
-    return to_json({"columns": columns, "rows": list(map(msgspec.Raw, rows)), "is_cut": is_cut})
+    answer = {"columns": columns, "rows": list(map(msgspec.Raw, rows)), "is_cut": is_cut}
+    return msgspec.json.encode(answer).decode()
 
 
 if __name__ == "__main__":

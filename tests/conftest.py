@@ -1,5 +1,6 @@
 import os
 import shutil
+import socket
 import subprocess
 import uuid
 
@@ -120,6 +121,14 @@ def postgres():
     running.start()
     yield running
     running.remove()
+
+
+@pytest.fixture
+def refusing_address():
+    """A port of our own that nothing listens on."""
+    with socket.socket() as decoy:
+        decoy.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{decoy.getsockname()[1]}"
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from ledger.cli.main import app
 from ledger.commands import OPS
 from ledger.home import Home
 from ledger.log import catalog
-from ledger.settings import load_settings
+from ledger.settings import Settings, load_settings
 from projections.audit import check_names
 from projections.database import VIEWS
 from projections.reports import questions
@@ -95,4 +95,4 @@ def test_links_lead_somewhere(page):
 def test_a_settings_example_is_accepted(tmp_path, settings):
     (tmp_path / "specledger.toml").write_text(settings)
     loaded = load_settings(Home(tmp_path))
-    assert loaded.downstreams or loaded.jobs
+    assert loaded != Settings()

@@ -20,7 +20,8 @@ ReadEvents: TypeAlias = Callable[[int, int], Sequence[bytes]]
 # A longer tail is written more cheaply, but every process that starts must fold it.
 TAIL_BYTES_MAX = 2**20
 BULK_TAIL_BYTES_MAX = 12 * 2**20
-_BULK_COMMANDS_MIN = 500
+# Every waiting caller feels the pause, so the more there are, the rarer it is.
+_TAIL_BYTES_PER_COMMAND = 128 * 2**10
 _PAGE_EVENTS = 1_000
 
 
@@ -40,8 +41,8 @@ class Snapshot:
         return self.state.head.log_bytes - self._base_bytes
 
     def is_due(self, commands_at_once: int) -> bool:
-        is_bulk = commands_at_once >= _BULK_COMMANDS_MIN
-        return self.tail_bytes >= (BULK_TAIL_BYTES_MAX if is_bulk else TAIL_BYTES_MAX)
+        allowed = min(commands_at_once * _TAIL_BYTES_PER_COMMAND, BULK_TAIL_BYTES_MAX)
+        return self.tail_bytes >= max(allowed, TAIL_BYTES_MAX)
 
     def forget(self) -> None:
         self._base = None

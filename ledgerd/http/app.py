@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
 
-from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
-from ledger.errors import SpecledgerError
+from ledger.client import Problem
+from ledger.errors import Code, Refusal, SpecledgerError
 from ledgerd import metrics
 from ledgerd.http import openapi
 from ledgerd.http.answers import json_response, problem_of
@@ -33,37 +33,37 @@ class Api:
         self._heavy = Lane(2, 32, "reports and queries waiting")
         self._probes = Lane(1, 16, "probes waiting")
         self._document = cache(openapi.document)
+        commands = Commands(service)
+        self.routes: dict[tuple[str, str], Endpoint] = {
+            ("POST", "/v1/commands"): commands.answer,
+            ("POST", "/v1/imports"): partial(commands.answer, imported=True),
+            **{("GET", read.path): partial(self._read, read) for read in READS},
+            ("GET", "/healthz"): self._health,
+            ("GET", "/readyz"): self._readiness,
+            ("GET", "/metrics"): self._metrics,
+            ("GET", "/openapi.json"): self._openapi,
+            **{(verb, path): page for verb, path, page in Pages(service, self._heavy).endpoints()},
+        }
 
-    def application(self) -> Starlette:
-        commands = Commands(self._service)
-        endpoints: list[tuple[str, str, Endpoint]] = [
-            ("POST", "/v1/commands", commands.apply),
-            ("POST", "/v1/imports", commands.import_history),
-            *(("GET", read.path, partial(self._read, read)) for read in READS),
-            ("GET", "/healthz", self._health),
-            ("GET", "/readyz", self._readiness),
-            ("GET", "/metrics", self._metrics),
-            ("GET", "/openapi.json", self._openapi),
-            *Pages(self._service, self._heavy).endpoints(),
-        ]
-        routes = [
-            Route(path, self._answering(call), methods=[verb]) for verb, path, call in endpoints
-        ]
-        return Starlette(routes=routes)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Paths are exact, and a framework's router and middleware cost as much as a command."""
+        request = Request(scope, receive)
+        method = "GET" if scope["method"] == "HEAD" else scope["method"]
+        try:
+            response = await self.routes.get((method, scope["path"]), self._unrouted)(request)
+        except (SpecledgerError, TurnedAway) as error:
+            status, problem = problem_of(error)
+            response = json_response(problem, status)
+        self._responses[response.status_code] += 1
+        await response(scope, receive, send)
 
-    def _answering(self, endpoint: Endpoint) -> Endpoint:
-        async def answer(request: Request) -> Response:
-            try:
-                response = await endpoint(request)
-            except (SpecledgerError, TurnedAway) as error:
-                status, problem = problem_of(error)
-                response = json_response(problem, status)
-                if status == 408:
-                    response.headers["Connection"] = "close"
-            self._responses[response.status_code] += 1
-            return response
-
-        return answer
+    async def _unrouted(self, request: Request) -> Response:
+        allowed = ", ".join(verb for verb, path in self.routes if path == request.scope["path"])
+        if not allowed:
+            raise Refusal(Code.NOT_FOUND, "there is no such route: see /openapi.json")
+        response = json_response(Problem(Code.INVALID, f"this route takes {allowed}"), 405)
+        response.headers["Allow"] = allowed
+        return response
 
     async def _read(self, read: Read, request: Request) -> Response:
         identity = await self._service.identities.of_bearer(request.headers.get("authorization"))

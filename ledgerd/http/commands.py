@@ -24,13 +24,7 @@ class Commands:
         self._bytes = Budget(8 * BODY_BYTES_MAX, "bytes of commands waiting")
         self._commands = Budget(3 * COMMANDS_MAX, "commands waiting")
 
-    async def apply(self, request: Request) -> Response:
-        return await self._answer(request, imported=False)
-
-    async def import_history(self, request: Request) -> Response:
-        return await self._answer(request, imported=True)
-
-    async def _answer(self, request: Request, *, imported: bool) -> Response:
+    async def answer(self, request: Request, *, imported: bool = False) -> Response:
         identity = await self._service.identities.of_bearer(request.headers.get("authorization"))
         if imported:
             identity.acting_as([Role.ADMIN])

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 T = TypeVar("T")
@@ -65,39 +65,34 @@ async def read_body(request: Request, budget: Budget, limit: int = BODY_BYTES_MA
     chunks: list[bytes] = []
     size = 0
     try:
-        async with asyncio.timeout(SLOW_SECONDS):
-            while not too_large:
-                message = await request.receive()
-                if message["type"] != "http.request":
-                    raise ClientDisconnect
-                budget.take(len(message["body"]))
-                chunks.append(message["body"])
-                size += len(message["body"])
-                if not (too_large := size > limit) and not message.get("more_body"):
-                    return b"".join(chunks)
+        while not too_large:
+            message = await request.receive()
+            if message["type"] != "http.request":
+                raise TurnedAway(408, "unavailable", "the body did not come")
+            budget.take(len(message["body"]))
+            chunks.append(message["body"])
+            size += len(message["body"])
+            if not (too_large := size > limit) and not message.get("more_body"):
+                return b"".join(chunks)
         raise TurnedAway(413, "invalid", f"a request's body is at most {limit:,} bytes")
-    except BaseException as error:
+    except BaseException:
         budget.give_back(size)
-        if isinstance(error, TimeoutError | ClientDisconnect):
-            raise TurnedAway(
-                408, "unavailable", f"the body did not come in {SLOW_SECONDS} s"
-            ) from None
         raise
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    """uvicorn would wait for ever for a request's head, and keep all of it."""
+    """uvicorn would wait for ever for a request, and keep all of its head."""
 
-    _head_bytes = 0
-    # When the head that is awaited was first awaited.
+    # None once the head has come.
+    _head_bytes: int | None = 0
+    # When the head or the body that is awaited was first awaited.
     _waiting_since: float | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._waiting_since = self.loop.time()
-        self._unsent = 0
+        self._unsent = self._stalled_seconds = 0
         self._watch = self.loop.call_later(1, self._check_pace)
-        self._stalled_seconds = 0
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._watch.cancel()
@@ -105,7 +100,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        if self._waiting_since is not None:
+        if self._head_bytes is not None and self._waiting_since is not None:
             self._head_bytes += len(data)
             if self._head_bytes > _HEAD_BYTES_MAX and not self.transport.is_closing():
                 self._turn_away(b"431 Request Header Fields Too Large")
@@ -115,20 +110,23 @@ class BoundedProtocol(HttpToolsProtocol):
         self._waiting_since = self._waiting_since or self.loop.time()
 
     def on_headers_complete(self) -> None:
-        self._waiting_since, self._head_bytes = None, 0
+        self._waiting_since, self._head_bytes = self.loop.time(), None
         super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._waiting_since, self._head_bytes = None, 0
+        super().on_message_complete()
 
     def _check_pace(self) -> None:
         unsent = self.transport.get_write_buffer_size()
-        # It is not reading its answer, or is still sending a body that was refused.
-        is_refused = (
-            self.cycle is not None and self.cycle.response_complete and self.cycle.more_body
-        )
-        is_stalled = 0 < self._unsent == unsent or is_refused
-        self._unsent, self._stalled_seconds = unsent, self._stalled_seconds + 1 if is_stalled else 0
-        if self._stalled_seconds > SLOW_SECONDS:
+        self._stalled_seconds = self._stalled_seconds + 1 if 0 < self._unsent == unsent else 0
+        self._unsent = unsent
+        is_slow = self._waiting_since and self.loop.time() - self._waiting_since > SLOW_SECONDS
+        # It is still sending a body that was refused.
+        is_answered = self._head_bytes is None and self.cycle.response_started
+        if self._stalled_seconds > SLOW_SECONDS or (is_slow and is_answered):
             self.transport.abort()
-        elif self._waiting_since and self.loop.time() - self._waiting_since > SLOW_SECONDS:
+        elif is_slow:
             self._turn_away(b"408 Request Timeout")
         else:
             self._watch = self.loop.call_later(1, self._check_pace)

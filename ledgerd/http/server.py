@@ -1,5 +1,6 @@
 """Listening, and stopping in good order."""
 
+import gc
 import signal
 import socket
 from collections.abc import Callable
@@ -35,6 +36,7 @@ def configuration(application: Any, address: Address) -> uvicorn.Config:
         application,
         http=BoundedProtocol,
         loop="uvloop",
+        interface="asgi3",
         ws="none",
         lifespan="off",
         access_log=False,
@@ -57,7 +59,7 @@ def serve(home: Home, address: Address, announce: Callable[[str], None]) -> None
             f"tokens would reach {address.host} in clear: give --tls-cert, or --behind-proxy"
         )
     with closing(Service(home)) as service, _listen(address) as listener:
-        config = configuration(Api(service).application(), address)
+        config = configuration(Api(service), address)
         try:
             config.load()
         except OSError as error:
@@ -69,6 +71,9 @@ def serve(home: Home, address: Address, announce: Callable[[str], None]) -> None
         service.start()
         host = f"[{address.host}]" if ":" in address.host else address.host
         announce(f"{'https' if address.key else 'http'}://{host}:{listener.getsockname()[1]}")
+        # Waiting requests outlive the young generation, and each would cost a full collection.
+        gc.freeze()
+        gc.set_threshold(50_000)
         server.run([listener])
 
 
