@@ -124,6 +124,20 @@ def postgres():
 
 
 @pytest.fixture
+def database(postgres):
+    """The URL of a schema of this test's own, which is quicker to make than a database."""
+    postgres.run(f"CREATE SCHEMA {(schema := f'ledger_{uuid.uuid4().hex}')}")
+    return f"{postgres.url()}?options=-csearch_path%3D{schema}"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def either_store(request, monkeypatch):
+    """Runs a test once on each store."""
+    if request.param == "postgres":
+        monkeypatch.setenv("SPECLEDGER_STORE", request.getfixturevalue("database"))
+
+
+@pytest.fixture
 def refusing_address():
     """A port of our own that nothing listens on."""
     with socket.socket() as decoy:

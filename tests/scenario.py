@@ -10,11 +10,14 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import psycopg
+
 from ledger import Ledger
 from ledger.home import Home
 from ledger.log import codec
 from ledger.log.chain import GENESIS, event_hash
 from ledger.log.stored import StoredLog
+from ledger.settings import load_settings
 from ledgerd.status import status
 from projections.audit import audit
 from projections.books import open_books
@@ -206,10 +209,27 @@ def audit_of(home, as_of=None):
     return audit(*source(home), as_of)
 
 
+def in_store(home, sql):
+    """Run a statement behind the ledger's back."""
+    if url := load_settings(Home(home)).store:
+        connection = psycopg.connect(url)
+    else:
+        connection = sqlite3.connect(home / "ledger.sqlite")
+    with closing(connection), connection:
+        cursor = connection.execute(sql)
+        return cursor.fetchall() if cursor.description else []
+
+
 def stored_bytes(home):
-    with closing(sqlite3.connect(home / "ledger.sqlite")) as database:
-        query = "SELECT state FROM stored_events ORDER BY originator_version"
-        return [data for (data,) in database.execute(query)]
+    query = "SELECT state FROM stored_events ORDER BY originator_version"
+    return [data for (data,) in in_store(home, query)]
+
+
+def home_on(store, home):
+    """A home whose settings name that store."""
+    home.mkdir()
+    (home / "specledger.toml").write_text(f'store = "{store}"\n')
+    return home
 
 
 def stored_events(home):

@@ -3,6 +3,8 @@
 from datetime import datetime
 from hashlib import sha256
 
+import pytest
+
 from scenario import (
     TOOLS,
     advance,
@@ -27,6 +29,8 @@ from scenario import (
     violation,
     wait,
 )
+
+pytestmark = pytest.mark.usefixtures("either_store")
 
 TICKETS = "SELECT ticket, state FROM tickets"
 HOLDS = "SELECT hold, state, downstream, receipt FROM holds"

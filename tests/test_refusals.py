@@ -33,6 +33,8 @@ from scenario import (
     wait,
 )
 
+pytestmark = pytest.mark.usefixtures("either_store")
+
 T = ready(ticket("t"))
 BOUND = ready(ticket("t", base_versions={"file": "v1"}))
 READ_V1 = {"base_versions": {"file": "v1"}}

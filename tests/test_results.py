@@ -15,6 +15,8 @@ from scenario import (
     wait,
 )
 
+pytestmark = pytest.mark.usefixtures("either_store")
+
 
 def code_of(fetch, *arguments):
     with pytest.raises(Refusal) as refusal:

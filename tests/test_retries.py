@@ -1,8 +1,5 @@
 """The id is the receipt, and intents stay out of the log."""
 
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 from ledger import BrokenLog, Ledger, Refusal
@@ -10,6 +7,7 @@ from scenario import (
     advance,
     decide,
     discard,
+    in_store,
     plan,
     promote,
     ready,
@@ -18,12 +16,17 @@ from scenario import (
     wait,
 )
 
+pytestmark = pytest.mark.usefixtures("either_store")
+
 SECRET = {"card": "4242-secret-4242", "big": 2**70}
 
 
 def files_with_secret(home):
     files = (path for path in home.rglob("*") if path.is_file())
-    return [path.name for path in files if b"4242-secret" in path.read_bytes()]
+    found = [path.name for path in files if b"4242-secret" in path.read_bytes()]
+    return found + [
+        row for row in in_store(home, "SELECT content FROM bodies") if "4242-secret" in str(row)
+    ]
 
 
 def test_the_same_content_in_other_words_is_a_replay(scene):
@@ -93,8 +96,7 @@ def test_only_a_promotion_opens_an_intent(scene):
 @pytest.mark.parametrize("sql", ["UPDATE bodies SET content = '{}'", "DELETE FROM bodies"])
 def test_an_intent_that_was_tampered_with_is_not_handed_out(scene, sql):
     scene.given(ready(ticket("t"), intent=SECRET), decide(), promote("t", id="p"))
-    with closing(sqlite3.connect(scene.home / "ledger.sqlite")) as database, database:
-        database.execute(sql)
+    in_store(scene.home, sql)
     with pytest.raises(BrokenLog, match="intent of t "):
         scene.ledger.intent("p/t")
 

@@ -23,6 +23,8 @@ from scenario import (
     wait,
 )
 
+pytestmark = pytest.mark.usefixtures("either_store")
+
 NOON = "2020-01-01T12:00:00Z"
 
 

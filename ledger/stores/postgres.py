@@ -28,6 +28,8 @@ _TABLES = (
     # A ticket's id is bytes, since the database's encoding may not have its letters.
     "CREATE TABLE bodies (ticket bytea, generation bigint, kind text, salt bytea, content bytea, "
     "PRIMARY KEY (ticket, generation, kind))",
+    # Statistics keep samples of a column, where an erasure would not reach them.
+    "ALTER TABLE bodies ALTER content SET STATISTICS 0, ALTER salt SET STATISTICS 0",
     "CREATE TABLE ledger_founding (ledger_id text NOT NULL, verifier_key text NOT NULL)",
     TOKENS_TABLE,
 )
@@ -105,6 +107,8 @@ class PostgresBackend:
 
         with closing(self._new_link()) as link, link.connected() as connection:
             connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            # Before the snapshot: to an older one, a table that was scrubbed looks empty.
+            connection.execute("LOCK bodies IN ACCESS SHARE MODE")
             events = rows(
                 connection, "events", f"SELECT topic, state {_EVENTS} ORDER BY originator_version"
             )

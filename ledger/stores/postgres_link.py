@@ -22,6 +22,10 @@ _SESSION = (
     "set_config('default_transaction_isolation', 'read committed', false), "
     "set_config('synchronous_commit', "
     "replace(current_setting('synchronous_commit'), 'off', 'on'), false), "
+    # Or a host that vanished would keep the relay's lock for hours.
+    "set_config('tcp_keepalives_idle', '30', false), "
+    "set_config('tcp_keepalives_interval', '10', false), "
+    "set_config('tcp_keepalives_count', '3', false), "
     # An error's context would put a body into the server's log.
     "set_config('log_parameter_max_length_on_error', '0', false), current_schema()"
 )
@@ -36,6 +40,8 @@ class PostgresLink:
             raise BadInput("`store` is no URL like postgresql://USER@HOST/DATABASE") from None
         place = {"host": "localhost", "port": "5432", "dbname": "", **stated}
         self.name = "postgresql://{host}:{port}/{dbname}".format_map(place)
+        if "@" in self.name:  # Part of the password was read as the host or the database.
+            raise BadInput("in `store`, write a password's @ as %40, and its / as %2F")
         self.name += f" ({stated['options']})" if "options" in stated else ""
         self.timeout_ms = timeout_ms
         patience = {"connect_timeout": max(timeout_ms // 1000, 2), "tcp_user_timeout": timeout_ms}
