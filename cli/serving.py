@@ -151,13 +151,12 @@ def restore(
     output.say(
         f"Restored {output.count(done.position, 'event')}. Later ones may have been lost, so:"
     )
-    output.say(
-        f"- {done.discarded:,} live tickets are discarded, and {done.withheld:,} effects withheld."
-    )
+    tickets = output.count(done.discarded, "live ticket")
+    output.say(f"- It discarded {tickets}, and withheld {output.count(done.withheld, 'effect')}.")
     output.say("- The audit has a finding until you run `specledger reconcile`.")
     if not done.has_key:
         output.say(
-            "- There is no signing key: copy it in, or run `specledger key --rotate REASON`."
+            "- The signing key is not here: copy it in, or run `specledger key --rotate REASON`."
         )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -17,6 +18,8 @@ from ledger.home import Home, flush, replace_private
 from ledger.log import catalog
 from ledger.log.chain import Chain, whole_commands
 from ledger.log.source import START, Source
+from ledger.proofs.notes import VerifierKey
+from ledger.proofs.signing_key import signer_for
 from ledger.stores import backend_of, require_ledger
 from ledger.stores.backend import Backend
 from ledger.stores.sqlite import SqliteBackend
@@ -83,6 +86,7 @@ def restore(home: Home, backup: Path | None, topic: Source | None) -> Restored:
             if not result["ok"]:
                 raise Refusal(Code(result["code"]), result["message"])
             ended = [data for _, data in _events_after(staged, position)]
+            key = _newest_key(staged)
             if saved is not None and not home.signing_key.exists():
                 _copy_key(saved, home)
             _publish(staged, target, home, ledger)
@@ -90,7 +94,25 @@ def restore(home: Home, backup: Path | None, topic: Source | None) -> Restored:
             draft.snapshot.rename(home.snapshot)  # It spares the first writer a long fold.
     types = [catalog.name_of(data, position) for data in ended]
     counts = map(types.count, ("ticketDiscarded.v1", "effectWithheld.v1"))
-    return Restored(position, result["id"], next(counts), next(counts), home.signing_key.exists())
+    return Restored(position, result["id"], next(counts), next(counts), _signs(home, key))
+
+
+def _newest_key(backend: Backend) -> VerifierKey:
+    rotation = catalog.schema("keyRotated.v1").prefix
+    *_, (position, data) = (
+        (n, data) for n, data in _events_after(backend, 0) if n == 1 or data.startswith(rotation)
+    )
+    record: Any = catalog.decode(data, position)[1]
+    return VerifierKey.parse(record["verifier_key"])
+
+
+def _signs(home: Home, key: VerifierKey) -> bool:
+    """The backup's key may have been replaced since, and the home may have had another."""
+    try:
+        signer_for(home, key)
+    except BadInput:
+        return False
+    return True
 
 
 def _publish(staged: Backend, target: Backend, home: Home, ledger: Ledger) -> None:
@@ -121,6 +143,10 @@ def _checked(pages: Pages) -> Pages:
         for _, data in page:
             log.extend(data)
         yield page
+    if log.position:
+        last: Any = catalog.decode(data, log.position)[1]  # No later event vouches for this one.
+        if not last["ends_command"]:
+            raise BrokenLog(log.position, f"the log ends inside a command, at event {log.position}")
 
 
 def _extended(saved: Pages, topic: Source | None) -> Pages:

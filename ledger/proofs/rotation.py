@@ -5,11 +5,13 @@ from ledger.errors import BadInput
 from ledger.home import Home, publish
 from ledger.proofs.notes import VerifierKey
 from ledger.proofs.signing_key import new_key
-from ledger.stores import require_ledger
+from ledger.stores import require_ledger, server_of
 
 
 def rotate_key(home: Home, reason: str) -> str:
     """Gives the new verifier key. If it is cut short, doing it again mends that."""
+    if server_of(home) is not None:
+        raise BadInput("rotate the key in the server's own home, since that is where it signs")
     require_ledger(home)
     with Ledger.open(home) as ledger:
         if (ledger_id := ledger.read_state(lambda state: state.head.ledger_id)) is None:
