@@ -16,6 +16,8 @@ COMMANDS_MAX = 10_000
 CONNECTIONS_MAX = 2_000
 SLOW_SECONDS = 10
 _HEAD_BYTES_MAX = 64 * 2**10
+_PIPELINED_MAX = 64
+_SLICE_BYTES = 8 * 2**10
 
 
 class TurnedAway(Exception):
@@ -81,17 +83,18 @@ async def read_body(request: Request, budget: Budget, limit: int = BODY_BYTES_MA
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    """uvicorn would wait for ever for a request, and keep all of its head."""
+    """uvicorn would wait for ever for a request, and keep any number of headers and requests."""
 
-    # None once the head has come.
-    _head_bytes: int | None = 0
+    _has_head = False
+    # Of the head that is coming, or of the trailers after a body.
+    _header_bytes = 0
     # When the head or the body that is awaited was first awaited.
     _waiting_since: float | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._waiting_since = self.loop.time()
-        self._unsent = self._stalled_seconds = 0
+        self._unsent = self._stalled_seconds = self._idle_seconds = 0
         self._watch = self.loop.call_later(1, self._check_pace)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -99,22 +102,35 @@ class BoundedProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self._head_bytes is not None and self._waiting_since is not None:
-            self._head_bytes += len(data)
-            if self._head_bytes > _HEAD_BYTES_MAX and not self.transport.is_closing():
+        # In slices, since one read can hold a head that is too large, or thousands of requests.
+        for start in range(0, len(data), _SLICE_BYTES):
+            piece = data[start : start + _SLICE_BYTES]
+            self._header_bytes += len(piece)
+            super().data_received(piece)
+            if self.transport.is_closing():
+                return
+            if self._header_bytes >= _HEAD_BYTES_MAX:
                 self._turn_away(b"431 Request Header Fields Too Large")
+                return
+            if len(self.pipeline) > _PIPELINED_MAX:
+                self.transport.abort()
+                return
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self._waiting_since = self._waiting_since or self.loop.time()
 
     def on_headers_complete(self) -> None:
-        self._waiting_since, self._head_bytes = self.loop.time(), None
+        self._waiting_since, self._has_head = self.loop.time(), True
+        self._header_bytes = self._idle_seconds = 0
         super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
     def on_message_complete(self) -> None:
-        self._waiting_since, self._head_bytes = None, 0
+        self._waiting_since, self._has_head, self._header_bytes = None, False, 0
         super().on_message_complete()
 
     def _check_pace(self) -> None:
@@ -122,9 +138,10 @@ class BoundedProtocol(HttpToolsProtocol):
         self._stalled_seconds = self._stalled_seconds + 1 if 0 < self._unsent == unsent else 0
         self._unsent = unsent
         is_slow = self._waiting_since and self.loop.time() - self._waiting_since > SLOW_SECONDS
-        # It is still sending a body that was refused.
-        is_answered = self._head_bytes is None and self.cycle.response_started
-        if self._stalled_seconds > SLOW_SECONDS or (is_slow and is_answered):
+        # Any byte stops uvicorn's keep-alive timer, even one that starts no request.
+        if self._waiting_since is None and self.cycle.response_complete and not unsent:
+            self._idle_seconds += 1
+        if max(self._stalled_seconds, self._idle_seconds) > SLOW_SECONDS:
             self.transport.abort()
         elif is_slow:
             self._turn_away(b"408 Request Timeout")
@@ -132,6 +149,9 @@ class BoundedProtocol(HttpToolsProtocol):
             self._watch = self.loop.call_later(1, self._check_pace)
 
     def _turn_away(self, status: bytes) -> None:
+        if self._has_head and (self.cycle is None or self.cycle.response_started):
+            self.transport.abort()  # It is still sending a request that was refused.
+            return
         self.transport.write(
             b"HTTP/1.1 %b\r\ncontent-length: 0\r\nconnection: close\r\n\r\n" % status
         )

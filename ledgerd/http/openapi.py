@@ -35,6 +35,7 @@ _STATUSES = {
     "408": "Too slow",
     "409": "Refused",
     "413": "Too large",
+    "431": "The head is too large",
     "503": "The store cannot be reached, or the server is busy. Send the same again.",
 }
 
@@ -44,6 +45,9 @@ def document() -> dict[str, Any]:
     (command, problem, *answers), schemas = msgspec.json.schema_components(
         types, ref_template=_REFERENCE
     )
+    # JSON Schema's patterns are JavaScript's, which has no \A or \Z.
+    portable = msgspec.json.encode(schemas).replace(rb'"\\A', b'"^').replace(rb'\\Z"', b'$"')
+    schemas = msgspec.json.decode(portable)
     schemas |= {"Command": command, "Result": _RESULT}
     results = _one_or_many("Result")
     dated = {"type": "object", "description": "A command, with `at`: a time in RFC 3339."}
