@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,7 +20,7 @@ SECONDS_MAX = 10
 MEMORY_MB_MAX = 1_024
 ROWS_MAX = 10_000
 _OUTPUT_BYTES_MAX = 8 * 2**20
-_TOO_LARGE = f"the query needs over {MEMORY_MB_MAX:,} MB"
+_TOO_LARGE = f"the query does not fit in {MEMORY_MB_MAX:,} MB"
 
 
 class Rows(msgspec.Struct):
@@ -79,10 +80,15 @@ def _as_json(columns: list[str], rows: list[str], *, is_cut: bool) -> str:
 
 
 if __name__ == "__main__":
+    signal.alarm(SECONDS_MAX + 1)  # A server that was killed cannot end it.
     try:
         sys.stdout.buffer.write(
             _answer(Home(sys.argv[1]), sys.stdin.buffer.read().decode()).encode()
         )
     except (SpecledgerError, MemoryError) as error:
-        sys.stdout.buffer.write((str(error) or _TOO_LARGE).encode(errors="replace"))
+        # DuckDB's own advice is to change settings, which a caller cannot.
+        is_too_large = isinstance(error, MemoryError) or "Out of Memory Error" in str(error)
+        sys.stdout.buffer.write(
+            (_TOO_LARGE if is_too_large else str(error)).encode(errors="replace")
+        )
         sys.exit(getattr(error, "exit_status", BadInput.exit_status))

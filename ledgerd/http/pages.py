@@ -52,12 +52,15 @@ class Pages:
 
     async def _guarded(self, endpoint: Endpoint, request: Request) -> Response:
         request.state.identity = None
+        # Where signing in leads.
+        request.state.next = f"{request.scope['path']}?{request.query_params}".removesuffix("?")
         try:
             response = await endpoint(request)
         except (SpecledgerError, TurnedAway) as error:
             status, problem = problem_of(error)
-            page = "sign_in" if status == 401 else "problem"
-            response = self._render(request, page, {"message": problem["message"]}, status)
+            page = "sign_in" if status == 401 or request.scope["path"] == "/sign-in" else "problem"
+            values = {"message": problem["message"], "next": request.state.next}
+            response = self._render(request, page, values, status)
         response.headers.update(_HEADERS)
         return response
 
@@ -92,9 +95,11 @@ class Pages:
         return RedirectResponse(f"/show?{urlencode({'id': fields['receipt']})}", 303)
 
     async def _sign_in(self, request: Request) -> Response:
-        token = (await self._form(request)).get("token", "").strip()
+        form = await self._form(request)
+        token, target = form.get("token", "").strip(), form.get("next", "")
+        request.state.next = target if target.partition("?")[0] in views.PAGES else "/"
         (await self._service.identities.of_bearer(f"Bearer {token}")).acting_as(READERS)
-        response = RedirectResponse("/", 303)
+        response = RedirectResponse(request.state.next, 303)
         is_secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
         session = self._service.identities.session_for(token)
         response.set_cookie(

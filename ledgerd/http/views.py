@@ -76,10 +76,13 @@ def breaks(service: Service, query: Query) -> dict[str, Any]:
 
 
 def report(service: Service, query: Query) -> dict[str, Any]:
-    values: dict[str, Any] = {"questions": reports.questions(), "table": None}
+    values: dict[str, Any] = {"questions": reports.questions(), "table": None, "fault": None}
     if "name" in query:
         terms = {name: query[name] for name in ("name", "period", "zone", "seed") if name in query}
-        values |= {"table": _shown(reads.report(service, **terms)), "period": _period(query)}
+        try:
+            values |= {"table": _shown(reads.report(service, **terms)), "period": _period(query)}
+        except BadInput as error:
+            values["fault"] = str(error)
     return values
 
 
