@@ -12,28 +12,46 @@ import sys
 import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 POM = Path(__file__).resolve().with_name("pom.xml")
 CACHE = POM.parents[1] / ".cache" / "kafka"
 JAVA_MIN = 17
-START_SECONDS_MAX = 90
+START_SECONDS_MAX = 180
+
+# A small heap and only the quick compiler, so that three can start together on two cores.
+JAVA_OPTIONS = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 
 PROPERTIES = """\
 process.roles=broker,controller
-node.id=1
-controller.quorum.voters=1@127.0.0.1:{controller_port}
+node.id={node}
+controller.quorum.voters={voters}
 controller.listener.names=CONTROLLER
-listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}
-advertised.listeners=PLAINTEXT://127.0.0.1:{port}
-listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT
+listeners=CLIENT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}
+advertised.listeners=CLIENT://127.0.0.1:{port}
+inter.broker.listener.name=CLIENT
+listener.security.protocol.map=CLIENT:{protocol},CONTROLLER:PLAINTEXT
 log.dirs={data}
+log.cleaner.dedupe.buffer.size=2097152
 offsets.topic.replication.factor=1
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=1
 broker.session.timeout.ms=3000
 broker.heartbeat.interval.ms=500
+initial.broker.registration.timeout.ms=180000
+"""
+
+SECURE_PROPERTIES = """\
+ssl.keystore.type=PEM
+ssl.keystore.location={keystore}
+ssl.truststore.type=PEM
+ssl.truststore.location={certificate}
+sasl.enabled.mechanisms=SCRAM-SHA-256,SCRAM-SHA-512
+sasl.mechanism.inter.broker.protocol=SCRAM-SHA-512
+listener.name.client.scram-sha-256.sasl.jaas.config={login}
+listener.name.client.scram-sha-512.sasl.jaas.config={login}
 """
 
 
@@ -69,25 +87,46 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+class Quorum:
+    """What the nodes of one cluster share."""
+
+    def __init__(self, size: int) -> None:
+        self.id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        self.ports = {node: free_port() for node in range(1, size + 1)}
+        self.voters = ",".join(f"{node}@127.0.0.1:{port}" for node, port in self.ports.items())
+
+
 class Broker:
-    def __init__(self, folder: Path, port: int | None = None) -> None:
+    protocol = "PLAINTEXT"
+
+    def __init__(
+        self, folder: Path, port: int | None = None, quorum: Quorum | None = None, node: int = 1
+    ) -> None:
+        quorum = quorum or Quorum(1)
         self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.log = folder / "broker.log"
+        self.process: subprocess.Popen[bytes] | None = None
         self._config = folder / "server.properties"
         self._data = folder / "data"
-        self._java = ["java", "-Xmx768m", "-cp", f"{fetch_jars()}/*"]
+        self._java = ["java", *JAVA_OPTIONS, "-cp", f"{fetch_jars()}/*"]
+        self._format_options = [f"--cluster-id={quorum.id}", "--config", str(self._config)]
         folder.mkdir(parents=True, exist_ok=True)
         self._config.write_text(
-            PROPERTIES.format(port=self.port, controller_port=free_port(), data=self._data)
+            PROPERTIES.format(
+                node=node,
+                voters=quorum.voters,
+                port=self.port,
+                controller_port=quorum.ports[node],
+                protocol=self.protocol,
+                data=self._data,
+            )
         )
 
     def start(self) -> None:
         with self.log.open("w") as log:
             if not (self._data / "meta.properties").exists():
-                cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-                tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}"]
-                command = [*self._java, *tool, "--config", str(self._config)]
+                command = [*self._java, "kafka.tools.StorageTool", "format", *self._format_options]
                 subprocess.run(command, stdout=log, stderr=log, check=True)
             command = [*self._java, "kafka.Kafka", str(self._config)]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
@@ -99,8 +138,50 @@ class Broker:
             time.sleep(0.1)
 
     def kill(self) -> None:
-        self.process.kill()
-        self.process.wait()
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait()
+
+
+class SecureBroker(Broker):
+    """It speaks only TLS, and only to one user, who logs in with SCRAM."""
+
+    protocol = "SASL_SSL"
+
+    def __init__(
+        self, folder: Path, certificate: Path, key: Path, user: str, password: str
+    ) -> None:
+        super().__init__(folder)
+        keystore = folder / "keystore.pem"
+        keystore.write_text(key.read_text() + certificate.read_text())
+        module = "org.apache.kafka.common.security.scram.ScramLoginModule"
+        login = f'{module} required username="{user}" password="{password}";'
+        with self._config.open("a") as config:
+            config.write(
+                SECURE_PROPERTIES.format(keystore=keystore, certificate=certificate, login=login)
+            )
+        for bits in (256, 512):
+            self._format_options += ["-S", f"SCRAM-SHA-{bits}=[name={user},password={password}]"]
+
+
+class Cluster:
+    """Three nodes, each a broker and a controller, so any one of them can be lost."""
+
+    def __init__(self, folder: Path) -> None:
+        quorum = Quorum(3)
+        self.brokers = {
+            node: Broker(folder / str(node), quorum=quorum, node=node) for node in quorum.ports
+        }
+        self.address = ",".join(broker.address for broker in self.brokers.values())
+
+    def start(self) -> None:
+        # None is ready until most of them are running.
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Broker.start, self.brokers.values()))
+
+    def kill(self) -> None:
+        for broker in self.brokers.values():
+            broker.kill()
 
 
 def main() -> None:
@@ -114,6 +195,7 @@ def main() -> None:
         sys.exit(str(error))
     print(f"Kafka is at {broker.address}, with its data in {broker.log.parent}.", flush=True)
     print("Ctrl-C stops it.", flush=True)
+    assert broker.process is not None
     try:
         sys.exit(broker.process.wait())
     except KeyboardInterrupt:

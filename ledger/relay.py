@@ -90,6 +90,9 @@ class Relay:
                     if not self._send(batch):
                         break
             progress(self.position, total)
+            # Under load, two relays that take turns would each find more pages for ever.
+            if self._end_offset is not None and self.position >= total:
+                return published
 
     def _resume(self, end_offset: int) -> None:
         self._topic.check_beginning()
@@ -99,9 +102,8 @@ class Relay:
             if first.position != 1:
                 raise self._unsafe("has lost its beginning")
             self._reached = self._furthest(first, self._probe(end_offset - 1), first)
-        self._reached = self._reached._replace(
-            offset=self._reached.position
-        )  # As the store has it.
+        # The offset as the store has it.
+        self._reached = self._reached._replace(offset=self._reached.position)
         self._end_offset = end_offset
 
     def _furthest(self, low: Bookmark, high: Bookmark, furthest: Bookmark) -> Bookmark:

@@ -16,6 +16,7 @@ _MESSAGE_BYTES = 2**20
 def prepare_topic(address: TopicAddress) -> int:
     """Return the size in bytes of the largest batch that the topic takes."""
     name = address.topic
+    address.check_access()
     with address.reaching(), closing(KafkaAdminClient(**address.client_config())) as admin:
         if name not in admin.list_topics():
             replicas = min(_REPLICAS_MAX, len(admin.describe_cluster()["brokers"]))

@@ -5,6 +5,7 @@ import json
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from contextlib import closing, contextmanager
 
@@ -28,8 +29,10 @@ from scenario import (
     cli,
     cli_json,
     command,
+    discard,
     hold,
     many_holds,
+    plan,
     store_bytes,
     stored_bytes,
     stored_events,
@@ -179,11 +182,12 @@ def test_another_history_is_refused(scene, kafka, raw, tmp_path):
 
 
 def test_an_altered_event_is_never_published(scene, kafka, raw):
+    scene.given(plan(run="edit"), plan(run="last"))
     events = stored_bytes(scene.home)
-    store_bytes(scene.home, [*events[:4], events[4].replace(b"edit", b"EDIT"), *events[5:]])
+    store_bytes(scene.home, [*events[:-2], events[-2].replace(b"edit", b"EDIT"), events[-1]])
 
     assert "hash chain" in cli(scene.home, "relay", *kafka, "--once", status=1).stderr
-    assert raw.values() == events[:4]
+    assert raw.values() == events[:-2]
 
 
 def test_a_relay_that_is_killed_loses_nothing(home, kafka, raw, nowhere):
@@ -295,3 +299,23 @@ def test_a_follower_outlasts_a_broker_that_is_killed(scene, broker, kafka, raw, 
         raw.wait_for(len(stored_bytes(scene.home)))
 
     assert raw.values() == stored_bytes(scene.home)
+
+
+def test_the_example_consumer_gives_whole_commands_once_and_stops_at_a_gap(scene, raw):
+    scene.given(hold("g"))
+    whole = len(stored_bytes(scene.home))
+    scene.given(discard("g"), plan(run="later"), plan(run="last"))
+    events = stored_bytes(scene.home)
+    raw.create()
+    # Some twice, then only the first event of the discard, then a gap.
+    raw.put([*events[:6], *events[3 : whole + 1], events[-1]])
+
+    example = [sys.executable, ROOT / "examples/consume.py", raw.servers, raw.name]
+    done = subprocess.run(example, capture_output=True, text=True, timeout=120)
+
+    decoded = [catalog.decode(data, n)[1] for n, data in enumerate(events[:whole], 1)]
+    expected = [
+        {"type": catalog.name_of(events[event["position"] - 1], 0), **event} for event in decoded
+    ]
+    assert done.stdout.splitlines() == [json.dumps(e, default=bytes.hex) for e in expected]
+    assert f"the chain breaks after event {whole + 1}" in done.stderr

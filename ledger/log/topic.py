@@ -4,11 +4,19 @@ import re
 import ssl
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple, Self
 
 from kafka import KafkaConsumer, TopicPartition
-from kafka.errors import KafkaError
+from kafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    KafkaTimeoutError,
+    SaslAuthenticationFailedError,
+    UnsupportedSaslMechanismError,
+)
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
 
 from ledger.errors import BadInput, BrokenLog, Unavailable, UnsafeTopic
 from ledger.log.chain import event_hash, header_of
@@ -38,12 +46,18 @@ class TopicAddress(NamedTuple):
             raise BadInput(f"a topic's name is letters, digits and . _ -, not {settings.topic!r}")
         return cls(",".join(servers), settings.topic, settings.timeout_ms, _security(settings))
 
+    def __repr__(self) -> str:
+        # Not the default, which would show the password.
+        return f"TopicAddress({self.servers!r}, {self.topic!r})"
+
     def client_config(self) -> dict[str, Any]:
         return {
             "bootstrap_servers": self.servers.split(","),
             "client_id": "specledger",
             "bootstrap_timeout_ms": self.timeout_ms,
             "request_timeout_ms": self.timeout_ms,
+            # The consumer insists that this be the longer.
+            "connections_max_idle_ms": self.timeout_ms + 540_000,
             "reconnect_backoff_max_ms": 1_000,
             **self.security,
         }
@@ -55,6 +69,59 @@ class TopicAddress(NamedTuple):
         except (KafkaError, OSError) as error:
             raise Unavailable(f"cannot reach Kafka at {self.servers}: {error}") from error
 
+    def check_access(self) -> None:
+        """The clients retry a refused handshake or login until their timeout, and never say why."""
+        if self.security.get("security_protocol", "PLAINTEXT") == "PLAINTEXT":
+            return
+        refusal = None
+        for server in self.servers.split(","):
+            try:
+                self._connect(server)
+                return
+            except (KafkaError, OSError) as error:
+                refusal = self._refusal(server, error) or refusal
+        if refusal is not None:
+            raise Unavailable(refusal)
+
+    def _connect(self, server: str) -> None:
+        config = {**self.client_config(), "bootstrap_servers": server}
+        with (
+            closing(NetworkSelector()) as network,
+            closing(KafkaConnectionManager(network, **config)) as manager,
+        ):
+
+            async def connect() -> None:
+                node = manager.cluster.bootstrap_brokers()[0].node_id
+                link = manager.get_connection(node, self.timeout_ms, refresh_metadata_on_err=False)
+                try:
+                    await manager.wait_for(link.init_future, self.timeout_ms)
+                except KafkaConnectionError as error:
+                    # A broker hangs up on a bad login, and over TLS the client drops its reason.
+                    if link.broker_version_data is not None and "sasl_mechanism" in config:
+                        raise SaslAuthenticationFailedError from error
+                    raise
+
+            network.run(connect)
+
+    def _refusal(self, server: str, error: BaseException | None) -> str | None:
+        """None if the server is only down, which the clients can wait out."""
+        if isinstance(error, KafkaTimeoutError):  # They would wait for a handshake for ever.
+            return f"cannot reach Kafka at {server}: {error}"
+        while error is not None:
+            if isinstance(error, SaslAuthenticationFailedError | UnsupportedSaslMechanismError):
+                return (
+                    f"Kafka at {server} refused the {self.security['sasl_mechanism']} login of "
+                    f"{self.security['sasl_plain_username']}: "
+                    "check kafka.username, kafka.password and kafka.mechanism"
+                )
+            if isinstance(error, ssl.SSLCertVerificationError):
+                return (
+                    f"the certificate of Kafka at {server} is not trusted "
+                    f"({error.verify_message}): check kafka.ca_file and the server's name"
+                )
+            error = error.__context__
+        return None
+
 
 def _security(settings: KafkaSettings) -> dict[str, Any]:
     has_login = settings.username is not None
@@ -65,6 +132,8 @@ def _security(settings: KafkaSettings) -> dict[str, Any]:
     config: dict[str, Any] = {
         "security_protocol": ("SASL_" if has_login else "") + ("SSL" if has_tls else "PLAINTEXT")
     }
+    if settings.key_file is not None and settings.cert_file is None:
+        raise BadInput("kafka.key_file needs kafka.cert_file")
     if has_login:
         config["sasl_mechanism"] = settings.mechanism
         config["sasl_plain_username"] = settings.username
@@ -86,6 +155,7 @@ class TopicLog:
         self._next_offset: int | None = None
         # Where the check of duplicates has got to: the position that its iterator gives next.
         self._originals: tuple[int, Iterator[bytes]] = (0, iter(()))
+        address.check_access()
         with address.reaching():
             self._consumer = KafkaConsumer(
                 **address.client_config(),
