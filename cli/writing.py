@@ -33,16 +33,16 @@ def init(context: typer.Context, json: Json = False) -> None:
     from ledger import Ledger, settings
 
     home = home_of(context)
-    created = not backend_of(home).exists()
+    backend = backend_of(home)
+    created = not backend.exists()
     with Ledger.open(home):
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         create_private(home.settings, settings.TEMPLATE)
     if json:
         output.print_json({"home": str(home.path), "created": created})
     else:
-        output.say(
-            f"{'Created a ledger' if created else 'There is already a ledger'} in {home.path}"
-        )
+        place = backend.name if settings.load_settings(home).store else home.path
+        output.say(f"{'Created a ledger' if created else 'There is already a ledger'} in {place}")
 
 
 def apply(context: typer.Context, file: File, check: Check = False, json: Json = False) -> None:

@@ -49,11 +49,17 @@ class Caller(msgspec.Struct, frozen=True):
 
     actor: str
     role: Role
-    # A selector's.
+    # Those of a token that has the selector's role.
     principals: frozenset[str] = frozenset()
     # A credential's.
     ticket: str | None = None
     generation: int = 0
+
+    @property
+    def is_confined(self) -> bool:
+        """Whether it acts only for some principals."""
+        is_agent = self.role in (Role.SELECTOR, Role.EXECUTOR)
+        return is_agent and bool(self.principals) and ANY_PRINCIPAL not in self.principals
 
     def check_command(self, state: State, command: Command, now: Instant) -> None:
         """That its role allows the op has been seen to. This is whether the command is its own."""
@@ -64,7 +70,7 @@ class Caller(msgspec.Struct, frozen=True):
                 raise _forbidden(f"this credential is only for ticket {self.ticket}")
             if command.to not in ("RUNNING", "PREPARED"):
                 raise _forbidden(f"a worker cannot take its own ticket to {command.to}")
-        elif self.role is Role.SELECTOR:
+        elif self.is_confined:
             parts = command.observations if isinstance(command, RecordObservations) else [command]
             for part in parts:
                 self.check_scope(state, msgspec.structs.asdict(part), now)
@@ -75,11 +81,7 @@ class Caller(msgspec.Struct, frozen=True):
             self._require_live(state, now)
             if names.get("hold") != self.ticket:
                 raise _forbidden(f"this credential is only for {self.ticket}")
-        elif (
-            self.role is Role.SELECTOR
-            and ANY_PRINCIPAL not in self.principals
-            and not self.principals.issuperset(_principals_of(state, names))
-        ):
+        elif self.is_confined and not self.principals.issuperset(_principals_of(state, names)):
             raise _forbidden(f"{self.actor} acts only for {', '.join(sorted(self.principals))}")
 
     def _require_live(self, state: State, now: Instant) -> None:

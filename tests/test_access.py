@@ -23,6 +23,7 @@ from scenario import (
     policy,
     promote,
     ready,
+    record,
     rows,
     ticket,
 )
@@ -139,6 +140,17 @@ def test_a_selector_keeps_to_its_principals(server, clients):
     assert [r.get("code") for r in results.json()] == [None] + ["forbidden"] * len(others)
     for path in ("result?ticket=h", "hold?hold=h", "outlook?run=trip"):
         assert stranger.get(f"/v1/{path}").status_code == 403
+
+
+def test_a_selector_that_executes_keeps_to_its_principals(server, clients):
+    run = {"run": "third"}
+    won = [plan(**run), *ready(ticket("m", **run), intent={"to": "me"}), decide("d3", **run)]
+    send(clients["selector"], [*won, promote("m", id="p3", decision="d3", **run)])
+    for principal, status in (("other", 403), ("user", 200)):
+        agent = server.acting_as("selector", "executor", principals=[principal])
+        assert agent.get("/v1/intent?effect=p3/m").status_code == status
+        assert send(agent, record("p3/m", "applied")).status_code == status
+        assert agent.get("/v1/outbox").status_code == 403
 
 
 def test_a_credential_reaches_prepared_and_ends_with_its_ticket(server, clients):

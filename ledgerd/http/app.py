@@ -30,10 +30,12 @@ class Api:
         self._service = service
         self._responses: Counter[int] = Counter()
         self._quick = Lane(8, 512, "reads waiting")
-        self._heavy = Lane(2, 32, "reports and queries waiting")
+        self._heavy = Lane(2, 32, "reports waiting")
+        # Apart, so that slow queries cannot hold up the other pages.
+        self._sql = Lane(2, 8, "queries waiting")
         self._probes = Lane(1, 16, "probes waiting")
         self._document = cache(openapi.document)
-        commands = Commands(service)
+        commands, pages = Commands(service), Pages(service, self._heavy, self._sql)
         self.routes: dict[tuple[str, str], Endpoint] = {
             ("POST", "/v1/commands"): commands.answer,
             ("POST", "/v1/imports"): partial(commands.answer, imported=True),
@@ -42,7 +44,7 @@ class Api:
             ("GET", "/readyz"): self._readiness,
             ("GET", "/metrics"): self._metrics,
             ("GET", "/openapi.json"): self._openapi,
-            **{(verb, path): page for verb, path, page in Pages(service, self._heavy).endpoints()},
+            **{(verb, path): page for verb, path, page in pages.endpoints()},
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -68,7 +70,8 @@ class Api:
     async def _read(self, read: Read, request: Request) -> Response:
         identity = await self._service.identities.of_bearer(request.headers.get("authorization"))
         work = read.bound(self._service, identity.acting_as(read.roles), dict(request.query_params))
-        lane = self._heavy if read.is_heavy else self._quick
+        heavy = self._sql if read.path == "/v1/query" else self._heavy
+        lane = heavy if read.is_heavy else self._quick
         return await lane.run(lambda: json_response(work()))
 
     async def _health(self, _: Request) -> Response:

@@ -36,8 +36,8 @@ _HEADERS = {
 
 
 class Pages:
-    def __init__(self, service: Service, lane: Lane) -> None:
-        self._service, self._lane = service, lane
+    def __init__(self, service: Service, lane: Lane, sql_lane: Lane) -> None:
+        self._service, self._lane, self._sql_lane = service, lane, sql_lane
         self._templates = templates(Path(__file__).with_name("templates"))
         self._forms = Budget(256 * _FORM_BYTES_MAX, "forms waiting")
 
@@ -68,7 +68,7 @@ class Pages:
         identity = await self._identify(request)
         identity.acting_as([Role.OPERATOR] if view is views.release else READERS)
         query = _given(request)
-        return await self._lane.run(
+        return await (self._sql_lane if view is views.sql else self._lane).run(
             lambda: self._render(request, view.__name__, view(self._service, query))
         )
 

@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from ledger import lookups
 from ledger.access import Caller, Role
-from ledger.errors import BadInput
+from ledger.errors import BadInput, Code, Refusal
 from ledger.moments import parse_as_of, parse_period
 from ledger.stores.backend import PAGE_EVENTS
 from ledger.stores.remote import LogPage
@@ -145,6 +145,8 @@ class Read:
             raise BadInput(f"the query string is wrong: {error}") from None
         if any("\0" in value for value in query.values()):
             raise BadInput("the query string has a NUL")
+        if self._function is lookups.outbox and caller.is_confined:
+            raise Refusal(Code.FORBIDDEN, "the outbox has every principal's work")
         if self._function.__module__ == lookups.__name__:
             return partial(service.ledger.look_up, self._function, caller, **terms)
         return partial(self._function, service, **terms)
