@@ -12,5 +12,7 @@ class Complaints:
     def note(self, error: BaseException | None) -> None:
         fault = None if error is None else str(error) or repr(error)
         if fault not in (None, self.fault):
-            logging.getLogger("specledger").warning("%s. Trying again until it works.", fault)
+            logging.getLogger("specledger").warning(
+                "%s. Trying again until it works.", fault.rstrip(".?")
+            )
         self.fault = fault
