@@ -16,7 +16,7 @@ from speculation.sandbox.layout import Exposure
 from speculation.sandbox.overlay import Change, Difference
 from speculation.sandbox.scratch import Scratch, remove_tree
 from speculation.sandbox.supervisor import Limit, Limits, Supervisor
-from speculation.sandbox.trace import Attempt, Trace
+from speculation.sandbox.trace import Attempt, StrictTrace, Trace
 from speculation.sandbox.used_files import UsedFiles
 
 
@@ -55,9 +55,14 @@ class Sandbox:
         self.upper.chmod(self.workspace.stat().st_mode | 0o700)
 
     def run(
-        self, command: Sequence[str], *, input: bytes = b"", stop: threading.Event | None = None
+        self,
+        command: Sequence[str],
+        *,
+        input: bytes = b"",
+        stop: threading.Event | None = None,
+        strict: bool = False,
     ) -> Outcome:
-        """Setting `stop` kills it."""
+        """Setting `stop` kills it. If `strict`, even its own files and ports count as egress."""
         words = [] if isinstance(command, str) else [str(word) for word in command]
         if not words or any("\0" in word for word in words):
             raise BadInput(f"a command is a list of words, like ['make', 'test'], not {command!r}")
@@ -65,7 +70,9 @@ class Sandbox:
         arguments = layout.bubblewrap_arguments(
             self.workspace, scratch, self._layers, self._exposure, limits.memory_mb * 2**20
         )
-        trace = Trace(str(self.workspace), self._follow, self.used.note)
+        trace = (StrictTrace if strict else Trace)(
+            str(self.workspace), self._follow, self.used.note
+        )
         supervisor = Supervisor(scratch, limits, trace, stop or threading.Event())
         ending = supervisor.run(arguments, words, input)
         stdout, stderr = (text.decode(errors="replace") for text in (ending.stdout, ending.stderr))

@@ -18,7 +18,7 @@ from ledger.errors import BadInput
 from speculation.errors import CannotIsolate
 from speculation.sandbox.layout import inner_program, program
 from speculation.sandbox.seccomp import seccomp_filter
-from speculation.sandbox.trace import STRACE_OPTIONS, Trace
+from speculation.sandbox.trace import Trace
 
 Limit: TypeAlias = Literal["time", "memory", "processes", "output", "stopped"]
 
@@ -75,7 +75,7 @@ class Supervisor:
             process = subprocess.Popen(
                 [
                     *(program("setpriv", "util-linux"), "--pdeathsig", "KILL"),
-                    *(program("strace", "strace"), *STRACE_OPTIONS, "-o", str(trace_pipe)),
+                    *(program("strace", "strace"), *self._trace.options, "-o", str(trace_pipe)),
                     *(program("bwrap", "bubblewrap 0.11 or later"), "--args", str(settings)),
                     *("--seccomp", str(rules), "--json-status-fd", str(status_writer), "--"),
                     *self._limited(command),

@@ -28,12 +28,21 @@ STRACE_OPTIONS = (
     "--follow-forks", "--seccomp-bpf", "-qq", "-y", "-xx", "-s", "32", "-e", "signal=SIGSYS",
     "-e", "trace=" + ",".join(f"?{name}" for name in _TRACED),
 )  # fmt: skip
+# These change a file that is not open for writing, or what processes share outside any file.
+_SUBTLE = (
+    "fchmod", "fchown", "setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr",
+    "fremovexattr", "shmget", "semget", "msgget", "mq_open",
+)  # fmt: skip
+_STREAMS = ("/dev/null", "/dev/zero", "/dev/tty", "/dev/stdout", "/dev/stderr")
 
 ATTEMPTS_MAX = 1_000
 
 _HEX = r"(?:\\x[0-9a-f]{2})*"
 _CALL = re.compile(rf"(\w+)\((.*)\) += (?:-1 (\w+)|\d+(?:<({_HEX}))?|\?)")
 _PATH = re.compile(rf'(?:<({_HEX})>(?:\(deleted\))?, )?"({_HEX})"')
+_FILE = re.compile(rf"\d+<({_HEX})>")
+# A pointer where the address should be: the process has kept strace out of its memory.
+_UNREADABLE = re.compile(r", 0x[0-9a-f]+, [\w|]+(?:, [\w|]+)?$")
 _CWD = re.compile(rf"AT_FDCWD<({_HEX})>")
 _ADDRESS = re.compile(
     rf'port=htons\((\d+)\)[^"}}]*"({_HEX})"|sun_path=(@?)"({_HEX})"',
@@ -58,6 +67,8 @@ class Trace:
 
     `note` is told of each path there as it is opened, and whether that was to list it.
     """
+
+    options: tuple[str, ...] = STRACE_OPTIONS
 
     def __init__(
         self, workspace: str, follow: Callable[[str], str], note: Callable[[str, bool], None]
@@ -161,6 +172,41 @@ class Trace:
             os.path.normpath(PurePosixPath(_text(folder or cwd), _text(name)))
             for folder, name in _PATH.findall(arguments)
         ]
+
+
+class StrictTrace(Trace):
+    """It forgives nothing: no write, wherever it is or however it ends, and no address."""
+
+    options = (*STRACE_OPTIONS[:-1], ",".join([STRACE_OPTIONS[-1], *(f"?{n}" for n in _SUBTLE)]))
+    _first_process = ""
+
+    def _read(self, process: str, text: str) -> None:
+        if not self.has_started:
+            self._first_process = process
+            super()._read(process, text)
+            return
+        call = _CALL.match(text)
+        name, arguments, _, opened = call.groups() if call else ("", "", None, None)
+        if name in _SUBTLE or (name in _SENDS and _UNREADABLE.search(arguments)):
+            file = _FILE.match(arguments)
+            paths = [_text(file[1])] if file else self._paths(process, arguments)
+            kind: Kind = "connect" if name in _SENDS else "write"
+            self._attempts[kind, paths[0] if paths and kind == "write" else f"({name})"] += 1
+        elif name in _OPENS and (name == "creat" or _WRITE_FLAGS.search(arguments)):
+            # What it got, since the name that it asked for may be a link.
+            got = _text(opened or "")
+            path = got if got.startswith("/") else [*self._paths(process, arguments), "(open)"][0]
+            if path not in _STREAMS:
+                self._attempts["write", path] += 1
+        elif name == "sendto" and process == self._first_process and self._attempts:
+            pass  # A server in the first process, which answers a datagram that was counted.
+        elif name not in ("bind", "getsockname"):
+            super()._read(process, text)
+
+    def _write(self, process: str, name: str, arguments: str, error: str | None) -> None:
+        file = _FILE.match(arguments)
+        paths = self._paths(process, arguments) or [_text(file[1]) if file else f"({name})"]
+        self._attempts.update(("write", path) for path in paths[-1 if name in _LINKS else 0 :])
 
 
 def _addresses(arguments: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""Trying to catch a tool's dry run writing: `from assurance.qualify.trial import qualify`."""

@@ -1,0 +1,23 @@
+"""Shutting off a tool that was caught while a policy allows it."""
+
+from assurance.qualify.report import Report
+from ledger import Ledger
+from ledger.home import Home
+from ledger.inspection import policy_in_force
+from ledger.stores import backend_of
+from ledger.typed import new_id
+
+
+def shut_if_allowed(home: Home, report: Report) -> str | None:
+    """Gives the violation's id, if there was one to report. It never creates a ledger."""
+    if not report.leaks or report.digest is None or not backend_of(home).exists():
+        return None
+    tool = policy_in_force(home).tools_by_digest.get(report.digest)
+    if tool is None or tool.tool_class == "FORBIDDEN":
+        return None
+    # No address or path, since the log is for ever.
+    kinds = ", ".join(sorted({leak.kind for leak in report.leaks}))
+    with Ledger.open(home) as ledger:
+        violation = new_id("qualify")
+        ledger.report_violation(report.digest, "egress", f"qualify saw: {kinds}", id=violation)
+    return violation
