@@ -53,6 +53,8 @@ def parse_json(data: bytes, decoder: "msgspec.json.Decoder[Any]" = _DECODER) -> 
         raise Invalid("", "not UTF-8: save the file as UTF-8") from None
     except RecursionError:
         raise Invalid("", f"nested over {DEPTH_MAX} deep") from None
+    except ArithmeticError:  # From a decoder that makes decimals.
+        raise Invalid("", "a number is out of range") from None
     except msgspec.DecodeError as error:
         problem = str(error).removeprefix("JSON is malformed: ").lower()
         raise Invalid("", f"expected one whole JSON value in UTF-8: {problem}") from None

@@ -134,10 +134,11 @@ def json_rows(path: Path, mapping: StatementMapping) -> Iterator[Row]:
                     find_columns(list(record), mapping)
                 except BadInput as error:
                     raise BadInput(f"line {line}: {error}") from None
-            yield [
-                line,
-                *(_joined(f, [_text(values.get(n), mapping) for n in wanted[f]]) for f in FIELDS),
-            ]
+            try:
+                texts = {f: [_text(values.get(n), mapping) for n in wanted[f]] for f in FIELDS}
+            except RecursionError:
+                raise BadInput(f"line {line}: a value is nested too deep") from None
+            yield [line, *(_joined(field, texts[field]) for field in FIELDS)]
     # A line may leave a key out, but one that no line has is a mistake in the mapping.
     if plain_names:
         find_columns(sorted(set(plain_names.values())), mapping)

@@ -39,8 +39,7 @@ def load(
     _set_mapping(database, mapping)
     match path.suffix.lower():
         case ".parquet" | ".pq":
-            _view_parquet(database, path, mapping)
-            problem = _parse(database, mapping)
+            problem = _load_parquet(database, path, mapping)
         case ".jsonl" | ".ndjson" | ".json":
             _view_rows(database, cells.json_rows(path, mapping), scratch)
             problem = _parse(database, mapping)
@@ -89,6 +88,16 @@ def _view_rows(
         f"columns = {types}, max_line_size = {2 * LINE_BYTES_MAX})"
     )
     _view(database, "line", {field: [f'"{field}"'] for field in cells.FIELDS}, table)
+
+
+def _load_parquet(
+    database: duckdb.DuckDBPyConnection, path: Path, mapping: StatementMapping
+) -> str | None:
+    try:
+        _view_parquet(database, path, mapping)
+        return _parse(database, mapping)
+    except (duckdb.Error, UnicodeError) as error:  # Damage can lie behind a sound footer.
+        raise BadInput(f"it cannot be read as Parquet: {str(error).splitlines()[0]}") from None
 
 
 def _view_parquet(
