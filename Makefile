@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PORT ?= 9092
 
-.PHONY: install demo test lint kafka bench bench-import bench-reconcile bench-reading bench-speculation bench-http
+.PHONY: install demo test lint mutate kafka bench bench-import bench-reconcile bench-reading bench-speculation bench-http
 
 install: $(VENV)/installed
 
@@ -24,6 +24,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+mutate: install
+	$(BIN)/python dev/mutate.py
 
 kafka:
 	$(PYTHON) dev/broker.py $(PORT)

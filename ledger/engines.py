@@ -16,7 +16,7 @@ from ledger.parsing import Request
 from ledger.results import Result, unrecorded
 from ledger.state.view import State
 from ledger.stores.backend import Store
-from ledger.writer import Writer
+from ledger.writer import Faults, Writer
 
 T = TypeVar("T")
 
@@ -36,9 +36,9 @@ class Engine(Protocol):
 
 
 class LocalEngine:
-    def __init__(self, home: Home, judge: Judge) -> None:
+    def __init__(self, home: Home, judge: Judge, faults: Faults | None = None) -> None:
         self._judge = judge
-        self._group = GroupCommit(Writer(home, judge))
+        self._group = GroupCommit(Writer(home, judge, faults))
 
     def submit(self, requests: Sequence[Request]) -> list[Result]:
         return self._group.submit(requests)

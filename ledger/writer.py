@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 import msgspec
 
@@ -26,6 +26,10 @@ from ledger.stores.backend import Disconnected, Store
 
 T = TypeVar("T")
 
+FaultPoint: TypeAlias = Literal[
+    "before_commit", "after_commit", "before_snapshot", "after_snapshot"
+]
+
 # A process that closes leaves a short tail, so that the next one starts quickly.
 _CLOSING_TAIL_BYTES_MAX = 32 * 2**10
 
@@ -35,12 +39,23 @@ _PAUSE_SECONDS_MAX = 1
 _logger = logging.getLogger("specledger")
 
 
+class Faults:
+    """A trial overrides this to stop a writer at a named point."""
+
+    # Snapshots are rare, so a trial can ask for one after each commit.
+    forces_snapshot = False
+
+    def reach(self, point: FaultPoint) -> None:
+        pass
+
+
 class Writer:
     """For one thread at a time."""
 
-    def __init__(self, home: Home, judge: Judge) -> None:
+    def __init__(self, home: Home, judge: Judge, faults: Faults | None = None) -> None:
         self._home = home
         self._judge = judge
+        self._faults = faults or Faults()
         self._timeout_ms = timeout_ms = load_settings(home).lock_timeout_ms
         self._backend = backend_of(home)
         self._caught_up_at = 0.0
@@ -68,14 +83,16 @@ class Writer:
                 snapshot.catch_up(write_behind=True)
                 batch = Batch(self._backend, self._store, snapshot.state)
                 results = self._judge.judge(snapshot.state, batch, requests)
+                self._faults.reach("before_commit")
                 batch.commit()
+            self._faults.reach("after_commit")
             self._caught_up_at = time.monotonic()
             # A replay scrubs too: the first try may have stopped between its commit and this.
             if any("erased" in result for result in results):
                 self._store.scrub()
                 wipe_errors(self._home, self._timeout_ms)
-            if snapshot.is_due(len(requests)):
-                _write_behind(snapshot)
+            if snapshot.is_due(len(requests)) or self._faults.forces_snapshot:
+                self._write_behind(snapshot)
             return results
 
         return self._in_turn(write)
@@ -96,7 +113,7 @@ class Writer:
         with self._resources:
             if self._snapshot and self._snapshot[1].tail_bytes >= _CLOSING_TAIL_BYTES_MAX:
                 with suppress(Unavailable):
-                    self._in_turn(_write_behind)
+                    self._in_turn(self._write_behind)
             self._drop_snapshot()
 
     def _create_store(self) -> None:
@@ -149,11 +166,12 @@ class Writer:
             (database, _), self._snapshot, self._caught_up_at = self._snapshot, None, 0.0
             database.close()
 
-
-def _write_behind(snapshot: Snapshot) -> None:
-    try:
-        snapshot.write()
-    except sqlite3.Error as error:
-        # The log has the events, so their results stand. The next command meets the fault.
-        _logger.warning("cannot write the state's snapshot: %s", error)
-        snapshot.forget()
+    def _write_behind(self, snapshot: Snapshot) -> None:
+        self._faults.reach("before_snapshot")
+        try:
+            snapshot.write()
+        except sqlite3.Error as error:
+            # The log has the events, so their results stand. The next command meets the fault.
+            _logger.warning("cannot write the state's snapshot: %s", error)
+            snapshot.forget()
+        self._faults.reach("after_snapshot")

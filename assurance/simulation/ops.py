@@ -1,0 +1,298 @@
+"""The reference model's ops, each as its specification reads. They refuse before they change."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from typing import TypeVar
+
+from assurance.simulation.records import LIVE, Effect, Hold, Json, Run, Ticket, World, refuse_if
+
+T = TypeVar("T")
+
+HOLD_FLAGS = ("auto_expiry", "query_by_id", "idempotent_release")
+
+
+def moment(microseconds: int) -> datetime:
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=microseconds)
+
+
+def rollout_share(run: str, digest: str) -> int:
+    return int.from_bytes(sha256(f"{run}\n{digest}".encode()).digest()[:8], "big") % 100
+
+
+def publish_policy(world: World, command: Json) -> Json:
+    allowed = [tool for tool in command["tools"] if tool["class"] != "FORBIDDEN"]
+    refuse_if(not all(map(_has_evidence, allowed)), "insufficient_evidence")
+    named = [(tool, (key, tool[key])) for tool in allowed for key in ("tool", "digest")]
+    for tool, name in named:
+        report = world.shut.get(name)
+        refuse_if(report and report not in tool.get("reinstate", ()), "tool_shut_down")
+    tools = {tool["digest"]: tool for tool in command["tools"]}
+    if tools != world.tools:
+        for _, name in named:
+            world.shut.pop(name, None)
+        world.aliases |= {digest: tool["tool"] for digest, tool in tools.items()}
+        _start_generation(world, tools)
+    return {"generation": world.policy_generation}
+
+
+def _has_evidence(tool: Json) -> bool:
+    kinds = {evidence["kind"] for evidence in tool["evidence"]}
+    if tool["class"] == "DRY_RUN_VERIFIED":
+        return "interception" in kinds
+    if tool["class"] == "BOUNDED_HOLD":
+        return "contract" in kinds and "hold" in tool and all(tool["hold"][f] for f in HOLD_FLAGS)
+    return bool(kinds & {"interception", "test", "contract"})
+
+
+def _start_generation(world: World, tools: dict[str, Json]) -> None:
+    world.tools = tools
+    world.policy_generation += 1
+    world.discard_live()
+
+
+def report_violation(world: World, command: Json) -> Json:
+    digest = command["tool_digest"]
+    alias = _found(world.aliases, digest)
+
+    def is_hit(tool: Json) -> bool:
+        return bool(tool["digest"] == digest or tool["tool"] == alias)
+
+    for effect in world.effects.values():
+        if is_hit(effect.ticket.tool) and not (effect.is_undo or effect.has_ended):
+            effect.state = "withheld"
+    names = [("digest", digest), ("tool", alias)]
+    if not all(name in world.shut for name in names):
+        forbidden = {d: t | {"class": "FORBIDDEN"} for d, t in world.tools.items() if is_hit(t)}
+        _start_generation(world, world.tools | forbidden)
+    world.shut |= dict.fromkeys(names, str(command["id"]))
+    return {"generation": world.policy_generation}
+
+
+def set_plan(world: World, command: Json) -> None:
+    if run := world.runs.get(command["run"]):
+        refuse_if(command["principal"] != run.principal, "wrong_principal")
+        refuse_if(command["revision"] < run.revision, "stale_revision")
+    if run is None or command["revision"] > run.revision:
+        world.runs[command["run"]] = Run(command["principal"], command["revision"])
+        world.discard_live(command["run"])
+
+
+def set_versions(world: World, command: Json) -> None:
+    world.versions |= command["versions"]
+    for ticket in world.tickets.values():
+        ticket.has_base_moved |= _differ(ticket.base_versions, command["versions"])
+
+
+def issue_ticket(world: World, command: Json) -> Json:
+    _open_run(world, command)
+    tool = world.tools.get(command["tool_digest"], {"class": "FORBIDDEN"})
+    refuse_if(tool["class"] == "FORBIDDEN", "forbidden_tool")
+    is_hold = command["op"] == "issue_hold"
+    refuse_if(is_hold != (tool["class"] == "BOUNDED_HOLD"), "wrong_class")
+    refuse_if(rollout_share(command["run"], tool["digest"]) >= tool["traffic"], "not_in_rollout")
+    refuse_if(command["ttl_ms"] > tool["max_ttl_ms"], "ttl_too_long")
+    base_versions = command.get("base_versions", {})
+    refuse_if(_differ(base_versions, world.versions), "base_changed")
+    hold = Hold(command["resource"], command["amount"], command["unit"]) if is_hold else None
+    if hold:
+        limit = tool["hold"]["limits"].get(hold.unit)
+        refuse_if(limit is None or hold.amount > limit["max_amount"], "over_limit")
+        total = world.outstanding(hold.resource, hold.unit) + hold.amount
+        refuse_if(total > limit["max_outstanding"], "over_limit")
+
+    run, branch, step = place = command["run"], command["branch"], command.get("step", "main")
+    older = [t for t in world.tickets.values() if (t.run, t.branch, t.step) == place]
+    for ticket in older:
+        ticket.discard()
+        ticket.is_replaced = True
+    ticket = world.tickets[command["id"]] = Ticket(
+        id=command["id"],
+        number=len(world.tickets) + 1,
+        run=run,
+        revision=command["revision"],
+        branch=branch,
+        step=step,
+        generation=len(older) + 1,
+        tool=tool,
+        base_versions=base_versions,
+        budget=command.get("budget", {}),
+        expires_at=world.now + command["ttl_ms"] * 1_000,
+        hold=hold,
+    )
+    return {"generation": ticket.generation, "expires_at": moment(ticket.expires_at).isoformat()}
+
+
+def advance(world: World, command: Json) -> None:
+    ticket = _found(world.tickets, command["ticket"])
+    _require_current({ticket: command["generation"]})
+    refuse_if(LIVE.index(command["to"]) != LIVE.index(ticket.state) + 1, "bad_transition")
+    refuse_if("intent" in command and ticket.tool["class"] == "PURE_READ", "intent_not_allowed")
+    for name, spent in command.get("spent", {}).items():
+        refuse_if(spent > ticket.budget.get(name, spent), "over_budget")
+    ticket.state = command["to"]
+    ticket.has_intent |= "intent" in command
+
+
+def discard(world: World, command: Json) -> None:
+    ticket = _found(world.tickets, command["ticket"])
+    refuse_if(ticket.state == "PROMOTED", "already_promoted")
+    ticket.discard()
+    ticket.is_dropped = True
+
+
+def decide(world: World, command: Json) -> None:
+    run = _open_run(world, command)
+    run.decision, run.tickets_before_decision = command, len(world.tickets)
+
+
+def promote(world: World, command: Json) -> Json:
+    named = {_found(world.tickets, id): number for id, number in command["tickets"].items()}
+    run = _open_run(world, command)
+    decision = run.decision or {}
+    refuse_if(decision.get("id") != command["decision"], "stale_decision")
+    refuse_if(any(t.number > run.tickets_before_decision for t in named), "stale_decision")
+    place = (command["run"], run.revision, decision["branch"])
+    refuse_if(any((t.run, t.revision, t.branch) != place for t in named), "not_selected")
+    _require_current(named)
+    refuse_if(any(t.state != "PROMOTABLE" for t in named), "not_promotable")
+    steps = world.steps(command["run"], decision["branch"]).values()
+    refuse_if(any(t not in named and not t.is_dropped for t in steps), "incomplete_branch")
+    read = command.get("base_versions", {}).items()
+    for ticket in named:
+        refuse_if(ticket.has_base_moved or ticket.base_versions.items() - read, "base_changed")
+    needs_approval = any(t.tool.get("needs_approval") for t in named)
+    refuse_if(needs_approval and "approval" not in decision, "approval_required")
+    refuse_if(world.authorizer == "no", "unauthorized")
+    refuse_if(world.authorizer == "down", "unavailable")
+
+    run.is_promoted = True
+    effects: list[Effect] = []
+    for ticket in (t for t in steps if t in named):
+        ticket.state = "PROMOTED"
+        if ticket.hold:
+            ticket.hold.state, ticket.hold.receipt = "promoted", command["id"]
+        if ticket.hold or ticket.has_intent:
+            effects.append(Effect(f"{command['id']}/{ticket.id}", ticket, earlier=effects[:]))
+    world.effects |= {effect.id: effect for effect in effects}
+    world.discard_live(command["run"])
+    return {"effects": [effect.id for effect in effects]}
+
+
+def release_hold(world: World, command: Json) -> Json:
+    hold = _discard_for_release(world, command["receipt"])
+    if command.get("again"):
+        hold.downstream = "asked"
+    return {"state": hold.state, "downstream": hold.downstream}
+
+
+def confirm_release(world: World, command: Json) -> Json:
+    hold = _discard_for_release(world, command["hold"])
+    hold.downstream = "clear"
+    if hold.state == "outstanding":
+        hold.state, hold.receipt = "released", command["id"]
+    return {"state": hold.state, "receipt": hold.receipt}
+
+
+def _discard_for_release(world: World, id: str) -> Hold:
+    hold = _found({t.id: t.hold for t in world.tickets.values() if t.hold}, id)
+    if hold.state == "promoted":
+        refuse_if(world.effects[f"{hold.receipt}/{id}"].state != "failed", "already_promoted")
+    world.tickets[id].discard()
+    return hold
+
+
+def expire(world: World, command: Json) -> None:
+    pass
+
+
+def reset_clock(world: World, command: Json) -> None:
+    world.discard_live()
+    for effect in world.effects.values():
+        effect.lease_end = 0
+    world.now = world.clock
+
+
+def claim_effect(world: World, command: Json) -> Json:
+    effect = _found(world.effects, command["effect"])
+    refuse_if(effect.has_ended, "effect_closed")
+    refuse_if(effect.state == "withheld", "withheld")
+    refuse_if(world.now < effect.lease_end, "claimed")
+    refuse_if(any(other.state != "applied" for other in effect.earlier), "out_of_order")
+    effect.state, effect.lease_end = "unknown", world.now + command["lease_ms"] * 1_000
+    effect.attempts += 1
+    return {"attempt": effect.attempts}
+
+
+def record_effect(world: World, command: Json) -> None:
+    effect, outcome = _found(world.effects, command["effect"]), command["outcome"]
+    amount = effect.amount
+    if effect.hold and outcome == "applied":
+        amount = command.get("amount", effect.hold.amount)
+        refuse_if(amount > effect.hold.amount, "over_limit")
+    if effect.has_ended:
+        refuse_if((outcome, amount) != (effect.state, effect.amount), "effect_closed")
+    elif outcome == "applied":
+        effect.state, effect.amount = outcome, amount
+        if effect.hold:
+            effect.hold.downstream = "clear"
+    else:
+        refuse_if(effect.attempts and command.get("attempt") != effect.attempts, "claimed")
+        for other in world.effects.values():
+            is_unsent = not (other.has_ended or other.attempts)
+            if other is effect or (effect in other.earlier and is_unsent):
+                other.state = "failed"
+                if other.hold:
+                    other.hold.ask_for_release()
+
+
+def resume_effect(world: World, command: Json) -> None:
+    effect = _found(world.effects, command["effect"])
+    refuse_if(effect.state != "withheld", "not_withheld")
+    effect.state = "unknown" if effect.attempts else "pending"
+
+
+def compensate(world: World, command: Json) -> Json:
+    effect = _found(world.effects, command["effect"])
+    refuse_if(effect.is_undo, "not_found")
+    refuse_if(effect.state != "applied", "not_applied")
+    refuse_if(effect.left == 0, "already_compensated")
+    amount = command.get("amount", effect.left)
+    refuse_if(amount > effect.left or ("amount" in command and not effect.hold), "over_limit")
+    id = f"{effect.id}/undo/{len(effect.undos) + 1}"
+    world.effects[id] = Effect(id, effect.ticket, is_undo=True, amount=amount)
+    effect.undos.append(world.effects[id])
+    return {"effect": id}
+
+
+def _found(records: dict[str, T], id: str) -> T:
+    refuse_if(id not in records, "not_found")
+    return records[id]
+
+
+def _differ(bound: dict[str, str], reported: dict[str, str]) -> bool:
+    return any(reported.get(name, version) != version for name, version in bound.items())
+
+
+def _open_run(world: World, command: Json) -> Run:
+    run = _found(world.runs, command["run"])
+    refuse_if(command["principal"] != run.principal, "wrong_principal")
+    refuse_if(command["revision"] != run.revision, "stale_revision")
+    refuse_if(run.is_promoted, "already_promoted")
+    return run
+
+
+def _require_current(named: dict[Ticket, int]) -> None:
+    refuse_if(any(t.is_replaced or t.generation != n for t, n in named.items()), "stale_generation")
+    refuse_if(any(t.state == "EXPIRED" for t in named), "expired")
+    refuse_if(not all(t.is_live for t in named), "ticket_closed")
+
+
+OPS: dict[str, Callable[[World, Json], Json | None]] = {
+    op.__name__: op
+    for op in (
+        *(publish_policy, report_violation, set_plan, set_versions, issue_ticket, advance, discard),
+        *(decide, promote, release_hold, confirm_release, expire, reset_clock),
+        *(claim_effect, record_effect, resume_effect, compensate),
+    )
+} | {"issue_hold": issue_ticket}
