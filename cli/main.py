@@ -19,13 +19,16 @@ from . import (
     output,
     policy,
     proofs,
+    qualifying,
     questions,
     reading,
     reconcile,
     relay,
+    releasing,
     serving,
     speculating,
     status,
+    trials,
     worker,
     writing,
 )
@@ -97,6 +100,10 @@ app.command()(serving.serve)
 app.command()(serving.backup)
 app.command()(serving.restore)
 app.command()(speculating.stats)
+app.command()(qualifying.qualify)
+app.command()(trials.faults)
+app.command()(trials.simulate)
+app.command()(releasing.gate)
 _add_group(
     "holds",
     "List, show, release and confirm holds.",
@@ -119,6 +126,14 @@ _add_group(
     draft=policy.draft,
     publish=policy.publish,
     show=policy.show,
+)
+_add_group(
+    "rollout",
+    "Widen a tool's traffic by gated steps, or shut it off.",
+    status=releasing.status,
+    advance=releasing.advance,
+    halt=releasing.halt,
+    cleanup=releasing.cleanup,
 )
 _add_group("sandbox", "Run a command in isolation.", run=speculating.run, sweep=speculating.sweep)
 _add_group(

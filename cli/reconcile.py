@@ -108,6 +108,8 @@ def _print_report(report: "Report") -> None:
         f"{output.count(len(report.breaks), 'open break')}{f' ({kinds})' if kinds else ''}, "
         f"{len(report.accepted):,} accepted, {len(report.closed):,} closed by this run."
     )
+    for violation in report.violations:
+        output.say(f"A tool is now shut, by {violation}: see `specledger rollout cleanup`.")
     output.say(
         f"Recorded as {report.reconciliation}." if report.reconciliation else "Not recorded."
     )

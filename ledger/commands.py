@@ -83,6 +83,7 @@ class Tool(Fields, kw_only=True):
 
 class PublishPolicy(Command, tag="publish_policy"):
     tools: list[Tool]
+    expected_generation: Count | None = None
 
     def __post_init__(self) -> None:
         for attribute in ("tool", "digest"):
@@ -348,6 +349,18 @@ class RecordJob(Timed, tag="record_job"):
     started_at: Time
     missed: Count
     exit_status: Count
+
+
+class GateCheck(Fields):
+    name: Name
+    ok: bool
+    measured: str
+
+
+class RecordGate(Command, tag="record_gate"):
+    checks: Annotated[list[GateCheck], Meta(min_length=1)]
+    ledger_position: Count
+    tool_digest: Name | None = None
 
 
 _KINDS: list[type[Command]] = [*Command.__subclasses__(), *Timed.__subclasses__(), IssueHold]

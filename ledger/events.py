@@ -419,6 +419,19 @@ class SpeculationObserved(Event):
     wasted_tokens: int
 
 
+class GateCheck(Struct):
+    name: str
+    ok: bool
+    measured: str
+
+
+class GateJudged(Event):
+    tool_digest: str | None
+    ledger_position: int
+    ok: bool
+    checks: list[GateCheck]
+
+
 def version_list(versions: dict[str, str]) -> list[Version]:
     return [Version(*pair) for pair in sorted(versions.items())]
 

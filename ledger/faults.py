@@ -13,6 +13,6 @@ class Complaints:
         fault = None if error is None else str(error) or repr(error)
         if fault not in (None, self.fault):
             logging.getLogger("specledger").warning(
-                "%s. Trying again until it works.", fault.rstrip(".?")
+                "%s. Trying again until it works.", str(fault).rstrip(".?")
             )
         self.fault = fault

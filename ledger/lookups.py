@@ -62,6 +62,13 @@ class HoldStanding(msgspec.Struct):
     is_to_be_released: bool
 
 
+class TicketStanding(msgspec.Struct):
+    state: TicketState
+    tool_digest: str
+    # Whether the policy in force still lets that digest run early.
+    is_tool_allowed: bool
+
+
 class OutboxEntry(msgspec.Struct):
     kind: str
     id: str
@@ -99,6 +106,15 @@ def effect(reading: Reading, effect: str) -> EffectStanding:
     lease_seconds = max(state.lease_end(found) - reading.now, 0) / SECOND
     is_deliverable = delivery_outbox.is_deliverable(found)
     return EffectStanding(found.state, is_deliverable, found.attempts, lease_seconds, call)
+
+
+def ticket(reading: Reading, ticket: str) -> TicketStanding:
+    """Where a ticket stands."""
+    if (found := reading.state.tickets.get(ticket)) is None:
+        raise Refusal(Code.NOT_FOUND, f"there is no ticket {ticket}")
+    entry = reading.state.policy.tools_by_digest.get(found.tool_digest)
+    is_allowed = entry is not None and entry.tool_class != "FORBIDDEN"
+    return TicketStanding(found.state, found.tool_digest, is_allowed)
 
 
 def hold(reading: Reading, hold: str) -> HoldStanding:

@@ -77,7 +77,11 @@ class TypedMethods(ABC):
     def apply(self, command: object) -> Result: ...
 
     def publish_policy(
-        self, tools: Sequence[Mapping[str, Any]], *, id: str | None = None
+        self,
+        tools: Sequence[Mapping[str, Any]],
+        *,
+        expected_generation: int | None = None,
+        id: str | None = None,
     ) -> Generation:
         return self._call("publish_policy", Generation, locals())
 
@@ -251,6 +255,16 @@ class TypedMethods(ABC):
         self, observations: Sequence[Mapping[str, Any]], *, id: str | None = None
     ) -> Receipt:
         return self._call("record_observations", Receipt, locals())
+
+    def record_gate(
+        self,
+        checks: Sequence[Mapping[str, Any]],
+        ledger_position: int,
+        *,
+        tool_digest: str | None = None,
+        id: str | None = None,
+    ) -> Receipt:
+        return self._call("record_gate", Receipt, locals())
 
     def rotate_key(self, verifier_key: str, reason: str, *, id: str | None = None) -> Receipt:
         return self._call("rotate_key", Receipt, locals())

@@ -45,6 +45,7 @@ VIEWS = (
     "violations",
     "violation_effects",
     "observations",
+    "gates",
     "event_subjects",
     "event_texts",
     "history",

@@ -26,6 +26,7 @@ class Report(msgspec.Struct):
     breaks: list[dict[str, Any]]
     accepted: list[dict[str, Any]] = []
     closed: list[str] = []
+    violations: list[str] = []
     # By kind of fix: those that were made, and those that `--fix` would make.
     fixed: dict[str, int] = {}
     fixable: dict[str, int] = {}
@@ -57,7 +58,9 @@ def record(
 ) -> None:
     """Record the run and what changed, and fill in the report's breaks."""
     run = {"reconciliation": report.reconciliation}
-    changes: list[dict[str, object]] = []
+    # First, since a break that is recorded is no longer new.
+    changes = _violations(ledger, [new for new in found if new.key not in known])
+    report.violations = [str(violation["id"]) for violation in changes]
     for key in report.closed:
         changes.append({"op": "close_break", "id": new_id("close"), "key": key, **run})
         del known[key]
@@ -102,6 +105,26 @@ def record(
     first_sights = ledger.look_up(lookups.first_sights, source=terms.source)
     for row in report.breaks:
         row["first_seen_at"] = first_sights.get(row["key"], row["first_seen_at"])
+
+
+def _violations(ledger: Ledger, new: list[Found]) -> list[dict[str, object]]:
+    """A tool whose loser changed the world is shut, unless the policy has dropped it already."""
+    leaks: dict[str, Found] = {}
+    for found in new:
+        if found.kind == "unpromoted_effect" and found.ticket is not None:
+            ticket = ledger.look_up(lookups.ticket, ticket=found.ticket)
+            if ticket.is_tool_allowed:
+                leaks.setdefault(ticket.tool_digest, found)
+    return [
+        {
+            "op": "report_violation",
+            "id": new_id("violation"),
+            "tool_digest": digest,
+            "kind": found.kind,
+            "detail": f"{found.key}: {found.detail}",
+        }
+        for digest, found in leaks.items()
+    ]
 
 
 def _apply(ledger: Ledger, commands: list[dict[str, object]]) -> list[Result]:

@@ -29,6 +29,8 @@ class Branch:
         # Why it is waiting, or had to.
         self.waits_for: str | None = None
         self.tokens = 0
+        # The tools that it would have run early, had its run not been picked as a control.
+        self.held_back: set[str] = set()
         self.steps: list[Step] = []
         self.sandboxes: dict[Workspace, Files] = {}
         self.ready_at: datetime | None = None
@@ -39,6 +41,7 @@ class Branch:
         self._calls: list[asyncio.Task[Any] | None] = []  # The tasks that are in a call.
         self._waiting = 0
         self._is_chosen = False
+        self._failure: Refusal | None = None
         self._approval: str | None = None
         self._ready = asyncio.Event()
         self._has_won: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -120,7 +123,12 @@ class Branch:
             outcome = function(self, *arguments, **keywords)
             if not inspect.isawaitable(outcome):
                 raise BadInput("a branch's function must be `async def`")
-            return await outcome
+            try:
+                return await outcome
+            except asyncio.CancelledError:
+                if self._failure is None:
+                    raise
+                raise self._failure from None
 
         self._task = asyncio.create_task(run(), name=f"branch {self.name}")
         self._task.add_done_callback(lambda _: self._note_change())
@@ -137,6 +145,8 @@ class Branch:
             finally:
                 self._calls.remove(caller)
                 self._note_change()
+        if reason in ("control", Code.NOT_IN_ROLLOUT):
+            self.held_back.add(work.tool.name)
         await self._wait_to_win(work.tool.name, reason)
         if self._approval is None and self.issuer.needs_approval(work.tool):
             raise Refusal(Code.APPROVAL_REQUIRED, f"{work.tool.name} needs an approval")
@@ -164,6 +174,11 @@ class Branch:
         self._has_won.cancel()
         for task in filter(None, {self._task, *self._calls}):
             task.cancel()
+
+    def fail(self, refusal: Refusal) -> None:
+        """Stop it, and give this to whoever awaits it."""
+        self._failure = refusal
+        self.stop()
 
     async def close(self, patience_seconds: float) -> None:
         """A function that will not stop is left to run, and can call nothing."""

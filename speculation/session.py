@@ -20,6 +20,7 @@ from speculation.checks import Checks
 from speculation.recorder import Recorder, command, require_ok
 from speculation.running import in_thread, speculating, uninterrupted
 from speculation.tickets import Issuer, Step, read_versions
+from speculation.watch import watch
 
 # The branch that a decision names when the choice is to do nothing.
 NOTHING = "(nothing)"
@@ -72,6 +73,7 @@ class Speculation:
         # A branch whose promotion was sent, with no answer.
         self._doubtful: Branch | None = None
         self._clean_up: asyncio.Future[None] | None = None
+        self._watch: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         if speculating():
@@ -83,11 +85,14 @@ class Speculation:
                 self._take_in(await asyncio.wait_for(in_thread(read), self._patience_seconds))
             except (Unavailable, BrokenLog, TimeoutError) as error:
                 self._recorder.go_offline(str(error) or "it did not answer")
+            self._watch = asyncio.create_task(watch(self._ledger, self.branches))
         self._recorder.defer(command("set_plan", **self._plan))
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._is_open = False
+        if self._watch is not None:
+            self._watch.cancel()
         await uninterrupted(self._close())
 
     def branch(
@@ -234,6 +239,7 @@ class Speculation:
             Counter(step.work.tool.name for step in steps if step.work.is_counted)
             for steps in (ran, used)
         )
+        held_back = {tool: ToolUse(0, 0) for branch in self.branches for tool in branch.held_back}
         tokens = sum(branch.tokens for branch in self.branches)
         reason = next(filter(None, (branch.waits_for for branch in self.branches)), None)
         # Only runs that were picked blindly can be compared with those that speculated.
@@ -249,7 +255,7 @@ class Speculation:
             completed_at=winner.ready_at if winner else None,
             accepted_at=self._chosen_at,
             ended_at=self._ended_at or datetime.now(UTC),
-            tools={tool: ToolUse(count, count - kept[tool]) for tool, count in calls.items()},
+            tools=held_back | {tool: ToolUse(n, n - kept[tool]) for tool, n in calls.items()},
             tokens=tokens,
             wasted_tokens=tokens - (winner.tokens if winner else 0),
         )

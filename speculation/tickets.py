@@ -1,6 +1,7 @@
 """One step's ticket, from the policy's leave to PROMOTABLE."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -13,10 +14,16 @@ from ledger.events import Tool as PolicyEntry
 from ledger.instants import parse_datetime
 from ledger.rules.candidates import in_rollout
 from speculation.checks import Checks
-from speculation.errors import Rejected
+from speculation.errors import Escaped, Rejected
 from speculation.recorder import Command, Recorder, command
+from speculation.running import uninterrupted
 from speculation.tools import Grant, Tool, Work
 from speculation.values import encoded, salted_digest
+
+# The gate looks for it.
+UNREPORTED_ESCAPE = "it tried to leave its sandbox, and that could not be reported"
+
+_logger = logging.getLogger("specledger")
 
 
 class NotSpeculated(Exception):
@@ -94,6 +101,8 @@ class Issuer:
             await self._finish(step, output, salt)
         except BaseException as error:
             self.drop(step, _reason(error))
+            if isinstance(error, Escaped) and work.reports_escape:
+                await self._report_escape(step, error)
             raise
         return output
 
@@ -109,6 +118,17 @@ class Issuer:
         if not step.is_dropped:
             self.recorder.defer(command("discard", ticket=step.ticket, reason=reason))
         step.is_dropped = True
+
+    async def _report_escape(self, step: Step, escape: Escaped) -> None:
+        """The log is for ever, and an address or a path may carry a secret, so it gets neither."""
+        tool = step.work.tool
+        kinds = " and ".join(sorted({attempt.kind for attempt in escape.outcome.egress}))
+        detail = f"ticket {step.ticket} tried to leave its sandbox: {kinds}"
+        report = command("report_violation", tool_digest=tool.digest, kind="egress", detail=detail)
+        [result] = await uninterrupted(self.recorder.insist(report))
+        if not result["ok"]:
+            _logger.warning("%s was not shut: %s", tool.name, result["message"])
+            self.recorder.defer(command("discard", ticket=step.ticket, reason=UNREPORTED_ESCAPE))
 
     async def _start(self, issue: Command, step: Step) -> Grant:
         results = await self.recorder.send(issue, _advance(step, "RUNNING"))

@@ -41,6 +41,7 @@ class Work(msgspec.Struct, kw_only=True):
     hold: dict[str, Any] | None = None
     is_screened: bool = True
     is_stored: bool = True
+    reports_escape: bool = False
     # False for a step that is no call of the user's.
     is_counted: bool = True
 

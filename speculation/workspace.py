@@ -57,7 +57,9 @@ class Workspace(Tool):
         exposure: Exposure | None = None,
         ignore: Sequence[str] = (),
         journal: str | os.PathLike[str] | None = None,
+        report_escapes: bool = True,
     ) -> None:
+        self.report_escapes = report_escapes
         self.path = checked_workspace(path)
         self.limits, self.exposure = limits or Limits(), exposure or Exposure()
         self.ignore = (*_CACHES, *([ignore] if isinstance(ignore, str) else ignore))
@@ -187,6 +189,8 @@ class Files:
             early=run,
             normally=run_and_apply,
             is_screened=is_screened,
+            # In running ahead it is only a boundary.
+            reports_escape=self._workspace.report_escapes and self._branch.may_wait,
         )
         try:
             outcome: Outcome = await self._branch.perform(work)

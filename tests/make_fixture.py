@@ -86,6 +86,12 @@ LIVE = [
             }
         ],
     ),
+    s.command(
+        "record_gate",
+        tool_digest="#seat",
+        ledger_position=9,
+        checks=[{"name": "p95_latency", "ok": False, "measured": "up 1%"}],
+    ),
     s.command("erase", principal="leaver", reason="they asked"),
     s.ticket("unsure", step="unsure", run="gone", principal="leaver"),
     s.command("record_restore", source="a backup"),

@@ -54,6 +54,7 @@ ROUTES = {
     },
     "GET /v1/policy": f"{READERS} selector executor",
     "GET /v1/effect?effect=e": f"{READERS} selector executor",
+    "GET /v1/ticket?ticket=h": f"{READERS} selector executor",
     "GET /v1/hold?hold=h": f"{READERS} selector executor holder",
     "GET /v1/expiry_due": f"{READERS} executor",
     "GET /v1/outlook?run=trip": "selector",

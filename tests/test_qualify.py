@@ -179,6 +179,8 @@ def test_a_call_must_return(workspace, call, reason):
 def test_only_a_leak_shuts_an_allowed_tool(run, home):
     tool = twin("webhook")
     with Ledger.open(home) as ledger:
+        ledger.publish_policy([tool.policy({"test": "ours"}, **{"class": "PURE_READ"})])
+        assert "shut" not in run("leaky_tools.py:webhook", status=1).stdout
         ledger.publish_policy([tool.policy({"interception": "an earlier trial"})])
     assert "shut" not in run("--digest", tool.digest, "--", "false", status=1).stdout
     assert "has shut it off" in run("leaky_tools.py:webhook", status=1).stdout

@@ -90,6 +90,8 @@ async def test_someone_elses_change_to_a_file_that_was_used(
 
 
 async def test_a_command_that_tries_to_leave_or_is_cut_off_is_undone(ledger, files, workspace):
+    files.report_escapes = False
+
     async def option(branch):
         view = branch.sandbox(files)
         await view.write("kept/file", "kept")

@@ -13,7 +13,8 @@ def shut_if_allowed(home: Home, report: Report) -> str | None:
     if not report.leaks or report.digest is None or not backend_of(home).exists():
         return None
     tool = policy_in_force(home).tools_by_digest.get(report.digest)
-    if tool is None or tool.tool_class == "FORBIDDEN":
+    # A read tool may be right to use the network, and its class does not rest on this trial.
+    if tool is None or tool.tool_class != "DRY_RUN_VERIFIED":
         return None
     # No address or path, since the log is for ever.
     kinds = ", ".join(sorted({leak.kind for leak in report.leaks}))

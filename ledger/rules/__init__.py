@@ -45,6 +45,7 @@ RULES: dict[type[c.Command], Callable[[State, Any, Instant], Iterator[Event]]] =
     c.Compensate: effects.compensate,
     c.Erase: erasure.erase,
     c.RecordObservations: observations.record_observations,
+    c.RecordGate: observations.record_gate,
     c.RecordRestore: recovery.record_restore,
     c.RotateKey: recovery.rotate_key,
     c.RecordReconciliation: breaks.record_reconciliation,

@@ -1,9 +1,9 @@
-"""What applications measured. It changes no state."""
+"""What applications and the release gate measured. It changes no state."""
 
 from collections.abc import Iterator
 
-from ledger.commands import RecordObservations
-from ledger.events import Event, SpeculationObserved, ToolUse
+from ledger.commands import RecordGate, RecordObservations
+from ledger.events import Event, GateCheck, GateJudged, SpeculationObserved, ToolUse
 from ledger.instants import Instant, from_datetime
 from ledger.state.view import State
 
@@ -28,3 +28,9 @@ def record_observations(state: State, command: RecordObservations, now: Instant)
             tokens=seen.tokens,
             wasted_tokens=seen.wasted_tokens,
         )
+
+
+def record_gate(state: State, command: RecordGate, now: Instant) -> Iterator[Event]:
+    checks = [GateCheck(check.name, check.ok, check.measured) for check in command.checks]
+    is_ok = all(check.ok for check in checks)
+    yield GateJudged(command.tool_digest, command.ledger_position, is_ok, checks)

@@ -22,8 +22,17 @@ from ledger.instants import Instant
 from ledger.rules.endings import discard_live
 from ledger.state.view import State
 
+# What `qualify` prints is this, a digest, `/` and a hash. It counts for no other digest.
+QUALIFIED = "specledger-qualify/"
+
 
 def publish_policy(state: State, command: commands.PublishPolicy, now: Instant) -> Iterator[Event]:
+    policy = state.policy
+    if command.expected_generation not in (None, policy.generation):
+        raise Refusal(
+            Code.STALE_PLAN,
+            f"generation {policy.generation} is in force, not {command.expected_generation}",
+        )
     tools = sorted(map(_entry, command.tools), key=lambda tool: tool.tool)
     allowed = [tool for tool in tools if tool.tool_class != "FORBIDDEN"]
     for tool in allowed:
@@ -31,7 +40,6 @@ def publish_policy(state: State, command: commands.PublishPolicy, now: Instant) 
     for tool in allowed:
         _check_not_shut(state, tool)
 
-    policy = state.policy
     if policy.generation and tools == list(policy.tools_by_digest.values()):
         yield PolicyKept(policy.generation)
         return
@@ -67,7 +75,12 @@ def report_violation(
 
 
 def _check_evidence(tool: Tool) -> None:
-    kinds = {evidence.kind for evidence in tool.evidence}
+    kinds = {
+        evidence.kind
+        for evidence in tool.evidence
+        if not evidence.ref.startswith(QUALIFIED)
+        or evidence.ref.rpartition("/")[0] == QUALIFIED + tool.digest
+    }
     terms = tool.hold
     if not kinds & {"interception", "test", "contract"}:
         lack = "evidence of kind interception, test or contract"

@@ -160,6 +160,7 @@ READS = [
     Read(lookups.outbox, Role.EXECUTOR),
     Read(lookups.intent, Role.EXECUTOR, Role.SELECTOR),
     Read(lookups.effect, *READERS, Role.EXECUTOR, Role.SELECTOR),
+    Read(lookups.ticket, *READERS, Role.EXECUTOR, Role.SELECTOR),
     Read(lookups.hold, *READERS, Role.EXECUTOR, Role.SELECTOR, Role.HOLDER),
     Read(lookups.expiry_due, *READERS, Role.EXECUTOR),
     Read(lookups.first_sights, *READERS),

@@ -21,6 +21,7 @@ from ledger.state.view import POLICY_KEY, State
     e.KeyRotated,
     e.CommandRepeated,
     e.ExpiriesChecked,
+    e.GateJudged,
     e.PolicyKept,
     e.ReconciliationRan,
     e.SpeculationObserved,

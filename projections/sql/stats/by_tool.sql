@@ -8,4 +8,4 @@ SELECT tool, pipelined, count(*) AS runs, count(*) FILTER (outcome = 'hit' AND w
        round(hits / nullif(count(*) FILTER (outcome IN ('hit', 'miss')), 0), 3) AS hit_rate,
        round(coalesce(sum(saved_seconds) FILTER (wasted < calls), 0), 3) AS saved_seconds,
        sum(calls) AS calls, sum(wasted) AS wasted_calls, sum(wasted_tokens) AS wasted_tokens
-FROM uses GROUP BY tool, pipelined ORDER BY tool, pipelined
+FROM uses WHERE calls > 0 GROUP BY tool, pipelined ORDER BY tool, pipelined

@@ -99,3 +99,7 @@ FROM log.break_accepted
 UNION ALL
 SELECT position, concat('job ', job, ', due at ', scheduled_at, ', ended with status ', exit_status)
 FROM log.job_ran
+UNION ALL
+SELECT position, concat('the gate ', if(ok, 'passed', 'failed'), ' for ',
+                        coalesce(tool_digest, 'the ledger'))
+FROM log.gate_judged

@@ -1,0 +1,1 @@
+"""Earning trust in a tool: qualifying it, faults, simulation, the gate and the rollout."""

@@ -1,0 +1,105 @@
+"""Letting a tool speculate on more runs, one gated step at a time."""
+
+import shlex
+from typing import Any
+
+import msgspec
+
+from assurance.stages import Stage, allowed_stage, answer, stages
+from ledger import Ledger, lookups
+from ledger.errors import Code, Refusal
+from ledger.inspection import as_published
+from ledger.log.stored import StoredLog
+from projections.books import Books, open_books
+
+# Percentages of runs. A tool that can only read starts wider.
+_READ_STEPS = (10, 50, 100)
+_OTHER_STEPS = (1, 10, 50, 100)
+_NO_GATE = {
+    "none": "it has had no gate at this stage",
+    "failed": "its last gate failed",
+    "stale": "its gate is over a day old, or a violation or a break has come since",
+}
+_COMMANDS = {
+    "release": "holds release --reason REASON --",
+    "confirm": "holds confirm --ref REF --",
+    "resume": "effects resume --reason REASON --",
+    "resume or cancel": "effects resume|cancel --reason REASON --",
+    "compensate": "compensate --reason REASON --",
+    "compensate break": "compensate --reason REASON --break",
+}
+
+
+class Standing(msgspec.Struct):
+    tool: str
+    digest: str
+    tool_class: str = msgspec.field(name="class")
+    stage: str
+    traffic: int
+    gate: str
+    # The traffic that `advance` would give it, and why it would not.
+    next: int | None
+    blocked_by: str | None
+
+
+class Advanced(msgspec.Struct):
+    tool: str
+    traffic: int
+    gate: str | None
+    generation: int
+
+
+def status(books: Books) -> list[Standing]:
+    found = stages(books)
+    return [_standing(stage, found) for stage in found]
+
+
+def advance(ledger: Ledger, name: str) -> Advanced:
+    """Like any new policy, it discards every live ticket."""
+    # First, so that a policy published while we read refuses ours.
+    policy = ledger.look_up(lookups.policy)
+    with open_books(StoredLog(ledger.home), ledger.home) as books:
+        found = stages(books)
+    stage = allowed_stage(found, name)
+    standing = _standing(stage, found)
+    if standing.next is None or standing.blocked_by:
+        why = standing.blocked_by or "it has all the traffic"
+        raise Refusal(Code.INSUFFICIENT_EVIDENCE, f"{stage.tool} cannot advance: {why}")
+    tools = [
+        as_published(tool) | ({"traffic": standing.next} if digest == stage.digest else {})
+        for digest, tool in policy.tools_by_digest.items()
+    ]
+    published = ledger.publish_policy(tools, expected_generation=policy.generation)
+    return Advanced(stage.tool, standing.next, stage.gate, published.generation)
+
+
+def clean_up(books: Books) -> list[dict[str, Any]]:
+    """The holds to release, and the effects to resume, cancel or compensate."""
+    return [
+        {**row, "command": f"specledger {_COMMANDS[row['action']]} {shlex.quote(row['id'])}"}
+        for row in answer(books, "clean_up")
+    ]
+
+
+def _standing(stage: Stage, everyone: list[Stage]) -> Standing:
+    steps = _READ_STEPS if stage.tool_class == "PURE_READ" else _OTHER_STEPS
+    wider = next((step for step in steps if step > stage.traffic), None)
+    name = "shadow" if stage.traffic == 0 else f"{stage.traffic}%"
+    obstacle = None if wider is None else _obstacle(stage, everyone)
+    if stage.tool_class == "FORBIDDEN":
+        name, wider = "halted" if stage.shut_by else "forbidden", None
+        obstacle = stage.shut_by and f"publish it again, with reinstate = [{stage.shut_by!r}]"
+    return Standing(
+        stage.tool, stage.digest, stage.tool_class, name, stage.traffic, stage.verdict, wider,
+        obstacle,
+    )  # fmt: skip
+
+
+def _obstacle(stage: Stage, everyone: list[Stage]) -> str | None:
+    if stage.traffic == 0 and stage.tool_class != "PURE_READ":
+        for other in everyone:
+            if other.tool_class == "PURE_READ" and other.traffic == 0:
+                return f"read tools go first, and {other.tool} is in shadow"
+            if other.tool_class not in ("PURE_READ", "FORBIDDEN") and other.traffic == 1:
+                return f"one tool is tried at a time, and {other.tool} is at 1%"
+    return _NO_GATE.get(stage.verdict)

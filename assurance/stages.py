@@ -1,0 +1,44 @@
+"""Where each tool stands in its rollout, by the log."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from importlib.resources import files
+from typing import Any, Literal
+
+import msgspec
+
+from ledger.errors import Code, Refusal
+from projections.books import Books
+
+
+class Stage(msgspec.Struct):
+    tool: str
+    digest: str
+    tool_class: str
+    traffic: int
+    # The position of the policy that put it on these terms.
+    since: int
+    shut_by: str | None
+    gate: str | None
+    verdict: Literal["none", "failed", "stale", "passed"]
+
+
+def answer(books: Books, question: str, **parameters: object) -> Iterator[dict[str, Any]]:
+    sql = files("assurance").joinpath(f"sql/{question}.sql").read_text(encoding="utf-8")
+    return books.select(sql, parameters)
+
+
+def stages(books: Books) -> list[Stage]:
+    if books.fault is not None:
+        raise books.fault
+    return [Stage(**row) for row in answer(books, "stages", now=datetime.now(UTC))]
+
+
+def allowed_stage(among: list[Stage], name: str) -> Stage:
+    """`name` is an alias or a digest."""
+    for stage in among:
+        if name in (stage.tool, stage.digest):
+            if stage.tool_class == "FORBIDDEN":
+                raise Refusal(Code.FORBIDDEN_TOOL, f"{stage.tool} is FORBIDDEN")
+            return stage
+    raise Refusal(Code.NOT_FOUND, f"the policy in force has no tool {name}")

@@ -1,0 +1,112 @@
+"""The release gate, and the rollout."""
+
+from typing import Annotated
+
+import typer
+
+from ledger.errors import BadInput
+
+from . import output
+from .options import Json, Reason, open_existing, read_books
+
+ToolName = Annotated[str, typer.Argument(metavar="TOOL", help="Its alias, or its digest.")]
+AnyTool = Annotated[str | None, typer.Argument(metavar="[TOOL]", help="Its alias, or its digest.")]
+
+
+def gate(
+    context: typer.Context,
+    tool: AnyTool = None,
+    interleavings: Annotated[
+        int | None, typer.Option(min=1, help="Fewer than 10,000 give a quick look, and fail.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Judge whether a tool, or the whole ledger, may go further, and record the verdict.
+
+    Example: specledger gate airline.seat@1
+    """
+    from assurance.gate import run_gate
+
+    with open_existing(context) as ledger, output.progress_bar("Simulating") as progress:
+        verdict = run_gate(ledger, tool, interleavings, progress)
+    if json:
+        output.print_json(verdict)
+    else:
+        for check in verdict.checks:
+            output.say(f"{'ok  ' if check.ok else 'FAIL'}  {check.name:24}  {check.measured}")
+        outcome = "passed" if verdict.ok else "failed"
+        output.say(f"The gate {outcome} for {verdict.tool or 'the ledger'}: {verdict.gate}")
+    raise typer.Exit(0 if verdict.ok else 1)
+
+
+def status(context: typer.Context, json: Json = False) -> None:
+    """Show each tool's stage, and what it needs for the next.
+
+    Example: specledger rollout status
+    """
+    import msgspec
+
+    from assurance import rollout
+
+    with read_books(context) as books:
+        rows = msgspec.to_builtins(rollout.status(books))
+    output.print_rows(rows, ("tool", "class", "stage", "gate", "next", "blocked_by"), json)
+
+
+def advance(context: typer.Context, tool: ToolName, json: Json = False) -> None:
+    """Take a tool one step wider, if its gate has passed. This discards every live ticket.
+
+    Example: specledger rollout advance airline.seat@1
+    """
+    from assurance import rollout
+
+    with open_existing(context) as ledger:
+        done = rollout.advance(ledger, tool)
+    if json:
+        output.print_json(done)
+    else:
+        output.say(f"{done.tool} is at {done.traffic}%, in generation {done.generation}.")
+
+
+def halt(
+    context: typer.Context,
+    tool: AnyTool = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every tool.")] = False,
+    reason: Reason = "halted by an operator",
+    json: Json = False,
+) -> None:
+    """Shut a tool off at once: discard every live ticket, and withhold its open effects.
+
+    Example: specledger rollout halt airline.seat@1 --reason "it books by itself"
+    """
+    from assurance.halting import halt
+
+    if everything == (tool is not None):
+        raise BadInput("give one tool, or --all")
+    with open_existing(context) as ledger:
+        halted = halt(ledger, tool, reason)
+    if json:
+        output.print_json({"halted": halted})
+        return
+    for each in halted:
+        output.say(f"{each.tool} is shut, by {each.violation}.")
+    output.say(
+        "`specledger rollout cleanup` lists what is left to do."
+        if halted
+        else "No tool was allowed, so nothing changed."
+    )
+
+
+def cleanup(context: typer.Context, json: Json = False) -> None:
+    """List the holds to release, and the effects to resume, cancel or compensate.
+
+    Example: specledger rollout cleanup
+    """
+    from assurance import rollout
+
+    with read_books(context) as books:
+        rows = rollout.clean_up(books)
+    if rows or json:
+        output.print_rows(rows, ("action", "tool", "amount", "unit", "why", "command"), json)
+    else:
+        output.say("No violation or halt has left anything to do.")

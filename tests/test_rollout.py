@@ -1,0 +1,189 @@
+"""Steps, halts, violations that report themselves, and cleaning up."""
+
+import asyncio
+import shlex
+from datetime import UTC, datetime
+
+import pytest
+import rollout as example
+
+from assurance import gate, rollout
+from assurance.halting import halt
+from ledger import Ledger, Refusal
+from scenario import (
+    Scenario,
+    claim,
+    cli,
+    cli_json,
+    command,
+    decide,
+    hold,
+    plan,
+    policy,
+    promote,
+    ready,
+    record,
+    report_break,
+    rows,
+    stored_bytes,
+    ticket,
+    tool,
+    violation,
+    wait,
+)
+from speculation import Escaped, ReadTool, Workspace, speculate
+
+SHADOW = [
+    tool("search", "PURE_READ", traffic=0),
+    tool("seat", "BOUNDED_HOLD", traffic=0),
+    tool("edit", traffic=0),
+]
+
+
+def gated(scene, name, ok=True):
+    checks = [{"name": "all", "ok": ok, "measured": ""}]
+    position, digest = len(stored_bytes(scene.home)), name and f"#{name}"
+    scene.given(command("record_gate", checks=checks, ledger_position=position, tool_digest=digest))
+
+
+def step(scene, name):
+    gated(scene, name)
+    return rollout.advance(scene.ledger, name).traffic
+
+
+def refuses(scene, name, why):
+    with pytest.raises(Refusal, match=why):
+        rollout.advance(scene.ledger, name)
+
+
+def test_reads_go_first_and_then_one_tool_at_a_time(scene):
+    scene.given(policy(*SHADOW))
+    gated(scene, "seat")
+    refuses(scene, "seat", "search is in shadow")
+    assert step(scene, "search") == 10
+    assert cli_json(scene.home, "rollout", "advance", "seat")["traffic"] == 1
+    gated(scene, "edit")
+    refuses(scene, "edit", "seat is at 1%")
+    assert [step(scene, "seat") for _ in range(3)] == [10, 50, 100]
+    refuses(scene, "seat", "all the traffic")
+    assert rollout.advance(scene.ledger, "edit").traffic == 1
+    status = cli_json(scene.home, "rollout", "status")
+    assert [(row["tool"], row["stage"], row["next"]) for row in status] == [
+        ("edit", "1%", 10),
+        ("search", "10%", 50),
+        ("seat", "100%", None),
+    ]
+
+
+def test_each_step_needs_a_fresh_pass_for_that_digest(home):
+    scene = Scenario(home, datetime.now(UTC) - wait(hours=25))
+    with scene.ledger:
+        scene.given(policy(*SHADOW))
+        gated(scene, None)
+        gated(scene, "seat")
+        refuses(scene, "search", "no gate")
+        gated(scene, "search")
+        refuses(scene, "search", "over a day old")
+        scene.given(wait(hours=25))
+        for alarm in (violation("edit"), report_break("x")):
+            gated(scene, "search")
+            scene.given(alarm)
+            refuses(scene, "search", "has come since")
+        gated(scene, "search")
+        gated(scene, "search", ok=False)
+        refuses(scene, "search", "failed")
+        step(scene, "search")
+        refuses(scene, "search", "no gate")
+        refuses(scene, "edit", "FORBIDDEN")
+
+
+def test_a_step_does_not_undo_a_policy_published_meanwhile(scene):
+    assert scene.code({**policy(*SHADOW), "expected_generation": 2}) == "stale_plan"
+    assert scene.given({**policy(*SHADOW), "expected_generation": 1})["generation"] == 2
+
+
+@pytest.mark.parametrize("which", ["seat", "--all"])
+def test_a_halt_needs_no_broker_and_leaves_a_list(
+    scene, world, which, refusing_address, monkeypatch
+):
+    monkeypatch.setenv("SPECLEDGER_KAFKA_SERVERS", refusing_address)
+    monkeypatch.setenv("SPECLEDGER_KAFKA_TOPIC", "books")
+    for run in ("unsent", "sent", "late"):
+        own = {"run": run}
+        scene.given(plan(**own), ready(hold(run, **own)), decide(f"d-{run}", **own))
+        scene.given(promote(run, id=f"p-{run}", decision=f"d-{run}", **own))
+    scene.given(
+        claim("p-sent/sent", 1), claim("p-late/late"), hold("-live's"), ticket("t", step="2")
+    )
+    world.place("unsent", "sent", "late", "-live's")
+
+    halted = cli_json(scene.home, "rollout", "halt", which)["halted"]
+    assert len(halted) == (1 if which == "seat" else 5)
+    assert scene.code(hold("more")) == "forbidden_tool"
+    scene.given(record("p-late/late", "applied"))
+    listed = cli_json(scene.home, "rollout", "cleanup")
+    assert [(row["action"], row["id"]) for row in listed] == [
+        ("compensate", "p-late/late"),
+        ("release", "-live's"),
+        ("resume", "p-sent/sent"),
+        ("resume or cancel", "p-unsent/unsent"),
+    ]
+    for row in listed:
+        words = shlex.split(row["command"].replace("resume|cancel", "cancel"))[1:]
+        cli(scene.home, words[0], *["--yes"] * (words[0] == "compensate"), *words[1:])
+    cli(scene.home, "holds", "release", "unsent", "--reason", "its effect was cancelled")
+    assert cli_json(scene.home, "rollout", "cleanup") == []
+
+
+def test_a_halt_must_say_what(scene):
+    assert "or --all" in cli(scene.home, "rollout", "halt", status=2).stderr
+    assert "no tool saet" in cli(scene.home, "rollout", "halt", "saet", status=1).stderr
+
+
+@pytest.mark.anyio
+async def test_running_branches_stop(home):
+    started, cancelled = asyncio.Event(), asyncio.Event()
+
+    async def for_ever():
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    slow = ReadTool("slow", for_ever)
+    with Ledger.open(home) as ledger, Ledger.open(home) as operator:
+        ledger.publish_policy([slow.policy({"test": "ours"})])
+        async with speculate(ledger, run="trip", principal="user") as spec:
+            branch = spec.branch("a", lambda branch: branch.call(slow))
+            await started.wait()
+            halt(operator, "slow", "a drill")
+            await asyncio.wait_for(cancelled.wait(), 30)
+            with pytest.raises(Refusal, match="discarded while branch a ran"):
+                await spec.promote(branch)
+
+
+@pytest.mark.anyio
+async def test_a_try_at_leaving_the_sandbox_shuts_its_tool(home, workspace, bubblewrap):
+    files = Workspace(workspace)
+
+    async def option(branch):
+        await branch.sandbox(files).run(["sh", "-c", "echo > ../secret-name"])
+
+    with Ledger.open(home) as ledger:
+        ledger.publish_policy([files.policy({"test": "ours"})])
+        async with speculate(ledger, run="trip", principal="user") as spec:
+            with pytest.raises(Escaped):
+                await spec.branch("a", option)
+    assert rows(home, "SELECT tool, kind FROM violations") == [("workspace@1", "egress")]
+    assert not any(b"secret-name" in data for data in stored_bytes(home))
+
+
+def test_the_example_goes_from_shadow_to_a_clean_up(tmp_path, bubblewrap, monkeypatch, capsys):
+    monkeypatch.setattr(gate, "INTERLEAVINGS_MIN", 10)
+    example.main(tmp_path)
+    printed = capsys.readouterr().out
+    for words in ("estimate, from 60", "seat is at 1%", "halted", "compensate break", "No viol"):
+        assert words in printed
+    assert rows(tmp_path, "SELECT kind FROM violations") == [("unpromoted_effect",)]
+    assert rows(tmp_path, "SELECT state FROM breaks") == [("closed",)]
