@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PORT ?= 9092
+BENCHMARKS := $(addprefix bench-,write import streams scale reading paths http speculation reconcile)
 
-.PHONY: install demo test lint mutate kafka bench bench-import bench-reconcile bench-reading bench-speculation bench-http
+.PHONY: install demo test lint mutate kafka bench $(BENCHMARKS)
 
 install: $(VENV)/installed
 
@@ -31,19 +32,17 @@ mutate: install
 kafka:
 	$(PYTHON) dev/broker.py $(PORT)
 
-bench: bench-import bench-reconcile bench-reading bench-speculation bench-http
+bench: $(BENCHMARKS)
 
-bench-import: install
-	$(BIN)/python benchmarks/import_rate.py $(HISTORY)
+bench-write: SCRIPT = write_rate.py
+bench-import: SCRIPT = import_rate.py $(HISTORY)
+bench-streams: SCRIPT = stream_rate.py
+bench-scale: SCRIPT = write_scale.py $(KEEP)
+bench-reading: SCRIPT = reading_scale.py $(KEEP)
+bench-paths: SCRIPT = every_path.py
+bench-http: SCRIPT = http_rate.py $(COMMANDS)
+bench-speculation: SCRIPT = speculation_gain.py $(PLOT)
+bench-reconcile: SCRIPT = reconcile_rate.py
 
-bench-reconcile: install
-	$(BIN)/python benchmarks/reconcile_rate.py
-
-bench-reading: install
-	$(BIN)/python benchmarks/reading_scale.py $(KEEP)
-
-bench-speculation: install
-	$(BIN)/python benchmarks/speculation_gain.py $(PLOT)
-
-bench-http: install
-	$(BIN)/python benchmarks/http_rate.py $(COMMANDS)
+$(BENCHMARKS): install
+	PYTHONPATH=dev $(BIN)/python benchmarks/$(SCRIPT)

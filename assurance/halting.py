@@ -22,7 +22,7 @@ def halt(ledger: Ledger, name: str | None, reason: str) -> list[Halted]:
     ]
     if name is not None and not tools:
         raise Refusal(Code.NOT_FOUND, f"the policy in force has no tool {name}")
-    report = {"op": "report_violation", "kind": "halt", "detail": reason}
+    report = {"op": "report_violation", "kind": "halt", "detail": reason, "forbid_all": not name}
     results = ledger.apply_many(
         {**report, "id": new_id("halt"), "tool_digest": tool.digest} for tool in tools
     )

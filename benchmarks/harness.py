@@ -1,10 +1,15 @@
 """What the benchmarks share."""
 
+import multiprocessing
 import os
+import resource
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 SPECLEDGER = str(Path(sys.executable).with_name("specledger"))
 SEAT_TOOL = {
@@ -33,4 +38,35 @@ def measure(*command: str, expected: int = 0) -> tuple[float, float, str]:
     seconds = time.perf_counter() - start
     if process.returncode != expected:
         sys.exit(f"{command} failed: {output[-500:]}")
-    return seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024), output
+    return seconds, _megabytes(usage), output
+
+
+def in_process(work: Callable[[], Any]) -> tuple[Any, float]:
+    """Its answer and its peak megabytes. In our process, it would count towards later ones."""
+    ours, theirs = multiprocessing.Pipe()
+
+    def answer() -> None:
+        theirs.send((work(), _megabytes(resource.getrusage(resource.RUSAGE_SELF))))
+
+    child = multiprocessing.get_context("fork").Process(target=answer)
+    child.start()
+    theirs.close()
+    found = ours.recv()
+    child.join()
+    return found
+
+
+def medians(sides: dict[str, Callable[[], float]], rounds: int = 3) -> dict[str, float]:
+    """Of alternating runs, so that a busy moment hits all alike."""
+    runs = [[in_process(side)[0] for side in sides.values()] for _ in range(rounds)]
+    return dict(zip(sides, map(median, zip(*runs, strict=True)), strict=True))
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def _megabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)

@@ -10,25 +10,13 @@ import json
 import statistics
 import sys
 import tempfile
-from itertools import islice
-from multiprocessing import Process
 from pathlib import Path
 
 from harness import SPECLEDGER, measure
-from histories import made_up_history
+from histories import build
 
 HOLDS = {"tiny": 6, "1M": 143_000, "10M": 1_430_000}
 QUICK_ROUNDS = 7
-
-
-def build(home: Path, holds: int) -> None:
-    from ledger import Ledger
-
-    history = made_up_history(holds)
-    with Ledger.open(home.with_suffix(".draft")) as ledger:
-        while batch := list(islice(history, 10_000)):
-            assert all(result["ok"] for result in ledger.import_many(batch))
-    home.with_suffix(".draft").rename(home)
 
 
 def time_ledger(home: Path, holds: int) -> dict[str, tuple[float, float]]:
@@ -56,11 +44,7 @@ def time_ledger(home: Path, holds: int) -> dict[str, tuple[float, float]]:
 def main(folder: Path) -> None:
     before = None
     for name, holds in HOLDS.items():
-        if not (home := folder / name).exists():
-            # In a process of its own, or its memory would count towards those that we start.
-            builder = Process(target=build, args=(home, holds))
-            builder.start()
-            builder.join()
+        build(home := folder / name, holds)
         figures = time_ledger(home, holds)
         if before is None:
             before = tiny = figures

@@ -5,6 +5,7 @@ It has no rules, no retries and no hash chain. usage: stock_eventsourcing.py HIS
 
 import json
 import sys
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -19,18 +20,17 @@ class Command(Aggregate):
         self.fields = fields
 
 
-def main(history: str, database: str) -> None:
+def save_all(commands: Iterator[dict[str, object]], database: str) -> int:
     app = Application(env={"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": database})
     with app.recorder.datastore.transaction(commit=False) as cursor:
         cursor.execute("PRAGMA synchronous")
         if cursor.fetchone()[0] != SYNCHRONOUS_FULL:
             sys.exit("this SQLite does not flush each commit by default")
-    with Path(history).open(encoding="utf-8-sig") as file:
-        lines = filter(str.strip, file)
-        while batch := [Command(json.loads(line)) for line in islice(lines, 1_000)]:
-            app.save(*batch)
-    print(app.recorder.max_notification_id())
+    while batch := [Command(fields) for fields in islice(commands, 1_000)]:
+        app.save(*batch)
+    return app.recorder.max_notification_id()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with Path(sys.argv[1]).open(encoding="utf-8-sig") as file:
+        print(save_all(map(json.loads, filter(str.strip, file)), sys.argv[2]))

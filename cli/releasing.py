@@ -8,6 +8,7 @@ from ledger.errors import BadInput
 
 from . import output
 from .options import Json, Reason, open_existing, read_books
+from .signals import end_tidily
 
 ToolName = Annotated[str, typer.Argument(metavar="TOOL", help="Its alias, or its digest.")]
 AnyTool = Annotated[str | None, typer.Argument(metavar="[TOOL]", help="Its alias, or its digest.")]
@@ -27,6 +28,7 @@ def gate(
     """
     from assurance.gate import run_gate
 
+    end_tidily()
     with open_existing(context) as ledger, output.progress_bar("Simulating") as progress:
         verdict = run_gate(ledger, tool, interleavings, progress)
     if json:

@@ -1,4 +1,4 @@
-"""Ctrl-C inside a library call that never returns to Python."""
+"""Stopping long work."""
 
 import os
 import signal
@@ -27,3 +27,8 @@ def on_signal(interrupt: Callable[[], object]) -> Iterator[None]:
         os.close(writing)
         watcher.join()
         os.close(reading)
+
+
+def end_tidily() -> None:
+    """Make SIGTERM unwind as Ctrl-C does, so that scratch folders and workers go too."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,12 +1,13 @@
 """The trials behind the gate, one at a time. They use scratch ledgers, and no home."""
 
-import secrets
+import random
 from typing import Annotated
 
 import typer
 
 from . import output
 from .options import Json
+from .signals import end_tidily
 
 Seed = Annotated[
     int | None, typer.Option(min=0, max=2**62, help="Replays a run. By default, a new one.")
@@ -20,7 +21,8 @@ def faults(seed: Seed = None, json: Json = False) -> None:
     """
     from assurance.faults import run_faults
 
-    seed = secrets.randbelow(10**12) if seed is None else seed
+    end_tidily()
+    seed = random.randrange(10**12) if seed is None else seed
     outcomes = run_faults(seed)
     is_ok = all(outcome.ok for outcome in outcomes)
     if json:
@@ -43,7 +45,8 @@ def simulate(
     """
     from assurance import simulation
 
-    seed = secrets.randbelow(10**12) if seed is None else seed
+    end_tidily()
+    seed = random.randrange(10**12) if seed is None else seed
     with output.progress_bar("Simulating") as progress:
         done = simulation.simulate(seed, count, progress)
     failure = None if done.failure is None else str(done.failure)

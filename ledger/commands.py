@@ -101,6 +101,7 @@ class ReportViolation(Command, tag="report_violation"):
     tool_digest: Name
     kind: Name
     detail: str
+    forbid_all: bool = False
 
 
 class SetPlan(Command, tag="set_plan"):

@@ -86,7 +86,13 @@ class TypedMethods(ABC):
         return self._call("publish_policy", Generation, locals())
 
     def report_violation(
-        self, tool_digest: str, kind: str, detail: str, *, id: str | None = None
+        self,
+        tool_digest: str,
+        kind: str,
+        detail: str,
+        *,
+        forbid_all: bool = False,
+        id: str | None = None,
     ) -> Generation:
         return self._call("report_violation", Generation, locals())
 

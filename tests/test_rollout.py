@@ -119,6 +119,8 @@ def test_a_halt_needs_no_broker_and_leaves_a_list(
 
     halted = cli_json(scene.home, "rollout", "halt", which)["halted"]
     assert len(halted) == (1 if which == "seat" else 5)
+    assert scene.rows("SELECT DISTINCT generation FROM violations") == [(2,)]
+    assert scene.code(ticket("next")) == (None if which == "seat" else "forbidden_tool")
     assert scene.code(hold("more")) == "forbidden_tool"
     scene.given(record("p-late/late", "applied"))
     listed = cli_json(scene.home, "rollout", "cleanup")

@@ -12,17 +12,24 @@ from typing import Any, TypeAlias
 Writer: TypeAlias = Callable[[Any], bytes]
 
 
-@lru_cache(maxsize=4_096)
 def write_long(value: int) -> bytes:
     if not -(2**63) <= value < 2**63:
         raise OverflowError(f"{value} is not a 64-bit integer")
-    rest = (value << 1) ^ (value >> 63)
+    number = (value << 1) ^ (value >> 63)
+    if number < 2**14:
+        return _varint(number)
+    # Positions and times move on, but their high digits stay the same for long.
+    low = (number & 0x7F | (number & 0x3F80) << 1 | 0x8080).to_bytes(2, "little")
+    return low + _varint(number >> 14)
+
+
+@lru_cache(maxsize=4_096)
+def _varint(number: int) -> bytes:
     digits = []
-    while rest > 0x7F:
-        digits.append(rest & 0x7F | 0x80)
-        rest >>= 7
-    digits.append(rest)
-    return bytes(digits)
+    while number > 0x7F:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*digits, number])
 
 
 _SHORT_LENGTHS = [write_long(length) for length in range(256)]
@@ -41,7 +48,7 @@ def writer_for(schema: Any, prefix: bytes = b"") -> Writer:
             case "boolean":
                 return rf"b'\1' if {value} else b'\0'"
             case "int" | "long":
-                return f"long({value})"
+                return f"short[n] if 0 <= (n := {value}) < 256 else long(n)"
             case "bytes":
                 return f"short[n] if (n := len(data := {value})) < 256 else long(n), data"
             case "string":

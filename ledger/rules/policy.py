@@ -56,7 +56,12 @@ def report_violation(
         raise Refusal(Code.NOT_FOUND, f"no policy has ever listed the digest {digest}")
 
     policy = state.policy
-    was_shut = all(state.shut_by(alias=alias, digest=digest))
+    entries = policy.tools_by_digest.values()
+    was_shut = (
+        all(tool.tool_class == "FORBIDDEN" for tool in entries)
+        if command.forbid_all
+        else all(state.shut_by(alias=alias, digest=digest))
+    )
     generation = policy.generation if was_shut else policy.generation + 1
     yield ViolationReported(alias, digest, command.kind, command.detail, generation)
     for effect in state.open_effects_of(alias=alias, digest=digest):
@@ -66,9 +71,9 @@ def report_violation(
         return
     tools = [
         msgspec.structs.replace(tool, tool_class="FORBIDDEN")
-        if tool.tool == alias or tool.digest == digest
+        if command.forbid_all or tool.tool == alias or tool.digest == digest
         else tool
-        for tool in policy.tools_by_digest.values()
+        for tool in entries
     ]
     yield _next_generation(state, tools, violation=command.id)
     yield from discard_live(state.live_tickets(), command.op)

@@ -1,9 +1,13 @@
 """Where a home's log is kept: in its own SQLite file, in PostgreSQL, or by a server."""
 
+from typing import TYPE_CHECKING
+
 from ledger.errors import BadInput
 from ledger.home import Home, is_url
 from ledger.settings import load_settings
-from ledger.stores.backend import Backend
+
+if TYPE_CHECKING:
+    from ledger.stores.backend import Backend
 
 
 def server_of(home: Home) -> str | None:
@@ -12,7 +16,7 @@ def server_of(home: Home) -> str | None:
     return store if store is not None and is_url(store) else None
 
 
-def backend_of(home: Home) -> Backend:
+def backend_of(home: Home) -> "Backend":
     # Each is slow to import.
     settings = load_settings(home)
     if (url := server_of(home)) is not None:
@@ -30,7 +34,7 @@ def backend_of(home: Home) -> Backend:
     return PostgresBackend(home, settings.store, settings.lock_timeout_ms)
 
 
-def require_ledger(home: Home) -> Backend:
+def require_ledger(home: Home) -> "Backend":
     backend = backend_of(home)
     if not backend.exists():
         where = home.path if load_settings(home).store is None else backend.name

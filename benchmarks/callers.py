@@ -1,0 +1,62 @@
+"""The ways in which callers write to a ledger. Each gives its seconds, and checks the result."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
+
+from harness import timed
+from histories import POLICY, Command
+
+from ledger import Ledger
+
+CALLERS, BATCH = 16, 1_000
+
+Holds = list[list[Command]]
+
+
+def shares(holds: list) -> list[list]:
+    return [list(chain.from_iterable(holds[n::CALLERS])) for n in range(CALLERS)]
+
+
+def one_caller(ledger: Ledger, holds: Holds) -> None:
+    for command in chain.from_iterable(holds):
+        assert ledger.apply(command)["ok"]
+
+
+def async_callers(ledger: Ledger, holds: Holds) -> None:
+    async def caller(commands: list[Command]) -> None:
+        for command in commands:
+            assert (await ledger.apply_async(command))["ok"]
+
+    async def all_at_once() -> None:
+        await asyncio.gather(*map(caller, shares(holds)))
+
+    asyncio.run(all_at_once())
+
+
+def threads(ledger: Ledger, holds: Holds) -> None:
+    with ThreadPoolExecutor(CALLERS) as pool:
+        list(pool.map(lambda share: one_caller(ledger, [share]), shares(holds)))
+
+
+def batches(ledger: Ledger, holds: Holds) -> None:
+    commands = list(chain.from_iterable(holds))
+    for start in range(0, len(commands), BATCH):
+        assert all(result["ok"] for result in ledger.apply_many(commands[start : start + BATCH]))
+
+
+def seconds_for(way: Callable[[Ledger, Holds], None], home: Path, holds: Holds) -> float:
+    def counts(ledger: Ledger) -> list[int]:
+        by_state = ledger.read_state(lambda state: dict(state.head.holds_by_state))
+        return [by_state.get(state, 0) for state in ("outstanding", "promoted", "released")]
+
+    with Ledger.open(home) as ledger:
+        ledger.apply_many([POLICY])
+        ledger.expire()
+        outstanding, promoted, released = counts(ledger)
+        seconds = timed(lambda: way(ledger, holds))
+        won = sum(steps[-1]["op"] == "promote" for steps in holds)
+        assert counts(ledger) == [outstanding, promoted + won, released + len(holds) - won]
+    return seconds
