@@ -96,10 +96,9 @@ def _safety(
     books: Books, tool: str | None, since: int, faults: dict[str, FaultOutcome], seed: int
 ) -> list[Check]:
     now = datetime.now(UTC)
-    record = next(
-        answer(books, "record", tool=tool, since=since, now=now, escape=UNREPORTED_ESCAPE)
-    )
-    unreconciled = list(answer(books, "unreconciled", tool=tool, since=since, now=now))
+    scope = {"tool": tool, "since": since, "now": now}
+    record = next(answer(books, "record", **scope, escape=UNREPORTED_ESCAPE))
+    unreconciled = list(answer(books, "unreconciled", **scope, tickets=RUNS_MIN))
     audit = audit_books(books, now)
     found, other_findings = _findings(audit)
 
@@ -175,7 +174,7 @@ def _latency(runs: dict[str, Any], traffic: int | None) -> Check:
     change = f"{'down' if gain >= 0 else 'up'} {abs(gain):.1%}"
     times = f"{before * 1000:,.0f} ms to {after * 1000:,.0f} ms"
     measured = (
-        f"estimate, from {controls:,} shadow runs: {change}, {times}"
+        f"estimate, at best, from {controls:,} shadow runs: {change}, {times}"
         if is_shadow
         else f"{change}, {times}, in {speculated:,} speculated and {controls:,} control runs"
     )

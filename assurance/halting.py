@@ -15,12 +15,10 @@ class Halted(msgspec.Struct):
 def halt(ledger: Ledger, name: str | None, reason: str) -> list[Halted]:
     """With no name, every tool."""
     listed = ledger.look_up(lookups.policy).tools_by_digest.values()
-    tools = [
-        tool
-        for tool in listed
-        if (tool.tool_class != "FORBIDDEN" if name is None else name in (tool.tool, tool.digest))
-    ]
-    if name is not None and not tools:
+    tools = [tool for tool in listed if name in (None, tool.tool, tool.digest)]
+    if name is None:
+        tools = [tool for tool in tools if tool.tool_class != "FORBIDDEN"]
+    elif not tools:
         raise Refusal(Code.NOT_FOUND, f"the policy in force has no tool {name}")
     report = {"op": "report_violation", "kind": "halt", "detail": reason, "forbid_all": not name}
     results = ledger.apply_many(

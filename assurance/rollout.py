@@ -21,12 +21,13 @@ _NO_GATE = {
     "stale": "its gate is over a day old, or a violation or a break has come since",
 }
 _COMMANDS = {
-    "release": "holds release --reason REASON --",
-    "confirm": "holds confirm --ref REF --",
-    "resume": "effects resume --reason REASON --",
-    "resume or cancel": "effects resume|cancel --reason REASON --",
-    "compensate": "compensate --reason REASON --",
-    "compensate break": "compensate --reason REASON --break",
+    "release": "holds release --reason REASON -- {id}",
+    "confirm": "holds confirm --ref REF -- {id}",
+    "resume": "effects resume --reason REASON -- {id}",
+    "resume or cancel": "effects resume --reason REASON -- {id}  # or: effects cancel",
+    "compensate": "compensate --reason REASON -- {id}",
+    "compensate break": "compensate --reason REASON --break {id}",
+    "deliver": "worker --once  # for {id}",
 }
 
 
@@ -75,10 +76,10 @@ def advance(ledger: Ledger, name: str) -> Advanced:
 
 def clean_up(books: Books) -> list[dict[str, Any]]:
     """The holds to release, and the effects to resume, cancel or compensate."""
-    return [
-        {**row, "command": f"specledger {_COMMANDS[row['action']]} {shlex.quote(row['id'])}"}
-        for row in answer(books, "clean_up")
-    ]
+    rows = list(answer(books, "clean_up"))
+    for row in rows:
+        row["command"] = "specledger " + _COMMANDS[row["action"]].format(id=shlex.quote(row["id"]))
+    return rows
 
 
 def _standing(stage: Stage, everyone: list[Stage]) -> Standing:
@@ -88,7 +89,7 @@ def _standing(stage: Stage, everyone: list[Stage]) -> Standing:
     obstacle = None if wider is None else _obstacle(stage, everyone)
     if stage.tool_class == "FORBIDDEN":
         name, wider = "halted" if stage.shut_by else "forbidden", None
-        obstacle = stage.shut_by and f"publish it again, with reinstate = [{stage.shut_by!r}]"
+        obstacle = stage.shut_by and f"its entry needs traffic = 0, reinstate = [{stage.shut_by!r}]"
     return Standing(
         stage.tool, stage.digest, stage.tool_class, name, stage.traffic, stage.verdict, wider,
         obstacle,
@@ -99,7 +100,7 @@ def _obstacle(stage: Stage, everyone: list[Stage]) -> str | None:
     if stage.traffic == 0 and stage.tool_class != "PURE_READ":
         for other in everyone:
             if other.tool_class == "PURE_READ" and other.traffic == 0:
-                return f"read tools go first, and {other.tool} is in shadow"
+                return f"read tools go first, and {other.tool} is in shadow: advance or forbid it"
             if other.tool_class not in ("PURE_READ", "FORBIDDEN") and other.traffic == 1:
                 return f"one tool is tried at a time, and {other.tool} is at 1%"
     return _NO_GATE.get(stage.verdict)

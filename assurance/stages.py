@@ -9,6 +9,13 @@ import msgspec
 
 from ledger.errors import Code, Refusal
 from projections.books import Books
+from speculation.tickets import UNREPORTED_ESCAPE
+
+# A verdict that lacks one of these is no pass.
+CHECKS = [
+    "unselected_writes", "unknown_egress", "expired_generation", "final_decision", "hold_equation",
+    "outstanding_after_expiry", "still_held", "audit", "interleavings", "p95_latency",
+]  # fmt: skip
 
 
 class Stage(msgspec.Struct):
@@ -31,7 +38,8 @@ def answer(books: Books, question: str, **parameters: object) -> Iterator[dict[s
 def stages(books: Books) -> list[Stage]:
     if books.fault is not None:
         raise books.fault
-    return [Stage(**row) for row in answer(books, "stages", now=datetime.now(UTC))]
+    terms = {"now": datetime.now(UTC), "checks": CHECKS, "escape": UNREPORTED_ESCAPE}
+    return [Stage(**row) for row in answer(books, "stages", **terms)]
 
 
 def allowed_stage(among: list[Stage], name: str) -> Stage:

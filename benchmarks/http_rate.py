@@ -24,7 +24,7 @@ from starlette.routing import Route
 from ledger import Ledger
 from ledgerd.http.server import Address, configuration
 
-CLIENTS, SECONDS = 64, 10
+CLIENTS = 64
 
 
 def serve_bare() -> None:
@@ -46,9 +46,9 @@ def serving(*command: str) -> Iterator[tuple[str, int]]:
             server.terminate()
 
 
-def load(url: str, token: str, seed: int) -> dict[str, float]:
+def load(url: str, token: str, seed: int, seconds: int) -> dict[str, float]:
     script = str(Path(__file__).with_name("http_load.lua"))
-    options = ["-t1", f"-c{CLIENTS}", f"-d{SECONDS}", "-s", script, f"{url}/v1/commands"]
+    options = ["-t1", f"-c{CLIENTS}", f"-d{seconds}", "-s", script, f"{url}/v1/commands"]
     figures = json.loads(measure("wrk", *options, "--", token, str(seed))[2].splitlines()[-1])
     assert not figures["errors"], figures
     return {**figures, "rate": figures["requests"] / figures["seconds"]}
@@ -70,7 +70,7 @@ def main(commands: int, home: str) -> None:
     ):
         print("  commands    ours/s    bare/s  p50 ms  p99 ms  max ms   MB")
         while answered < commands:
-            bare, mine = load(bare_url, token, len(rounds)), load(url, token, len(rounds))
+            bare, mine = load(bare_url, token, 0, 3), load(url, token, len(rounds), 10)
             answered += mine["requests"]
             rounds.append((mine["rate"] / bare["rate"], mine["p99"] / mine["p50"]))
             print(

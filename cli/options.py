@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ledger.errors import BadInput
 from ledger.home import Home
 from ledger.stores import require_ledger
 
@@ -63,6 +64,13 @@ SampleSize = Annotated[
     int | None,
     typer.Option(min=0, max=10_000, help="How many promotions to sample. By default 25."),
 ]
+Env = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set this. Likewise.")]
+
+
+def variables_of(pairs: list[str] | None) -> dict[str, str]:
+    if any("=" not in pair[1:] for pair in pairs or ()):
+        raise BadInput("--env takes NAME=VALUE")
+    return {name: value for name, _, value in (pair.partition("=") for pair in pairs or ())}
 
 
 def home_of(context: typer.Context) -> Home:

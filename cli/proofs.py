@@ -39,6 +39,8 @@ Checkpoints = Annotated[
     ),
 ]
 
+_FINDINGS_SHOWN = 10
+
 
 def key(
     context: typer.Context,
@@ -146,6 +148,8 @@ def export(
         events = output.count(pack.closing - pack.opening, "event")
         findings = output.count(len(pack.audit.findings) + pack.audit.findings_omitted, "finding")
         output.say(f"Wrote {events} {window}, with {findings}.")
+        for finding in pack.audit.findings[:_FINDINGS_SHOWN]:
+            output.say(f"{finding.kind}: {finding.message}")
         _say_if_open(pack.is_closed)
         output.say(f"Open {pack.folder}/index.html")
     if not pack.audit.ok:

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ledger.errors import BadInput
 from ledger.text import to_json
 
 from . import output
-from .options import Json, home_of
+from .options import Env, Json, home_of, variables_of
 
 if TYPE_CHECKING:
     from assurance.qualify.report import Report
@@ -31,9 +30,7 @@ def qualify(
     read_only: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="Show this too. It can be repeated.")
     ] = None,
-    env: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set this. Likewise.")
-    ] = None,
+    env: Env = None,
     json: Json = False,
 ) -> None:
     """Try to catch a tool's dry run writing, and print evidence for the policy if it does not.
@@ -47,8 +44,6 @@ def qualify(
     from ledger.moments import milliseconds
     from speculation import Exposure, Limits
 
-    if any("=" not in pair[1:] for pair in env or ()):
-        raise BadInput("--env takes NAME=VALUE")
     home = home_of(context)
     report = trial.qualify(
         adapter[0] if digest is None and len(adapter) == 1 else adapter,
@@ -59,7 +54,7 @@ def qualify(
         exposure=Exposure(
             read_only=read_only or (),
             hide=[home.path],
-            env={name: value for name, _, value in (pair.partition("=") for pair in env or ())},
+            env=variables_of(env),
         ),
     )
     violation = None

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from ledger.errors import BadInput
 from ledger.text import plain
 
 from . import output
 from .options import (
     AsOf,
+    Env,
     Json,
     Kafka,
     PeriodName,
@@ -22,6 +22,7 @@ from .options import (
     home_of,
     period_of,
     read_books,
+    variables_of,
 )
 
 _STATS = {
@@ -48,9 +49,7 @@ def run(
     hide: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="Make this look empty. Likewise.")
     ] = None,
-    env: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set this. Likewise.")
-    ] = None,
+    env: Env = None,
     json: Json = False,
 ) -> None:
     """Run a command with no network and no credentials, and report what it would have changed.
@@ -60,8 +59,6 @@ def run(
     from ledger.moments import milliseconds
     from speculation import Exposure, Limits, Sandbox
 
-    if any("=" not in pair[1:] for pair in env or ()):
-        raise BadInput("--env takes NAME=VALUE")
     limits = Limits(
         seconds=milliseconds(timeout) / 1000,
         memory_mb=memory,
@@ -71,7 +68,7 @@ def run(
     exposure = Exposure(
         read_only=read_only or (),
         hide=[*(hide or ()), home_of(context).path],
-        env={name: value for name, _, value in (pair.partition("=") for pair in env or ())},
+        env=variables_of(env),
     )
     with Sandbox(workspace, limits, exposure) as sandbox:
         outcome = sandbox.run(command)

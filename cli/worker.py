@@ -43,7 +43,8 @@ def worker(context: typer.Context, once: Once = False, json: Json = False) -> No
         for id, reason in list(summary.undelivered.items())[:_UNDELIVERED_SHOWN]:
             output.say(f"{id}: NOT delivered. {reason}")
         for tool, count in summary.unbound.items():
-            output.say(f"{count:,} for {tool} must be delivered by hand: it has no downstream.")
+            waiting = output.count(count, "call")
+            output.say(f"{waiting} for {tool} must be delivered by hand: it has no downstream.")
         for job, status in summary.jobs.items():
             output.say(f"Job {job} exited with status {status}.")
     if once and stop.is_set():

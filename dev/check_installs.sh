@@ -9,9 +9,10 @@ cd "$scratch"
 git clone --quiet "$root" source
 "$root/.venv/bin/python" -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
 
+python3 -m venv venv
 for package in dist/*.whl "git+file://$root"; do
-    rm -rf venv home
-    python3 -m venv venv
     venv/bin/pip install --quiet --disable-pip-version-check -c "$root/constraints.txt" "$package"
     venv/bin/specledger --home home demo | grep 'The audit passed'
+    venv/bin/pip uninstall --quiet --yes specledger
+    rm -r home
 done

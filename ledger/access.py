@@ -25,8 +25,6 @@ class Role(StrEnum):
     HOLDER = auto()
 
 
-TOKEN_ROLES = (Role.AUDITOR, Role.SELECTOR, Role.EXECUTOR, Role.OPERATOR, Role.ADMIN)
-
 OPS_BY_ROLE: dict[Role, frozenset[str]] = {
     Role.AUDITOR: frozenset(),
     Role.SELECTOR: frozenset(

@@ -12,7 +12,7 @@ from ledger.home import create_private
 T = TypeVar("T")
 
 _READ_ATTEMPTS = 20
-_ROWS_PER_STATEMENT = 64
+_ROWS_PER_STATEMENT = (4_096, 512, 64)
 
 
 class Cursor(Protocol):
@@ -45,15 +45,14 @@ def insert_rows(cursor: Cursor, statement: str, row: str, values: Sequence[objec
     Many rows to a statement halve what `executemany` alone would cost, and each statement
     gives up the GIL, which a busy thread then keeps for milliseconds.
     """
-    width = row.count("?")
-    step = width * _ROWS_PER_STATEMENT
-    bulk = len(values) - len(values) % step
-    if bulk:
-        rows = ", ".join([row] * _ROWS_PER_STATEMENT)
-        chunks = (values[start : start + step] for start in range(0, bulk, step))
-        cursor.executemany(f"{statement} VALUES {rows}", chunks)
-    if rest := values[bulk:]:
-        cursor.executemany(f"{statement} VALUES {', '.join([row] * (len(rest) // width))}", [rest])
+    width, start = row.count("?"), 0
+    # Few sizes, so that each is compiled once.
+    for size in (*_ROWS_PER_STATEMENT, len(values) // width % _ROWS_PER_STATEMENT[-1]):
+        if (step := size * width) and (count := (len(values) - start) // step):
+            end = start + count * step
+            chunks = (values[first : first + step] for first in range(start, end, step))
+            cursor.executemany(f"{statement} VALUES {', '.join([row] * size)}", chunks)
+            start = end
 
 
 def empty_write_ahead_log(database: sqlite3.Connection) -> None:

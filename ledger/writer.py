@@ -4,8 +4,9 @@ import logging
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from typing import Literal, TypeAlias, TypeVar
+from contextlib import ExitStack
+from functools import partial
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
@@ -49,6 +50,13 @@ class Faults:
         pass
 
 
+class _OpenSnapshot(NamedTuple):
+    database: sqlite3.Connection
+    # For saves in the background.
+    saver: sqlite3.Connection
+    snapshot: Snapshot
+
+
 class Writer:
     """For one thread at a time."""
 
@@ -59,7 +67,7 @@ class Writer:
         self._timeout_ms = timeout_ms = load_settings(home).lock_timeout_ms
         self._backend = backend_of(home)
         self._caught_up_at = 0.0
-        self._snapshot: tuple[sqlite3.Connection, Snapshot] | None = None
+        self._open: _OpenSnapshot | None = None
         try:
             with ExitStack() as resources:
                 home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -91,11 +99,16 @@ class Writer:
             if any("erased" in result for result in results):
                 self._store.scrub()
                 wipe_errors(self._home, self._timeout_ms)
-            if snapshot.is_due(len(requests)) or self._faults.forces_snapshot:
-                self._write_behind(snapshot)
             return results
 
-        return self._in_turn(write)
+        results = self._in_turn(write)
+        assert self._open is not None
+        _, saver, snapshot = self._open
+        if snapshot.is_due(len(requests)) or self._faults.forces_snapshot:
+            self._faults.reach("before_snapshot")
+            snapshot.write_later(saver)
+            self._faults.reach("after_snapshot")
+        return results
 
     def read(self, read: Callable[[State, Store], T]) -> T:
         def caught_up(snapshot: Snapshot) -> T | Refusal:
@@ -111,9 +124,8 @@ class Writer:
 
     def close(self) -> None:
         with self._resources:
-            if self._snapshot and self._snapshot[1].tail_bytes >= _CLOSING_TAIL_BYTES_MAX:
-                with suppress(Unavailable):
-                    self._in_turn(self._write_behind)
+            if self._open and self._open.snapshot.tail_bytes >= _CLOSING_TAIL_BYTES_MAX:
+                self._open.snapshot.write_later(self._open.saver)
             self._drop_snapshot()
 
     def _create_store(self) -> None:
@@ -142,7 +154,7 @@ class Writer:
 
     def _attached(self, work: Callable[[Snapshot], T]) -> T:
         try:
-            database, snapshot = self._snapshot or self._open_snapshot()
+            database, _, snapshot = self._open or self._open_snapshot()
             database.execute("BEGIN")
             if not snapshot.attach():
                 snapshot.start_afresh()
@@ -154,24 +166,18 @@ class Writer:
             raise
         return result
 
-    def _open_snapshot(self) -> tuple[sqlite3.Connection, Snapshot]:
+    def _open_snapshot(self) -> _OpenSnapshot:
         # It can be rebuilt, so a crash may cost it recent writes, though not its consistency.
-        pragmas = ("synchronous = NORMAL", "cache_size = -65536")
-        database = sqlite.connect(self._home.snapshot, self._timeout_ms, *pragmas)
-        self._snapshot = database, Snapshot(database, self._store.read)
-        return self._snapshot
+        pragmas = ("synchronous = NORMAL", "cache_size = -32768")
+        connect = partial(sqlite.connect, self._home.snapshot, self._timeout_ms, *pragmas)
+        database = connect()
+        self._open = _OpenSnapshot(database, connect(), Snapshot(database, self._store.read))
+        return self._open
 
     def _drop_snapshot(self) -> None:
-        if self._snapshot is not None:
-            (database, _), self._snapshot, self._caught_up_at = self._snapshot, None, 0.0
+        if self._open is not None:
+            (database, saver, snapshot), self._open, self._caught_up_at = self._open, None, 0.0
+            database.rollback()
+            snapshot.settle()
+            saver.close()
             database.close()
-
-    def _write_behind(self, snapshot: Snapshot) -> None:
-        self._faults.reach("before_snapshot")
-        try:
-            snapshot.write()
-        except sqlite3.Error as error:
-            # The log has the events, so their results stand. The next command meets the fault.
-            _logger.warning("cannot write the state's snapshot: %s", error)
-            snapshot.forget()
-        self._faults.reach("after_snapshot")

@@ -48,7 +48,7 @@ def from_file(name: str, mapping: StatementMapping, scratch: Path) -> Statement:
                     shutil.copyfileobj(pipe, file)
         return Statement(name, path, LIVE_MAPPING if name.endswith(LIVE_SUFFIX) else mapping)
     except OSError as error:
-        raise BadInput(f"cannot read {name}: {error.strerror}") from None
+        raise BadInput(f"cannot read {Path(name).absolute()}: {error.strerror}") from None
 
 
 def from_downstream(

@@ -127,10 +127,16 @@ def test_a_reconciliation_must_have_seen_the_tool(scene, flaw):
 )
 def test_what_the_ledger_has_recorded_fails_it(proven, check, steps):
     proven.given(hold("h", **NEXT), steps)
+    proven.given(reconciled(proven))
     # An unconfirmed release is what a discard leaves, an hour on.
     assert set(failing(proven)) - ({"still_held"} if check == "unknown_egress" else set()) == {
         check
     }
+
+
+def test_a_reconciliation_must_follow_the_tickets(proven):
+    proven.given(hold("later", **NEXT))
+    assert "missing" in failing(proven)["unselected_writes"]
 
 
 def test_a_violation_fails_the_whole_ledger_and_a_shut_tool_has_no_gate(proven):
@@ -175,11 +181,16 @@ def test_rules_that_differ_from_the_reference_fail_it(proven, monkeypatch):
 
 def test_in_shadow_the_gain_is_an_estimate(scene):
     scene.given(policy(tool("seat", "BOUNDED_HOLD", traffic=0)), runs("control", 50, 400))
-    assert failing(scene)["p95_latency"].startswith("estimate, from 50 shadow runs: down 0.0%")
+    assert failing(scene)["p95_latency"].startswith(
+        "estimate, at best, from 50 shadow runs: down 0.0%"
+    )
     scene.given([runs("control", 500, 400, waited_ms=100) for _ in range(2)])
     [*_, latency] = gate.run_gate(scene.ledger, "seat").checks
     assert latency.ok
-    assert latency.measured == "estimate, from 1,050 shadow runs: down 25.0%, 400 ms to 300 ms"
+    assert (
+        latency.measured
+        == "estimate, at best, from 1,050 shadow runs: down 25.0%, 400 ms to 300 ms"
+    )
 
 
 def test_evidence_from_an_earlier_stage_does_not_count(proven):

@@ -31,6 +31,7 @@ from scenario import (
     ready,
     record,
     release,
+    report_break,
     status_of,
     stored_bytes,
     ticket,
@@ -146,8 +147,12 @@ CHANGES = [
 
 @pytest.mark.parametrize(("changes", "expected"), CHANGES, ids=str)
 def test_one_change_is_one_break_until_it_is_gone(books, changes, expected):
-    assert books.breaks(**changes) == ([expected] if expected else [])
-    assert books.breaks() == []
+    report = books.reconcile(**changes)
+    assert [(b["kind"], b["id"]) for b in report.breaks] == ([expected] if expected else [])
+    is_leak = expected is not None and expected[0] == "unpromoted_effect"
+    assert len(report.violations) == is_leak
+    # The kill switch has asked for the live hold's release.
+    assert books.breaks() == ([("stuck", "live")] if is_leak else [])
 
 
 def test_only_a_complete_statement_with_rows_shows_what_is_missing(books):
@@ -252,14 +257,16 @@ def test_triage_drops_no_break(books, monkeypatch):
 
 def test_no_plan_gives_back_more_than_was_taken(books):
     home = Home(books.home)
-    found = books.reconcile(paid="paid,applied,40,EUR", live="live,applied,100,EUR").breaks
+    books.given(report_break("live", ticket="live", excess=100, unit="EUR"))
+    books.reconcile(paid="paid,applied,40,EUR")
+    key = "bank/unpromoted_effect/live"
     books.given(wait(minutes=2), ready(hold("live"), 3)[1:], decide(), promote(tickets={"live": 3}))
 
     assert make_plan(home, Selection(["p-paid/paid"])).undos == []
     assert make_plan(home, Selection(["p-paid/paid"], amount=10)).totals == {"EUR": 10}
-    assert make_plan(home, Selection(breaks=[found[1]["key"]])).undos == []
+    assert make_plan(home, Selection(breaks=[key])).undos == []
     with pytest.raises(Refusal, match="already_promoted"):
-        books.ledger.compensate_break(found[1]["key"], "x")
+        books.ledger.compensate_break(key, "x")
 
 
 def test_an_effect_that_got_past_the_kill_switch_is_a_break(books):
@@ -305,7 +312,6 @@ def test_fix_does_only_what_is_safe(books):
         "unsure": "unsure,released,,\nunsure,held,100,EUR",
         "live": "live,released,,",
         "gone": "gone,held,100,EUR",
-        "lapsed": "lapsed,applied,100,EUR",
     }
     safe = {"settle": 1, "confirm": 1, "ask_again": 1}
     position = len(stored_bytes(books.home))

@@ -9,6 +9,7 @@ import rollout as example
 
 from assurance import gate, rollout
 from assurance.halting import halt
+from assurance.stages import CHECKS
 from ledger import Ledger, Refusal
 from scenario import (
     Scenario,
@@ -33,6 +34,7 @@ from scenario import (
 )
 from speculation import Escaped, ReadTool, Workspace, speculate
 
+BOOKING = {"amount": 100, "unit": "EUR", "tool": "book", "arguments": None}
 SHADOW = [
     tool("search", "PURE_READ", traffic=0),
     tool("seat", "BOUNDED_HOLD", traffic=0),
@@ -40,9 +42,9 @@ SHADOW = [
 ]
 
 
-def gated(scene, name, ok=True):
-    checks = [{"name": "all", "ok": ok, "measured": ""}]
-    position, digest = len(stored_bytes(scene.home)), name and f"#{name}"
+def gated(scene, name, ok=True, checks=CHECKS):
+    checks = [{"name": check, "ok": ok, "measured": ""} for check in checks]
+    position, digest = 10**9, name and f"#{name}"  # No claim to have read the future may count.
     scene.given(command("record_gate", checks=checks, ledger_position=position, tool_digest=digest))
 
 
@@ -92,6 +94,8 @@ def test_each_step_needs_a_fresh_pass_for_that_digest(home):
         gated(scene, "search")
         gated(scene, "search", ok=False)
         refuses(scene, "search", "failed")
+        gated(scene, "search", checks=CHECKS[1:])
+        refuses(scene, "search", "failed")
         step(scene, "search")
         refuses(scene, "search", "no gate")
         refuses(scene, "edit", "FORBIDDEN")
@@ -116,6 +120,7 @@ def test_a_halt_needs_no_broker_and_leaves_a_list(
         claim("p-sent/sent", 1), claim("p-late/late"), hold("-live's"), ticket("t", step="2")
     )
     world.place("unsent", "sent", "late", "-live's")
+    scene.clock.now = datetime.now(UTC)
 
     halted = cli_json(scene.home, "rollout", "halt", which)["halted"]
     assert len(halted) == (1 if which == "seat" else 5)
@@ -131,9 +136,14 @@ def test_a_halt_needs_no_broker_and_leaves_a_list(
         ("resume or cancel", "p-unsent/unsent"),
     ]
     for row in listed:
-        words = shlex.split(row["command"].replace("resume|cancel", "cancel"))[1:]
+        words = shlex.split(row["command"], comments=True)[1:]
+        if row["action"] == "resume or cancel":
+            words[1] = "cancel"
         cli(scene.home, words[0], *["--yes"] * (words[0] == "compensate"), *words[1:])
-    cli(scene.home, "holds", "release", "unsent", "--reason", "its effect was cancelled")
+    left = cli_json(scene.home, "rollout", "cleanup")
+    assert [row["action"] for row in left] == ["deliver", "release"]
+    world.handle("/apply", {"id": "p-late/late", "hold": "late", **BOOKING})
+    cli(scene.home, "worker", "--once")
     assert cli_json(scene.home, "rollout", "cleanup") == []
 
 
@@ -185,7 +195,13 @@ def test_the_example_goes_from_shadow_to_a_clean_up(tmp_path, bubblewrap, monkey
     monkeypatch.setattr(gate, "INTERLEAVINGS_MIN", 10)
     example.main(tmp_path)
     printed = capsys.readouterr().out
-    for words in ("estimate, from 60", "seat is at 1%", "halted", "compensate break", "No viol"):
+    for words in (
+        "estimate, at best, from 60",
+        "seat is at 1%",
+        "halted",
+        "compensate break",
+        "No viol",
+    ):
         assert words in printed
     assert rows(tmp_path, "SELECT kind FROM violations") == [("unpromoted_effect",)]
     assert rows(tmp_path, "SELECT state FROM breaks") == [("closed",)]

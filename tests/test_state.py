@@ -2,12 +2,15 @@
 
 import random
 import shutil
+import sqlite3
+import threading
 
 import msgspec
 import pytest
 from wanderer import wander
 
 from ledger import Ledger
+from ledger.state.saving import Save
 from scenario import (
     Clock,
     audit_of,
@@ -117,3 +120,27 @@ def test_a_snapshot_ahead_of_a_restored_store_is_dropped(home, tmp_path):
     assert rows(home, "SELECT count(*) FROM holds") == [(100,)]
     with Ledger.open(home) as ledger:
         assert ledger.apply(commands[-3]) == {"id": "plan-199", "ok": True}
+
+
+def test_commands_go_on_while_a_save_waits_and_its_failure_loses_nothing(home, monkeypatch, caplog):
+    monkeypatch.setattr("ledger.state.snapshot.TAIL_BYTES_MAX", 1)
+    monkeypatch.setattr("ledger.state.snapshot.BULK_TAIL_BYTES_MAX", 20_000)
+    commands, is_saving, may_fail = many_holds(60), threading.Event(), threading.Event()
+
+    def failing(*_):
+        is_saving.set()
+        may_fail.wait()
+        raise sqlite3.OperationalError("disk I/O error")
+
+    with Ledger.open(home) as ledger:
+        ledger.read_state(lambda state: None)
+        with monkeypatch.context() as slow:
+            slow.setattr(Save, "write", failing)
+            assert all(result["ok"] for result in ledger.apply_many(commands[:120]))
+            is_saving.wait()
+        assert ledger.apply(commands[120])["state"] == "released"
+        may_fail.set()
+        assert all(result["ok"] for result in ledger.apply_many(commands))
+    assert "disk I/O error" in caplog.text
+    with Ledger.open(home) as ledger:
+        assert all(result.get("replayed") for result in ledger.apply_many(commands))

@@ -38,6 +38,11 @@ WITH exposed AS (
            'it was applied there, and never promoted', position
     FROM leaks JOIN exposed USING (ticket)
     WHERE NOT EXISTS (FROM effects WHERE break = key AND state != 'failed')
+    UNION ALL
+    SELECT 'deliver', effect, ticket, amount, unit, violation,
+           'this undo is queued, and not yet applied', position
+    FROM effects JOIN exposed USING (ticket)
+    WHERE undoes IS NOT NULL AND state IN ('pending', 'unknown') AND NOT imported
 )
 SELECT action, id, tool, work.amount, work.unit, violation, why
 FROM work JOIN ticket_issues USING (ticket)

@@ -15,8 +15,11 @@ SELECT (SELECT count(*) FROM own_tickets) AS tickets,
        (SELECT count(*) FROM own_breaks WHERE kind IN ('unpromoted_effect', 'unknown_to_ledger'))
            AS stray_writes,
        (SELECT count(*) FROM own_breaks WHERE kind = 'still_held') AS still_held,
-       (SELECT count(*) FROM log.ticket_dropped SEMI JOIN own_tickets USING (ticket)
-        WHERE reason = $escape) AS escapes,
+       (SELECT count(*) FROM log.ticket_dropped AS dropped
+        JOIN ticket_issues AS issued USING (ticket)
+        ANTI JOIN log.violation_reported AS report
+          ON report.tool = issued.tool AND report.position > dropped.position
+        WHERE reason = $escape AND coalesce(issued.tool = $tool, true)) AS escapes,
        (SELECT count(*) FROM violations
         WHERE reinstated_at IS NULL AND kind != 'halt' AND coalesce(tool = $tool, true)
           AND tool IN (SELECT tool FROM policy_tools WHERE position >= $since)) AS violations,

@@ -9,9 +9,13 @@ WITH in_force AS (
 ), began AS (
     SELECT digest, min(position) AS since FROM alike WHERE age = place GROUP BY digest
 ), latest_gate AS (
+    SELECT * REPLACE (least(ledger_position, position) AS ledger_position,
+                      ok AND list_has_all([c.name FOR c IN checks], $checks) AS ok)
     FROM gates QUALIFY position = max(position) OVER (PARTITION BY tool_digest)
 ), alarms AS (
     SELECT position FROM log.violation_reported
+    UNION ALL
+    SELECT position FROM log.ticket_dropped WHERE reason = $escape
     UNION ALL
     SELECT position FROM log.break_found
     WHERE kind IN ('unpromoted_effect', 'unknown_to_ledger', 'still_held')

@@ -1,7 +1,7 @@
 -- Which dry-run and hold tools have run early since position $since, with no look at the
--- downstream's own records after they began and within the last day?
+-- downstream's own records in the last day that followed their first $tickets tickets, or all?
 WITH used AS (
-    SELECT issued.tool, class, min(issued.position) AS began
+    SELECT issued.tool, class, list_max(min(issued.position, $tickets)) AS sampled
     FROM ticket_issues AS issued
     JOIN policy_tools AS entry
       ON entry.generation = policy_generation AND entry.digest = tool_digest
@@ -11,6 +11,6 @@ WITH used AS (
 )
 SELECT tool, class FROM used
 ANTI JOIN reconciliations AS run
-  ON run.ledger_position >= began AND run.rows > 0 AND run."at" > $now - INTERVAL 1 DAY
+  ON run.ledger_position >= sampled AND run.rows > 0 AND run."at" > $now - INTERVAL 1 DAY
  AND (coalesce(run.tools, []) = [] OR list_contains(run.tools, tool))
 ORDER BY tool

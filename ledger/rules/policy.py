@@ -108,7 +108,7 @@ def _check_not_shut(state: State, tool: Tool) -> None:
             raise Refusal(
                 Code.TOOL_SHUT_DOWN,
                 f"violation {report} shut {tool.tool} ({tool.digest}): "
-                "name that report in reinstate, or list the tool as FORBIDDEN",
+                "name that report in its reinstate, with traffic 0, or list it as FORBIDDEN",
             )
 
 

@@ -11,7 +11,8 @@ from ledger.errors import BrokenLog
 from ledger.log import codec
 from ledger.log.chain import Chain, event_hash
 from ledger.state.fold import fold
-from ledger.state.records import LAYOUT, Head
+from ledger.state.records import Head
+from ledger.state.saving import BackgroundSave, Save, stored_head
 from ledger.state.view import State
 
 # (after, limit) -> the stored events that follow that position.
@@ -26,7 +27,7 @@ _PAGE_EVENTS = 1_000
 
 
 class Snapshot:
-    """Processes share the file: use it in one transaction, and write under the writer lock."""
+    """Processes share the file: use it in one transaction."""
 
     def __init__(self, database: sqlite3.Connection, read_events: ReadEvents) -> None:
         self.state = State(database)
@@ -34,24 +35,33 @@ class Snapshot:
         self._read_events = read_events
         # The stored head that the memory builds on. None when the memory cannot be trusted.
         self._base: bytes | None = None
-        self._base_bytes = 0
+        # How much of the log is in the file, or on its way there.
+        self._saved_bytes = self._saved_position = 0
+        # The latest save's thread, and the same again until the memory builds on its result.
+        self._thread: BackgroundSave | None = None
+        self._saving: BackgroundSave | None = None
 
     @property
     def tail_bytes(self) -> int:
-        return self.state.head.log_bytes - self._base_bytes
+        return self.state.head.log_bytes - self._saved_bytes
 
     def is_due(self, commands_at_once: int) -> bool:
         allowed = min(commands_at_once * _TAIL_BYTES_PER_COMMAND, BULK_TAIL_BYTES_MAX)
         return self.tail_bytes >= max(allowed, TAIL_BYTES_MAX)
 
     def forget(self) -> None:
-        self._base = None
+        self._base = self._saving = None
 
     def attach(self) -> bool:
         """Build on what is stored now. False if that is no snapshot of this log."""
-        stored = self._stored_head()
+        stored = stored_head(self._database)
         if stored is None:
             return False
+        if (saving := self._saving) is not None:
+            if saving.has_failed:
+                self.forget()
+            elif stored == saving.head:
+                self._note_saved(stored)
         if stored != self._base:
             head = msgspec.msgpack.decode(stored, type=Head)
             if head.position and not self._log_has(head):
@@ -59,7 +69,8 @@ class Snapshot:
             for table in self.state.tables:
                 table.forget()
             self.state.head = head
-            self._rebase(stored)
+            self._base, self._saving, self._saved_bytes = stored, None, head.log_bytes
+            self.state.forget_deadlines()
         return True
 
     def start_afresh(self) -> None:
@@ -67,7 +78,8 @@ class Snapshot:
             table.recreate()
             table.forget()
         self._database.execute("CREATE TABLE IF NOT EXISTS head (id PRIMARY KEY, layout, value)")
-        self.state.head = Head()
+        self.state.head, self._saving = Head(), None
+        self.state.forget_deadlines()
         self.write()
 
     def catch_up(self, *, write_behind: bool, until: int = sys.maxsize) -> None:
@@ -87,34 +99,55 @@ class Snapshot:
                 head.hash = chain.head
                 head.log_bytes += len(data)
                 is_whole = event.ends_command
-                if write_behind and is_whole and self.is_due(len(page)):
+                if write_behind and is_whole and self.tail_bytes >= BULK_TAIL_BYTES_MAX:
                     self.write()
         if not is_whole:
             raise BrokenLog(head.position + 1, f"the log ends mid-command at {head.position}")
 
     def write(self) -> None:
-        stored = msgspec.msgpack.encode(self.state.head)
-        for table in self.state.tables:
-            table.write_changes()
-        self._database.execute("INSERT OR REPLACE INTO head VALUES (1, ?, ?)", (LAYOUT, stored))
-        self._database.execute("COMMIT")
-        self._database.execute("BEGIN")
-        self._rebase(stored)
-
-    def _rebase(self, stored: bytes) -> None:
-        self._base = stored
-        self._base_bytes = self.state.head.log_bytes
-        self.state.forget_deadlines()
-
-    def _stored_head(self) -> bytes | None:
+        """In a transaction. It is skipped while a save is under way, here or in another process."""
+        if self._saving is not None:
+            return
         try:
-            query = "SELECT value FROM head WHERE layout = ?"
-            row = self._database.execute(query, (LAYOUT,)).fetchone()
+            self._database.execute("UPDATE head SET id = id")
         except sqlite3.OperationalError as error:
-            if "no such table" in str(error):
-                return None
+            if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+                return
             raise
-        return row[0] if row else None
+        (save := self._take_changes()).write(self._database)
+        self._database.execute("BEGIN")
+        self._note_saved(save.head)
+
+    def write_later(self, through: sqlite3.Connection) -> None:
+        """Outside any transaction, and through another connection to the same file."""
+        self.settle()
+        # If Ctrl-C comes with half of the changes taken, the memory must not be built on.
+        base, self._base = self._base, None
+        if base is not None:
+            (thread := BackgroundSave(through, base, self._take_changes())).start()
+            self._base, self._saving, self._thread = base, thread, thread
+
+    def settle(self) -> None:
+        """Outside any transaction: wait for the save that is under way."""
+        if self._thread is not None:
+            self._thread.join()
+        if (saving := self._saving) is not None:
+            if saving.has_failed:
+                self.forget()
+            else:
+                self._note_saved(saving.head)
+
+    def _take_changes(self) -> Save:
+        head = self.state.head
+        self._saved_bytes, self._saved_position = head.log_bytes, head.position
+        tables = [table.take_changes() for table in self.state.tables]
+        return Save(tables, msgspec.msgpack.encode(head))
+
+    def _note_saved(self, stored: bytes) -> None:
+        self._base, self._saving = stored, None
+        for table in self.state.tables:
+            table.note_saved()
+        self.state.forget_deadlines(until=self._saved_position)
 
     def _log_has(self, head: Head) -> bool:
         return [event_hash(data) for data in self._read_events(head.position - 1, 1)] == [head.hash]

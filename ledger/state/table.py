@@ -3,11 +3,9 @@
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
-
-from ledger import sqlite
 
 Key: TypeAlias = str | bytes
 Row = TypeVar("Row")
@@ -15,6 +13,14 @@ Row = TypeVar("Row")
 CACHED_ROWS_MAX = 30_000
 
 _encode = msgspec.msgpack.Encoder().encode
+
+
+class Changes(NamedTuple):
+    """What `sqlite.insert_rows` takes."""
+
+    statement: str
+    row: str
+    values: list[object]
 
 
 def compound(*parts: str) -> bytes:
@@ -39,6 +45,8 @@ class Table(Generic[Row]):
         self._select = f"SELECT value FROM {name} WHERE key = ?"
         self._rows: dict[Key, Row] = {}
         self._changed: set[Key] = set()
+        # Changed before that, and on their way to the file.
+        self._saving: set[Key] = set()
 
     def get(self, key: Key) -> Row | None:
         row = self._rows.get(key)
@@ -81,10 +89,11 @@ class Table(Generic[Row]):
         """The open rows with a higher mark, in no order. They do not stay in memory."""
         assert self._mark is not None
         query = f"SELECT key, value FROM {self._name} WHERE mark > ?"
+        newer = self._changed | self._saving
         for key, value in self._database.execute(query, (low,)):
-            if key not in self._changed:
+            if key not in newer:
                 yield self._decode(value)
-        for key in self._changed:
+        for key in newer:
             if (mark := self._mark(row := self._rows[key])) is not None and mark > low:
                 yield row
 
@@ -103,7 +112,8 @@ class Table(Generic[Row]):
         self._database.execute(f"CREATE TABLE {name} (key PRIMARY KEY, mark, value) WITHOUT ROWID")
         self._database.execute(f"CREATE INDEX {name}_open ON {name} (mark) WHERE mark IS NOT NULL")
 
-    def write_changes(self) -> None:
+    def take_changes(self) -> Changes:
+        """They stay in memory until `note_saved`."""
         rows, mark = self._rows, self._mark
         # In key order, each page of the tree is visited once however random the ids are.
         keys = sorted(self._changed)
@@ -111,16 +121,19 @@ class Table(Generic[Row]):
         columns: list[Iterable[object]] = [keys, map(_encode, changed)]
         if mark is not None:
             columns.append(map(mark, changed))
-        sqlite.insert_rows(
-            self._cursor,
+        self._saving, self._changed = self._changed, set()
+        return Changes(
             f"INSERT OR REPLACE INTO {self._name} (key, value, mark)",
             "(?, ?, NULL)" if mark is None else "(?, ?, ?)",
             list(chain.from_iterable(zip(*columns, strict=True))),
         )
-        self._changed.clear()
-        if len(rows) > CACHED_ROWS_MAX:
-            rows.clear()
+
+    def note_saved(self) -> None:
+        self._saving.clear()
+        if len(self._rows) > CACHED_ROWS_MAX:
+            self._rows = {key: self._rows[key] for key in self._changed}
 
     def forget(self) -> None:
         self._rows.clear()
         self._changed.clear()
+        self._saving.clear()

@@ -2,6 +2,7 @@
 
 import heapq
 import sqlite3
+import sys
 import time
 from itertools import chain
 from operator import attrgetter
@@ -61,6 +62,7 @@ class State:
         self.latest_bodies = Table(database, "latest_bodies", str)
         self.jobs = Table(database, "jobs", JobRun)
         self.tables: list[Table[Any]] = [t for t in vars(self).values() if isinstance(t, Table)]
+        self._new_deadlines: list[tuple[Instant, str, int]] = []
         self.forget_deadlines()
 
     @property
@@ -122,15 +124,15 @@ class State:
         return max(time.time_ns() // 1000, self.head.time or 0)
 
     def watch_deadline(self, ticket: Ticket) -> None:
-        heapq.heappush(self._new_deadlines, (ticket.expires_at, ticket.id))
+        heapq.heappush(self._new_deadlines, (ticket.expires_at, ticket.id, ticket.position))
 
-    def forget_deadlines(self) -> None:
-        """Call this whenever the snapshot has come to hold every ticket."""
-        self._new_deadlines: list[tuple[Instant, str]] = []
+    def forget_deadlines(self, until: int = sys.maxsize) -> None:
+        """Call this whenever the snapshot has come to hold the tickets up to that position."""
+        self._new_deadlines = sorted(entry for entry in self._new_deadlines if entry[2] > until)
         self._next_stored_deadline: Instant | None = _BEFORE_ALL
 
     def has_due(self, now: Instant) -> bool:
-        new = (id for deadline, id in self._new_deadlines if deadline <= now)
+        new = (id for deadline, id, _ in self._new_deadlines if deadline <= now)
         ids = chain(new, self.tickets.stored_keys_marked(_BEFORE_ALL, now))
         return any(self.tickets[id].deadline is not None for id in ids)
 
