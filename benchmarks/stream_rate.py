@@ -51,6 +51,7 @@ def rebuild_by_rows(home: Path, events: int) -> float:
 
         def insert(name: str) -> None:
             frame = polars.DataFrame(rows.pop(name))
+            frame = frame.cast({polars.Null: polars.String})
             relation = database.from_arrow(frame.__arrow_c_stream__())
             (relation.insert_into if name in made else relation.create)(name.partition(".")[0])
             made.add(name)

@@ -12,12 +12,21 @@ from histories import made_up_holds
 from postgres import Postgres
 from stock_eventsourcing import save_all
 
+from ledger import Ledger
+
 HOLDS = {"one_caller": 3_000, "async_callers": 5_000, "threads": 5_000, "batches": 30_000}
 
 
 def ours(way: str, holds: callers.Holds) -> float:
     with tempfile.TemporaryDirectory() as home:
         return callers.seconds_for(getattr(callers, way), Path(home), holds)
+
+
+def floor(way: str, holds: callers.Holds) -> float:
+    """The same ids on `expire`, which has no fields, no guards and one small event."""
+    idle = [[{"op": "expire", "id": command["id"]} for command in steps] for steps in holds]
+    with tempfile.TemporaryDirectory() as home, Ledger.open(home) as ledger:
+        return timed(lambda: getattr(callers, way)(ledger, idle))
 
 
 def stock(holds: callers.Holds) -> float:
@@ -34,6 +43,7 @@ def main(url: str) -> None:
         holds = list(made_up_holds(count))
         sides = {
             "specledger": partial(ours, way, holds),
+            "our floor": partial(floor, way, holds),
             "PostgreSQL": partial(hand_written.seconds_for, getattr(hand_written, way), url, holds),
         }
         if way == "batches":

@@ -133,6 +133,17 @@ async def test_two_branches_of_one_read_take_few_commits(airline, monkeypatch):
     assert len(commits) == 2
 
 
+async def test_two_holds_take_four_commits_and_the_losers_release(airline, monkeypatch):
+    commits, append = [], SqliteStore.append
+    monkeypatch.setattr(SqliteStore, "append", lambda *g: commits.append((g[2], append(*g))[0]))
+    async with speculate(airline.ledger, **WHO) as spec:
+        for name in "ab":
+            spec.branch(name, lambda b: b.hold(airline.seat, b.name, amount=1, unit="EUR"))
+        await spec.promote((await spec.ready())[1])
+    own = {"holdTicket.v1", "promotionReceipt.v1", "effectClaimed.v1", "effectApplied.v1"}
+    assert sum(not own.isdisjoint(dict(events)) for events in commits) == 4
+
+
 @pytest.mark.parametrize("ending", ["nothing", "no choice", "error", "cancelled"])
 async def test_leaving_in_any_way_releases_every_hold(airline, ending):
     async def slow(branch):

@@ -64,8 +64,10 @@ def report_violation(
     )
     generation = policy.generation if was_shut else policy.generation + 1
     yield ViolationReported(alias, digest, command.kind, command.detail, generation)
-    for effect in state.open_effects_of(alias=alias, digest=digest):
-        if effect.undoes is None and effect.state != "withheld":
+    others = entries if command.forbid_all and not was_shut else ()
+    aliases, digests = {alias, *(t.tool for t in others)}, {digest, *(t.digest for t in others)}
+    for effect in state.running_effects_of(aliases=aliases, digests=digests):
+        if effect.undoes is None:
             yield EffectWithheld(effect.id)
     if was_shut:
         return

@@ -97,11 +97,16 @@ class State:
         newest = (self.tickets[id] for steps in run.branches.values() for id in steps.values())
         return [ticket for ticket in newest if ticket.is_live]
 
-    def open_effects_of(self, *, alias: str, digest: str) -> list[Effect]:
+    def running_effects_of(self, *, aliases: set[str], digests: set[str]) -> list[Effect]:
+        """Those that are pending or unknown."""
+
         def matches(effect: Effect) -> bool:
             ticket = self.tickets[effect.ticket]
-            return ticket.tool == alias or ticket.tool_digest == digest
+            is_named = ticket.tool in aliases or ticket.tool_digest in digests
+            return is_named and effect.state != "withheld"
 
+        if not any(map(self.head.effects_by_state.get, ("pending", "unknown"))):
+            return []
         return sorted(self.effects.marked(matches), key=_by_position)
 
     def tickets_with_bodies(self, owner: Owner, name: str) -> list[Ticket]:
