@@ -56,7 +56,9 @@ def seconds_for(way: Callable[[Ledger, Holds], None], home: Path, holds: Holds) 
         ledger.apply_many([POLICY])
         ledger.expire()
         outstanding, promoted, released = counts(ledger)
-        seconds = timed(lambda: way(ledger, holds))
-        won = sum(steps[-1]["op"] == "promote" for steps in holds)
+        # Closing writes what is left of the snapshot, which is part of the work.
+        seconds = timed(lambda: way(ledger, holds)) + timed(ledger.close)
+    won = sum(steps[-1]["op"] == "promote" for steps in holds)
+    with Ledger.open(home) as ledger:
         assert counts(ledger) == [outstanding, promoted + won, released + len(holds) - won]
     return seconds

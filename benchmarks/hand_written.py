@@ -4,8 +4,10 @@ It has no tickets, retries or hash chain, so a hold takes it two commands: issue
 """
 
 import asyncio
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import chain
 
 import psycopg
@@ -44,41 +46,58 @@ SETTLE_MANY = SETTLE.format("unnest(%b::text[], %b::text[])")
 Statements = list[list[tuple[str, tuple]]]
 
 
-def one_caller(url: str, holds: Statements) -> None:
+# Each of these gives its seconds, without the time to connect.
+
+
+def one_caller(url: str, holds: Statements) -> float:
     with psycopg.connect(url, autocommit=True) as connection:
-        cursor = connection.cursor()
-        for statement, values in chain.from_iterable(holds):
-            assert cursor.execute(statement, values, prepare=True).rowcount == 1
+        return timed(lambda: _send(connection, chain.from_iterable(holds)))
 
 
-def async_callers(url: str, holds: Statements) -> None:
-    async def caller(statements: list[tuple[str, tuple]]) -> None:
-        async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
+def async_callers(url: str, holds: Statements) -> float:
+    async def caller(connection: psycopg.AsyncConnection, statements: list) -> None:
+        async with connection:
             cursor = connection.cursor()
             for statement, values in statements:
                 assert (await cursor.execute(statement, values, prepare=True)).rowcount == 1
 
-    async def all_at_once() -> None:
-        await asyncio.gather(*map(caller, shares(holds)))
+    async def all_at_once() -> float:
+        connect = psycopg.AsyncConnection.connect
+        connections = [await connect(url, autocommit=True) for _ in range(CALLERS)]
+        start = time.perf_counter()
+        await asyncio.gather(*map(caller, connections, shares(holds)))
+        return time.perf_counter() - start
 
-    asyncio.run(all_at_once())
+    return asyncio.run(all_at_once())
 
 
-def threads(url: str, holds: Statements) -> None:
-    with ThreadPoolExecutor(CALLERS) as pool:
-        list(pool.map(lambda share: one_caller(url, [share]), shares(holds)))
+def threads(url: str, holds: Statements) -> float:
+    with ExitStack() as opened, ThreadPoolExecutor(CALLERS) as pool:
+        connections = [
+            opened.enter_context(psycopg.connect(url, autocommit=True)) for _ in range(CALLERS)
+        ]
+        return timed(lambda: list(pool.map(_send, connections, shares(holds))))
 
 
-def batches(url: str, holds: Statements) -> None:
-    with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute("SET enable_seqscan = off")  # A new table has no statistics.
+def batches(url: str, holds: Statements) -> float:
+    def send() -> None:
         for start in range(0, len(holds), BATCH):
             for step, statement in enumerate((ISSUE_MANY, SETTLE_MANY)):
                 rows = (hold[step][1] for hold in holds[start : start + BATCH])
                 connection.execute(statement, [*map(list, zip(*rows, strict=True))], prepare=True)
 
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("SET enable_seqscan = off")  # A new table has no statistics.
+        return timed(send)
 
-def seconds_for(way: Callable[[str, Statements], None], url: str, holds: Holds) -> float:
+
+def _send(connection: psycopg.Connection, statements: Iterable[tuple[str, tuple]]) -> None:
+    cursor = connection.cursor()
+    for statement, values in statements:
+        assert cursor.execute(statement, values, prepare=True).rowcount == 1
+
+
+def seconds_for(way: Callable[[str, Statements], float], url: str, holds: Holds) -> float:
     statements = []
     for _, issue, *_, last in holds:
         ending = "promoted" if last["op"] == "promote" else "released"
@@ -86,7 +105,7 @@ def seconds_for(way: Callable[[str, Statements], None], url: str, holds: Holds) 
         statements.append([(ISSUE_ONE, (id, issue["amount"])), (SETTLE_ONE, (id, ending))])
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute(TABLES)
-        seconds = timed(lambda: way(url, statements))
+        seconds = way(url, statements)
         final = connection.execute(
             "SELECT current_setting('fsync'), current_setting('synchronous_commit'), outstanding, "
             "(SELECT count(*) FROM events), "

@@ -72,7 +72,7 @@ def main(commands: int, home: str) -> None:
         while answered < commands:
             bare, mine = load(bare_url, token, 0, 3), load(url, token, len(rounds), 10)
             answered += mine["requests"]
-            rounds.append((mine["rate"] / bare["rate"], mine["p99"] / mine["p50"]))
+            rounds.append((mine["rate"], bare["rate"], mine["p50"], mine["p99"]))
             print(
                 f"{answered:10,}{mine['rate']:10,.0f}{bare['rate']:10,.0f}"
                 f"{mine['p50']:8.1f}{mine['p99']:8.1f}{mine['longest']:8.0f}{megabytes(pid):5.0f}",
@@ -82,8 +82,9 @@ def main(commands: int, home: str) -> None:
     [recorded] = json.loads(measure(*ours, "query", "--format", "json", count)[2])
     assert answered < recorded["n"] <= answered + 1 + CLIENTS * len(rounds), recorded
     measure(*ours, "audit")
-    ratio, tail = map(median, zip(*rounds, strict=True))
-    print(f"Medians: {ratio:.2f}x the bare endpoint, and p99 is {tail:.1f}x p50.")
+    rate, bare_rate, p50, p99 = map(median, zip(*rounds, strict=True))
+    print(f"Medians: {rate:,.0f} a second, {rate / bare_rate:.2f}x the bare {bare_rate:,.0f}.")
+    print(f"p99 is {p99:.0f} ms, which is {p99 / p50:.1f}x p50.")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ from ledger.log.stored import StoredLog
 from ledger.log.topic import TopicAddress, TopicLog
 from ledger.relay import Relay
 from ledger.topic_setup import prepare_topic
+from projections.books import open_books
 from projections.catching_up import project
 from projections.projector import no_progress
 
@@ -36,8 +37,12 @@ def stored(home: Path):
         yield from database.execute("SELECT topic, state FROM stored_events ORDER BY rowid")
 
 
-def rebuild(home: Path) -> float:
-    return timed(lambda: project(StoredLog(Home(home)), Home(home), "rebuild", no_progress))
+def rebuild(home: Path, events: int) -> float:
+    source = StoredLog(Home(home)), Home(home)
+    seconds = timed(lambda: project(*source, "rebuild", no_progress))
+    with open_books(*source) as books:
+        assert books.execute("SELECT count(*) FROM events").fetchall() == [(events,)]
+    return seconds
 
 
 def rebuild_by_rows(home: Path, events: int) -> float:
@@ -126,7 +131,7 @@ def main(home: Path, broker: Broker) -> None:
     filled = in_process(lambda: new_topic(broker))[0]
     in_process(partial(relay, home, filled, events))
     pairs = {
-        "rebuild": (partial(rebuild, home), partial(rebuild_by_rows, home, events)),
+        "rebuild": (partial(rebuild, home, events), partial(rebuild_by_rows, home, events)),
         "relay": (
             lambda: relay(home, new_topic(broker), events),
             lambda: bare_produce(home, new_topic(broker)),

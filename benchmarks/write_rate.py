@@ -26,7 +26,7 @@ def floor(way: str, holds: callers.Holds) -> float:
     """The same ids on `expire`, which has no fields, no guards and one small event."""
     idle = [[{"op": "expire", "id": command["id"]} for command in steps] for steps in holds]
     with tempfile.TemporaryDirectory() as home, Ledger.open(home) as ledger:
-        return timed(lambda: getattr(callers, way)(ledger, idle))
+        return timed(lambda: getattr(callers, way)(ledger, idle)) + timed(ledger.close)
 
 
 def stock(holds: callers.Holds) -> float:
@@ -60,6 +60,6 @@ if __name__ == "__main__":
     server = Postgres()
     server.start()
     try:
-        main(server.url())
+        main(f"host={server.folder} port={server.port} user=ledger dbname=postgres")
     finally:
         server.remove()

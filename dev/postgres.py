@@ -54,7 +54,7 @@ class Postgres:
             connection.execute(statement)
 
     def start(self) -> None:
-        options = ["-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        options = ["-h", "127.0.0.1", "-p", str(self.port), "-k", str(self.folder)]
         self.process = self._launch("postgres", *options)
         deadline = time.monotonic() + START_SECONDS_MAX
         while time.monotonic() < deadline:

@@ -20,6 +20,7 @@ from ledger.locks import Turnstile
 from ledger.parsing import Request
 from ledger.results import Result
 from ledger.settings import load_settings
+from ledger.state.saving import Saver
 from ledger.state.snapshot import Snapshot
 from ledger.state.view import State
 from ledger.stores import backend_of
@@ -52,8 +53,7 @@ class Faults:
 
 class _OpenSnapshot(NamedTuple):
     database: sqlite3.Connection
-    # For saves in the background.
-    saver: sqlite3.Connection
+    saver: Saver
     snapshot: Snapshot
 
 
@@ -168,10 +168,10 @@ class Writer:
 
     def _open_snapshot(self) -> _OpenSnapshot:
         # It can be rebuilt, so a crash may cost it recent writes, though not its consistency.
-        pragmas = ("synchronous = NORMAL", "cache_size = -32768")
+        pragmas = ("synchronous = NORMAL", "cache_size = -32768", f"journal_size_limit = {2**28}")
         connect = partial(sqlite.connect, self._home.snapshot, self._timeout_ms, *pragmas)
         database = connect()
-        self._open = _OpenSnapshot(database, connect(), Snapshot(database, self._store.read))
+        self._open = _OpenSnapshot(database, Saver(connect()), Snapshot(database, self._store.read))
         return self._open
 
     def _drop_snapshot(self) -> None:

@@ -1,15 +1,18 @@
 """The snapshot is only a cache: however it is written, shared or lost, the answers are the same."""
 
+import os
 import random
 import shutil
+import signal
 import sqlite3
 import threading
+import time
 
 import msgspec
 import pytest
 from wanderer import wander
 
-from ledger import Ledger
+from ledger import Ledger, sqlite
 from ledger.state.saving import Save
 from scenario import (
     Clock,
@@ -142,5 +145,27 @@ def test_commands_go_on_while_a_save_waits_and_its_failure_loses_nothing(home, m
         may_fail.set()
         assert all(result["ok"] for result in ledger.apply_many(commands))
     assert "disk I/O error" in caplog.text
+    with Ledger.open(home) as ledger:
+        assert all(result.get("replayed") for result in ledger.apply_many(commands))
+
+
+def test_ctrl_c_while_waiting_for_a_save_tears_nothing(home, monkeypatch):
+    monkeypatch.setattr("ledger.state.snapshot.TAIL_BYTES_MAX", 1)
+    monkeypatch.setattr("ledger.state.snapshot._TAIL_BYTES_PER_COMMAND", 1)
+    commands, insert = many_holds(30), sqlite.insert_rows
+
+    def slowly(*given):
+        insert(*given)
+        if threading.current_thread() is not threading.main_thread():
+            time.sleep(0.05)
+
+    monkeypatch.setattr(sqlite, "insert_rows", slowly)
+    with Ledger.open(home) as ledger:
+        ledger.apply_many(commands[:30])
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+            ledger.apply_many(commands[30:60])
+            time.sleep(10)
+        ledger.apply_many(commands)
     with Ledger.open(home) as ledger:
         assert all(result.get("replayed") for result in ledger.apply_many(commands))

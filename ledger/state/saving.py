@@ -9,6 +9,10 @@ from ledger import sqlite
 from ledger.state.records import LAYOUT
 from ledger.state.table import Changes
 
+_CHECKPOINT_WAIT_MS = 200
+
+_logger = logging.getLogger("specledger")
+
 
 class Save(NamedTuple):
     tables: list[Changes]
@@ -31,28 +35,55 @@ def stored_head(database: sqlite3.Connection) -> bytes | None:
     return row[0] if row else None
 
 
-class BackgroundSave(threading.Thread):
-    """SQLite works without the GIL, so commands go on meanwhile. It takes no writer lock."""
+class Saver:
+    """A connection for saves on a thread. SQLite works without the GIL, so commands go on."""
 
-    def __init__(self, database: sqlite3.Connection, base: bytes, save: Save) -> None:
-        super().__init__(name="specledger snapshot", daemon=False)
-        self._database, self._base, self._save = database, base, save
-        self.head = save.head
-        self.has_failed = False
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        # Ctrl-C can make us lose track of a thread, and two in one transaction would tear it.
+        self._in_use = threading.Lock()
 
-    def run(self) -> None:
-        database, is_saved = self._database, False
+    def save(self, base: bytes, save: Save) -> bool:
+        """False if it failed, or if another process has moved the file on from `base`."""
+        with self._in_use:
+            database, is_saved = self._database, False
+            try:
+                database.execute("BEGIN IMMEDIATE")
+                with database:
+                    if stored_head(database) == base:
+                        save.write(database)
+                        is_saved = True
+                        self._reuse_write_ahead_log()
+            except sqlite3.Error as error:
+                # The log has the events, so their results stand. A later command meets the fault.
+                _logger.warning("cannot write the state's snapshot: %s", error)
+            return is_saved
+
+    def close(self) -> None:
+        with self._in_use:
+            self._database.close()
+
+    def _reuse_write_ahead_log(self) -> None:
+        """Our own commands are always reading, so it would only grow. Wait for them, briefly."""
+        (patience_ms,) = self._database.execute("PRAGMA busy_timeout").fetchone()
+        self._database.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
         try:
-            database.execute("BEGIN IMMEDIATE")
-            if stored_head(database) == self._base:  # Or another process got there first.
-                self._save.write(database)
-                is_saved = True
-                # Our own commands are always reading, so the log would never be reused otherwise.
-                database.execute("PRAGMA wal_checkpoint(RESTART)")
-        except sqlite3.Error as error:
-            # The log has the events, so their results stand. A later command meets the fault.
-            logging.getLogger("specledger").warning("cannot write the state's snapshot: %s", error)
+            self._database.execute("PRAGMA wal_checkpoint(RESTART)")
+        finally:
+            self._database.execute(f"PRAGMA busy_timeout = {patience_ms}")
+
+
+class BackgroundSave:
+    def __init__(self, saver: Saver, base: bytes, save: Save) -> None:
+        self.head, self.has_failed = save.head, False
+        # Not `join`, which takes a thread for ended once Ctrl-C has interrupted it.
+        self.ended = threading.Event()
+        threading.Thread(target=self._run, args=(saver, base, save), daemon=False).start()
+
+    def _run(self, saver: Saver, base: bytes, save: Save) -> None:
+        is_saved = False
+        try:
+            is_saved = saver.save(base, save)
         finally:
             self.has_failed = not is_saved
-            del self._save
-            database.rollback()
+            self.ended.set()

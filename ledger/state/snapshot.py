@@ -3,6 +3,7 @@
 import sqlite3
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import msgspec
@@ -12,7 +13,7 @@ from ledger.log import codec
 from ledger.log.chain import Chain, event_hash
 from ledger.state.fold import fold
 from ledger.state.records import Head
-from ledger.state.saving import BackgroundSave, Save, stored_head
+from ledger.state.saving import BackgroundSave, Save, Saver, stored_head
 from ledger.state.view import State
 
 # (after, limit) -> the stored events that follow that position.
@@ -118,19 +119,20 @@ class Snapshot:
         self._database.execute("BEGIN")
         self._note_saved(save.head)
 
-    def write_later(self, through: sqlite3.Connection) -> None:
-        """Outside any transaction, and through another connection to the same file."""
+    def write_later(self, saver: Saver) -> None:
+        """Outside any transaction."""
         self.settle()
         # If Ctrl-C comes with half of the changes taken, the memory must not be built on.
         base, self._base = self._base, None
         if base is not None:
-            (thread := BackgroundSave(through, base, self._take_changes())).start()
-            self._base, self._saving, self._thread = base, thread, thread
+            with suppress(RuntimeError):  # No thread can start, and the save can wait.
+                thread = BackgroundSave(saver, base, self._take_changes())
+                self._saving, self._thread, self._base = thread, thread, base
 
     def settle(self) -> None:
         """Outside any transaction: wait for the save that is under way."""
         if self._thread is not None:
-            self._thread.join()
+            self._thread.ended.wait()
         if (saving := self._saving) is not None:
             if saving.has_failed:
                 self.forget()
