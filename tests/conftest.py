@@ -113,14 +113,18 @@ def broker(tmp_path_factory):
     running.kill()
 
 
-@pytest.fixture(scope="session")
-def postgres():
+def running_postgres():
     if programs() is None:
         lacking("PostgreSQL is not installed")
     running = Postgres()
     running.start()
     yield running
     running.remove()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    yield from running_postgres()
 
 
 @pytest.fixture

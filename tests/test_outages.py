@@ -9,10 +9,9 @@ from contextlib import ExitStack, closing, suppress
 
 import httpx
 import pytest
-from conftest import lacking
+from conftest import lacking, running_postgres
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource, ConfigResourceType
-from postgres import Postgres, programs
 from serving import Server, token_for
 
 from broker import Cluster, missing_tool
@@ -37,12 +36,7 @@ def cluster(tmp_path):
 @pytest.fixture
 def database():
     """Not the shared one, since it gets killed."""
-    if programs() is None:
-        lacking("PostgreSQL is not installed")
-    running = Postgres()
-    running.start()
-    yield running
-    running.remove()
+    yield from running_postgres()
 
 
 def wait_until(is_so, what):

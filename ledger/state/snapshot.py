@@ -22,7 +22,7 @@ ReadEvents: TypeAlias = Callable[[int, int], Sequence[bytes]]
 # A longer tail is written more cheaply, but every process that starts must fold it.
 TAIL_BYTES_MAX = 2**20
 BULK_TAIL_BYTES_MAX = 12 * 2**20
-# Every waiting caller feels the pause, so the more there are, the rarer it is.
+# Every waiting caller pauses while the changes are encoded, so with more of them it is rarer.
 _TAIL_BYTES_PER_COMMAND = 128 * 2**10
 _PAGE_EVENTS = 1_000
 
