@@ -37,7 +37,7 @@ _SEAT_TOOL = {
 def tell_story(home: Home) -> Iterator[str]:
     """Do each step, and yield a line about what the ledger answered."""
     if backend_of(home).exists() and inspection.inspect(home, lambda state: state.head.position):
-        if inspection.inspect(home, lambda state: state.receipts.get(_POLICY_ID)):
+        if inspection.inspect(home, lambda state: state.receipts.find([_POLICY_ID])):
             yield "The story has already been told in this ledger."
             return
         raise BadInput(f"{home.path} holds a real ledger, and the demo would stay in it for ever")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from ledger.parsing import Request
 from ledger.results import Result
@@ -11,46 +12,61 @@ _Waiter = tuple[list[Request], asyncio.Future[list[Result]]]
 
 
 class AsyncCommit:
+    """A loop has one commit under way at a time, and a line of callers for the next."""
+
     def __init__(self, submit: Callable[[Sequence[Request]], list[Result]]) -> None:
         self._submit = submit
         # Our own thread: an application may have filled the loop's default executor.
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="specledger")
         self._lines: dict[asyncio.AbstractEventLoop, list[_Waiter]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
 
     def submit(self, requests: list[Request]) -> asyncio.Future[list[Result]]:
         loop = asyncio.get_running_loop()
-        if loop not in self._lines:
-            self._lines[loop] = []
-            task = loop.create_task(self._drain(loop))
-            self._tasks.add(task)
-            task.add_done_callback(self._finish)
+        line = self._lines.get(loop)
+        if line is None:
+            for closed in [other for other in self._lines.copy() if other.is_closed()]:
+                self._lines.pop(closed, None)
+            line = self._lines[loop] = []
+            loop.call_soon(self._start, loop)
         future: asyncio.Future[list[Result]] = loop.create_future()
-        self._lines[loop].append((requests, future))
+        line.append((requests, future))
         return future
 
-    async def _drain(self, loop: asyncio.AbstractEventLoop) -> None:
-        line = self._lines[loop]
-        while waiters := line.copy():
-            requests = [request for own, _ in waiters for request in own]
-            try:
-                results = await loop.run_in_executor(self._thread, self._submit, requests)
-                end = 0
-                for own, future in waiters:
-                    start, end = end, end + len(own)
-                    if not future.done():
-                        future.set_result(results[start:end])
-            except Exception as error:
-                for _, future in waiters:
-                    if not future.done():
-                        future.set_exception(error)
-            del line[: len(waiters)]
-            if not line:
-                await asyncio.sleep(0)  # Let those just answered join the next commit.
-        del self._lines[loop]
+    def _start(self, loop: asyncio.AbstractEventLoop) -> None:
+        if not (waiters := self._lines[loop]):
+            del self._lines[loop]
+            return
+        self._lines[loop] = []
+        try:
+            self._thread.submit(self._commit, loop, waiters)
+        except RuntimeError as error:  # No thread can start.
+            self._answer(loop, waiters, error)
 
-    def _finish(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if task.cancelled():
-            for _, future in self._lines.pop(task.get_loop(), []):
-                future.cancel()
+    def _commit(self, loop: asyncio.AbstractEventLoop, waiters: list[_Waiter]) -> None:
+        outcome: list[Result] | BaseException
+        try:
+            outcome = self._submit([request for own, _ in waiters for request in own])
+        except BaseException as error:
+            outcome = error
+        with suppress(RuntimeError):  # The loop has closed, so nobody waits.
+            loop.call_soon_threadsafe(self._answer, loop, waiters, outcome)
+
+    def _answer(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        waiters: list[_Waiter],
+        outcome: list[Result] | BaseException,
+    ) -> None:
+        end = 0
+        for own, future in waiters:
+            start, end = end, end + len(own)
+            if future.done():
+                continue
+            if isinstance(outcome, list):
+                future.set_result(outcome[start:end])
+            else:
+                future.set_exception(outcome)
+        if self._lines[loop]:
+            self._start(loop)
+        else:
+            loop.call_soon(self._start, loop)  # Let those just answered join the next commit.

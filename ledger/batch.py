@@ -1,7 +1,9 @@
 """One commit in the making: events are stamped, folded into the state, chained and encoded."""
 
 import json
-from typing import get_args
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, get_args
 
 from ledger.bodies import Body, Kind
 from ledger.events import (
@@ -19,6 +21,9 @@ from ledger.state.fold import fold
 from ledger.state.view import State
 from ledger.stores.backend import Backend, Store
 
+_COME_BEFORE_THEIR_SCHEMAS = (SchemaPublished, LedgerOpened)
+_DELETE_BODIES = {TicketDiscarded, TicketExpired, BodiesErased}
+
 
 class Batch:
     def __init__(self, backend: Backend, store: Store, state: State) -> None:
@@ -26,30 +31,41 @@ class Batch:
         self._store = store
         self._state = state
         self._after = state.head.position
-        self._encoded: list[tuple[str, bytes]] = []
+        self._events: list[Event] = []
         self._bodies: dict[tuple[str, Kind], Body] = {}
         self._deleted: set[str] = set()
-        # The newest event waits to be encoded until we know whether it ends its command.
-        self._newest: Event | None = None
 
-    def begin(self, command: str, at: Instant, imported: bool, actor: str) -> None:
-        self._command, self._at, self._imported, self._actor = command, at, imported, actor
-        if self._state.head.position == 0:
-            self._open_log()
-
-    def record(self, event: Event) -> None:
-        name = codec.NAMES[type(event)]
-        if name not in self._state.head.schemas:
-            self._publish_schema(name)
-        self._append(event)
-        if isinstance(event, (TicketDiscarded, TicketExpired, BodiesErased)):
-            self._delete_bodies(event.ticket)
-
-    def end(self) -> None:
-        assert self._newest is not None
-        self._newest.ends_command = True
-        self._seal(self._newest)
-        self._newest = None
+    def record(
+        self,
+        first: Event,
+        rest: Iterator[Event],
+        command: str,
+        at: Instant,
+        imported: bool,
+        actor: str,
+    ) -> None:
+        """One command's events. Each is folded before the next is asked for."""
+        state = self._state
+        head = state.head
+        event: Event | None = first
+        while event is not None:
+            kind = type(event)
+            name = codec.NAMES[kind]
+            if name not in head.schemas and kind not in _COME_BEFORE_THEIR_SCHEMAS:
+                rest = chain(self._preface(name), [event], rest)
+                event = next(rest)
+                continue
+            event.position = head.position + 1
+            event.at = at
+            event.actor = actor
+            event.command = command
+            event.imported = imported
+            fold(state, event)
+            if kind in _DELETE_BODIES:
+                self._delete_bodies(event)
+            self._events.append(event)
+            event = next(rest, None)
+        self._events[-1].ends_command = True
 
     def keep(self, ticket: str, generation: int, kind: Kind, content: bytes) -> str:
         """Store a body with this commit, and give its digest."""
@@ -64,45 +80,42 @@ class Batch:
 
     def event_at(self, position: int) -> Event:
         if position > self._after:
-            return codec.decode(self._encoded[position - self._after - 1][1], position)
+            return self._events[position - self._after - 1]
         return codec.decode(b"".join(self._store.read(position - 1, 1)), position)
 
     def commit(self) -> None:
-        if self._encoded:
-            self._store.append(self._after, self._encoded, self._bodies.values(), self._deleted)
+        if self._events:
+            self._store.append(self._after, self._chained(), self._bodies.values(), self._deleted)
 
-    def _append(self, event: Event) -> None:
-        if self._newest is not None:
-            self._seal(self._newest)
-        event.position = self._state.head.position + 1
-        event.at = self._at
-        event.actor = self._actor
-        event.command = self._command
-        event.imported = self._imported
-        fold(self._state, event)
-        self._newest = event
-
-    def _seal(self, event: Event) -> None:
+    def _chained(self) -> list[tuple[str, bytes]]:
         head = self._state.head
-        event.previous_hash = head.hash
-        data = codec.encode(event)
-        head.hash = event_hash(data)
-        head.log_bytes += len(data)
-        self._encoded.append((codec.NAMES[type(event)], data))
+        encoded, link, size = [], head.hash, 0
+        for event in self._events:
+            event.previous_hash = link
+            data = codec.encode(event)
+            link = event_hash(data)
+            size += len(data)
+            encoded.append((codec.NAMES[type(event)], data))
+        head.hash = link
+        head.log_bytes += size
+        return encoded
 
-    def _delete_bodies(self, ticket: str) -> None:
-        if self._state.tickets[ticket].earlier_bodies is not None:
-            unwritten = [self._bodies.pop((ticket, kind), None) for kind in get_args(Kind)]
+    def _delete_bodies(self, event: Any) -> None:
+        if self._state.tickets[event.ticket].earlier_bodies is not None:
+            unwritten = [self._bodies.pop((event.ticket, kind), None) for kind in get_args(Kind)]
             if not any(unwritten):
-                self._deleted.add(ticket)
+                self._deleted.add(event.ticket)
 
-    def _open_log(self) -> None:
-        ledger_id, key = self._backend.founding()
-        self._append(LedgerOpened(ledger_id, catalog.FORMAT, key))
-        self._publish_schema(codec.NAMES[SchemaPublished])
-        self._publish_schema(codec.NAMES[LedgerOpened])
+    def _preface(self, name: str) -> Iterator[Event]:
+        """What must be in the log before its first event of that type."""
+        if self._state.head.position == 0:
+            ledger_id, key = self._backend.founding()
+            yield LedgerOpened(ledger_id, catalog.FORMAT, key)
+            yield from (_published(codec.NAMES[kind]) for kind in _COME_BEFORE_THEIR_SCHEMAS)
+        yield _published(name)
 
-    def _publish_schema(self, name: str) -> None:
-        schema = catalog.schema(name)
-        text = json.dumps(schema.definition, separators=(",", ":"))
-        self._append(SchemaPublished(name, schema.fingerprint.hex(), text))
+
+def _published(name: str) -> Event:
+    schema = catalog.schema(name)
+    text = json.dumps(schema.definition, separators=(",", ":"))
+    return SchemaPublished(name, schema.fingerprint.hex(), text)

@@ -5,6 +5,7 @@ added, but changing a default would turn old retries into conflicts.
 """
 
 from datetime import datetime
+from operator import attrgetter
 from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct, field
@@ -143,6 +144,11 @@ class StoredResult(Fields):
     provenance: dict[str, Any] = {}
 
 
+_PREPARED_FIELDS = ("result_digest", "intent", "spent", "result", "fresh_ms")
+_prepared_fields = attrgetter(*_PREPARED_FIELDS)
+_NONE_GIVEN = (None,) * len(_PREPARED_FIELDS)
+
+
 class Advance(Command, tag="advance"):
     ticket: Name
     generation: Positive
@@ -163,9 +169,9 @@ class Advance(Command, tag="advance"):
                 raise ValueError("it needs a result - at `$.fresh_ms`")
             self.spent = self.spent or None
             return
-        for name in ("result_digest", "intent", "spent", "result", "fresh_ms"):
-            if getattr(self, name) is not None:
-                raise ValueError(f"only the step to PREPARED takes it - at `$.{name}`")
+        if _prepared_fields(self) != _NONE_GIVEN:
+            name = next(name for name in _PREPARED_FIELDS if getattr(self, name) is not None)
+            raise ValueError(f"only the step to PREPARED takes it - at `$.{name}`")
 
 
 class Discard(Command, tag="discard"):

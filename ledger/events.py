@@ -433,11 +433,11 @@ class GateJudged(Event):
 
 
 def version_list(versions: dict[str, str]) -> list[Version]:
-    return [Version(*pair) for pair in sorted(versions.items())]
+    return [Version(*pair) for pair in sorted(versions.items())] if versions else []
 
 
 def quantity_list(quantities: dict[str, int]) -> list[Quantity]:
-    return [Quantity(*pair) for pair in sorted(quantities.items())]
+    return [Quantity(*pair) for pair in sorted(quantities.items())] if quantities else []
 
 
 def effect_id(promotion: str, ticket: str) -> str:

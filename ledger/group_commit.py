@@ -30,7 +30,9 @@ class GroupCommit:
     def __init__(self, writer: Writer) -> None:
         self._writer: Writer | None = writer
         self._waiting: deque[_Job] = deque()
-        self._turn_ended = threading.Condition(threading.Lock())
+        self._mutex = threading.Lock()
+        self._turn_ended = threading.Condition(self._mutex)
+        self._is_awaited = False
         self._owner: int | None = None  # The thread that has the writer.
         self._process = os.getpid()
 
@@ -80,19 +82,22 @@ class GroupCommit:
         return job.outcome
 
     def _take_turn(self, unless_done: _Job | None = None) -> bool:
-        with self._turn_ended:
+        with self._mutex:
             while unless_done is None or unless_done.outcome is None:
                 if self._owner is None:
                     self._owner = threading.get_ident()
                     return True
+                self._is_awaited = True
                 self._turn_ended.wait()
         return False
 
     def _end_turn(self) -> None:
         if self._owner == threading.get_ident():
-            with self._turn_ended:
+            with self._mutex:
                 self._owner = None
-                self._turn_ended.notify_all()
+                if self._is_awaited:
+                    self._turn_ended.notify_all()
+                    self._is_awaited = False
 
     def _commit_waiting(self) -> None:
         jobs: list[_Job] = []

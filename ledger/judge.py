@@ -9,7 +9,7 @@ import msgspec
 
 from ledger import instants
 from ledger.batch import Batch
-from ledger.commands import Command, IssueTicket, Promote, ResetClock
+from ledger.commands import Command, IssueTicket, Promote, ResetClock, SetPlan
 from ledger.errors import BadInput, Code, Refusal
 from ledger.events import CommandRefused, Event, PromotionReceipt, TicketPrepared
 from ledger.instants import SECOND, Instant
@@ -48,22 +48,28 @@ class Judge(msgspec.Struct):
     authorizer: Authorizer | None
 
     def judge(self, state: State, batch: Batch, requests: Sequence[Request]) -> list[Result]:
-        receipts = state.receipts.get_many([request.command.id for request in requests])
-        results = []
+        ids, planned_runs = [], []
+        for request in requests:
+            ids.append((command := request.command).id)
+            if type(command) is SetPlan:
+                planned_runs.append(command.run)
+        receipts = state.receipts.find(ids)
+        if planned_runs:
+            state.runs.expect(planned_runs)
+        outcomes: list[Event | Result] = []
         for request in requests:
             id = request.command.id
             try:
                 if request.caller is not None:
                     request.caller.check_command(state, request.command, self.read_clock())
                 if id in receipts:
-                    results.append(_replay(batch, request, batch.event_at(receipts[id])))
+                    outcomes.append(_replay(batch, request, batch.event_at(receipts[id])))
                 else:
-                    main = self._record(state, batch, request)
+                    outcomes.append(main := self._record(state, batch, request))
                     receipts[id] = main.position
-                    results.append(result_of(main))
             except Refusal as refusal:
-                results.append(unrecorded(id, refusal.code, refusal.message))
-        return results
+                outcomes.append(unrecorded(id, refusal.code, refusal.message))
+        return [found if isinstance(found, dict) else result_of(found) for found in outcomes]
 
     def _record(self, state: State, batch: Batch, request: Request) -> Event:
         """Return the command's main event, or raise a refusal that is not recorded."""
@@ -71,12 +77,11 @@ class Judge(msgspec.Struct):
         imported = request.imported_at is not None
         actor = self.actor if request.caller is None else request.caller.actor
         clock = self._checked_clock(state, request)
-        now = clock if state.head.time is None else max(clock, state.head.time)
+        last = state.head.time
+        now = clock if last is None or clock > last else last
         for ticket in state.take_due(now):
-            batch.begin(f"{ticket.id}/expired", now, imported, actor)
-            for event in expire_ticket(state, ticket):
-                batch.record(event)
-            batch.end()
+            events = expire_ticket(state, ticket)
+            batch.record(next(events), events, f"{ticket.id}/expired", now, imported, actor)
 
         events = RULES[type(command)](state, command, now)
         try:
@@ -89,7 +94,7 @@ class Judge(msgspec.Struct):
             if refusal.code is Code.UNAVAILABLE:
                 raise  # Not recorded, so that the same id can be tried again.
             main, events = _refused(request, refusal), iter(())
-        if isinstance(main, TicketPrepared):
+        if type(main) is TicketPrepared:
             if request.intent is not None:
                 main.intent_digest = batch.keep(
                     main.ticket, main.generation, "intent", request.intent
@@ -100,11 +105,8 @@ class Judge(msgspec.Struct):
                 )
         main.content_hash = request.content_hash
 
-        batch.begin(command.id, clock if isinstance(command, ResetClock) else now, imported, actor)
-        batch.record(main)
-        for event in events:
-            batch.record(event)
-        batch.end()
+        at = clock if type(command) is ResetClock else now
+        batch.record(main, events, command.id, at, imported, actor)
         return main
 
     def _checked_clock(self, state: State, request: Request) -> Instant:

@@ -17,6 +17,7 @@ class Turnstile:
     def __init__(self, folder: Path, name: str, timeout_ms: int) -> None:
         self._description = f"the {name} lock in {folder}"
         self._timeout_seconds = timeout_ms / 1000
+        self._signature = os.urandom(16)
         try:
             self._gate, self._lock = (
                 os.open(folder / f"{name}.{part}", os.O_RDWR | os.O_CREAT, 0o600)
@@ -28,13 +29,21 @@ class Turnstile:
     def __enter__(self) -> None:
         deadline = time.monotonic() + self._timeout_seconds
         try:
-            self._take(self._gate, deadline)
-            self._take(self._lock, deadline)
+            for descriptor in (self._gate, self._lock):
+                if not try_lock(descriptor, fcntl.LOCK_EX):
+                    self._wait_for(descriptor, deadline)
         finally:
             fcntl.flock(self._gate, fcntl.LOCK_UN)
 
     def __exit__(self, *_: object) -> None:
         fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+    def sign(self) -> bool:
+        """While it is held. True if no other holder has signed since we did."""
+        if os.pread(self._lock, len(self._signature), 0) == self._signature:
+            return True
+        os.pwrite(self._lock, self._signature, 0)
+        return False
 
     def try_take(self) -> bool:
         return try_lock(self._lock, fcntl.LOCK_EX)
@@ -43,7 +52,7 @@ class Turnstile:
         os.close(self._gate)
         os.close(self._lock)
 
-    def _take(self, descriptor: int, deadline: float) -> None:
+    def _wait_for(self, descriptor: int, deadline: float) -> None:
         # A blocking flock cannot time out.
         pause = _POLL_SECONDS_MIN
         while not try_lock(descriptor, fcntl.LOCK_EX):

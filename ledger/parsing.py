@@ -49,26 +49,20 @@ class Request(msgspec.Struct, gc=False):
 def parse(raw: object, *, imported: bool) -> Request:
     if not isinstance(raw, (dict, Mapping)):
         raise Invalid("", f"a command is one JSON object, not a {type(raw).__name__}")
-    fields = dict(raw)
+    fields = {**raw}
     if "at" in fields and not imported:
         raise Invalid("at", "only history has this field: use import")
     imported_at = _take_time(fields) if imported else None
-    command = _convert(fields)
-    content, intent, result = command, None, None
+    content = command = _convert(fields)
+    intent, result, size = None, None, 0
     try:
-        if isinstance(command, Advance) and command.intent is not None:
-            _check_json("intent", command.intent, depth=2)
-            intent = _canonical_json(command.intent)
-            content = msgspec.structs.replace(command, intent=None)
-        if isinstance(command, Advance) and command.result is not None:
-            _check_json("result", [command.result.value, command.result.provenance], depth=2)
-            result = _canonical_json(command.result)
-            content = msgspec.structs.replace(command, intent=None, result=StoredResult(None))
+        if type(command) is Advance and command.to == "PREPARED":
+            content, intent, result = _without_bodies(command)
+            size = len(intent or b"") + len(result or b"")
         canonical = _canonical_json(content)
     except (TypeError, ValueError) as error:
         raise Invalid(_unencodable_field(fields), f"not JSON in UTF-8 ({error})") from None
-    size = len(canonical) + len(intent or b"") + len(result or b"")
-    if size > COMMAND_BYTES_MAX:
+    if (size := size + len(canonical)) > COMMAND_BYTES_MAX:
         raise Invalid("", f"the command is {size:,} bytes, and the limit is 256 KiB")
     return Request(command, sha256(canonical).digest(), intent, result, imported_at)
 
@@ -77,6 +71,20 @@ def id_of(raw: object) -> str | None:
     """The id to quote in the result of a malformed command, if it has one."""
     id = raw.get("id") if isinstance(raw, Mapping) else None
     return id.encode(errors="replace").decode() if isinstance(id, str) else None
+
+
+def _without_bodies(command: Advance) -> tuple[Advance, bytes | None, bytes | None]:
+    """What is left of it, its intent and its result."""
+    intent = result = None
+    if command.intent is not None:
+        _check_json("intent", command.intent, depth=2)
+        intent = _canonical_json(command.intent)
+        command = msgspec.structs.replace(command, intent=None)
+    if command.result is not None:
+        _check_json("result", [command.result.value, command.result.provenance], depth=2)
+        result = _canonical_json(command.result)
+        command = msgspec.structs.replace(command, result=StoredResult(None))
+    return command, intent, result
 
 
 def _take_time(fields: dict[str, Any]) -> instants.Instant:

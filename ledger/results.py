@@ -19,25 +19,25 @@ def _promoted(event: e.PromotionReceipt) -> Result:
     return {"effects": [e.effect_id(event.command, ticket) for ticket in tickets]}
 
 
-def _fields(*names: str) -> Callable[[e.Event], Result]:
-    return lambda event: {name: getattr(event, name) for name in names}
+def _field(name: str) -> Callable[[e.Event], Result]:
+    return lambda event: {name: getattr(event, name)}
 
 
 _DETAILS: dict[type[e.Event], Callable[[Any], Result]] = {
     e.CommandRefused: lambda event: {"ok": False, "code": event.code, "message": event.message},
-    e.SpeculationPolicy: _fields("generation"),
-    e.PolicyKept: _fields("generation"),
-    e.ViolationReported: _fields("generation"),
+    e.SpeculationPolicy: _field("generation"),
+    e.PolicyKept: _field("generation"),
+    e.ViolationReported: _field("generation"),
     e.SpeculationTicket: _issued,
     e.HoldTicket: _issued,
     e.PromotionReceipt: _promoted,
-    e.ReleaseOrdered: _fields("state", "downstream"),
-    e.ReleaseReceipt: _fields("state", "receipt"),
-    e.ExpiriesChecked: _fields("expired"),
-    e.EffectClaimed: _fields("attempt"),
-    e.UndoQueued: _fields("effect"),
-    e.BreakUndoQueued: _fields("effect"),
-    e.ErasureOrdered: _fields("erased"),
+    e.ReleaseOrdered: lambda event: {"state": event.state, "downstream": event.downstream},
+    e.ReleaseReceipt: lambda event: {"state": event.state, "receipt": event.receipt},
+    e.ExpiriesChecked: _field("expired"),
+    e.EffectClaimed: _field("attempt"),
+    e.UndoQueued: _field("effect"),
+    e.BreakUndoQueued: _field("effect"),
+    e.ErasureOrdered: _field("erased"),
 }
 
 

@@ -3,8 +3,9 @@
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from functools import cache
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from ledger.errors import Unavailable
 from ledger.home import create_private
@@ -12,11 +13,12 @@ from ledger.home import create_private
 T = TypeVar("T")
 
 _READ_ATTEMPTS = 20
-_ROWS_PER_STATEMENT = (4_096, 512, 64)
+ONE_STATEMENT_ROWS_MAX = 64
+_ROWS_MAX = 4_096
 
 
 class Cursor(Protocol):
-    def executemany(self, statement: str, rows: Iterable[Sequence[object]], /) -> object: ...
+    def execute(self, statement: str, values: Any, /) -> object: ...
 
 
 def connect(path: Path, timeout_ms: int, *pragmas: str) -> sqlite3.Connection:
@@ -31,7 +33,7 @@ def connect(path: Path, timeout_ms: int, *pragmas: str) -> sqlite3.Connection:
         cached_statements=512,
     )
     try:
-        for pragma in ("journal_mode = WAL", *pragmas):
+        for pragma in (*pragmas, "journal_mode = WAL"):  # That fixes a new file's page size.
             database.execute(f"PRAGMA {pragma}")
     except BaseException:
         database.close()
@@ -40,19 +42,33 @@ def connect(path: Path, timeout_ms: int, *pragmas: str) -> sqlite3.Connection:
 
 
 def insert_rows(cursor: Cursor, statement: str, row: str, values: Sequence[object]) -> None:
-    """`row` is like `(?, ?)`, and `values` holds one row's after another's.
+    """`statement` has `{}` for rows like `(?, ?)`, and `values` holds one row's after another's.
 
-    Many rows to a statement halve what `executemany` alone would cost, and each statement
-    gives up the GIL, which a busy thread then keeps for milliseconds.
+    Many rows to a statement halve what `executemany` would cost, and each statement gives up the
+    GIL, which a busy thread then keeps for milliseconds. Say OR ROLLBACK, or SQLite keeps a copy of
+    each page that it changes. Give blobs as bytearrays: bytes take four times as long to bind.
     """
     width, start = row.count("?"), 0
-    # Few sizes, so that each is compiled once.
-    for size in (*_ROWS_PER_STATEMENT, len(values) // width % _ROWS_PER_STATEMENT[-1]):
-        if (step := size * width) and (count := (len(values) - start) // step):
-            end = start + count * step
-            chunks = (values[first : first + step] for first in range(start, end, step))
-            cursor.executemany(f"{statement} VALUES {', '.join([row] * size)}", chunks)
-            start = end
+    while rows := (len(values) - start) // width:
+        if rows > ONE_STATEMENT_ROWS_MAX:  # Few sizes, so that each is compiled once.
+            rows = min(1 << rows.bit_length() - 1, _ROWS_MAX)
+        end = start + rows * width
+        cursor.execute(_for_rows(statement, row, rows), values[start:end])
+        start = end
+
+
+def select_among(
+    cursor: sqlite3.Cursor, statement: str, keys: Sequence[object]
+) -> Iterable[tuple[Any, Any]]:
+    """`statement` has `IN ({})`."""
+    if len(keys) > ONE_STATEMENT_ROWS_MAX:  # Few sizes, so that each is compiled once.
+        keys = [*keys, *keys[: -len(keys) % ONE_STATEMENT_ROWS_MAX]]
+    return cursor.execute(_for_rows(statement, "?", len(keys)), keys)
+
+
+@cache
+def _for_rows(statement: str, row: str, rows: int) -> str:
+    return statement.format(", ".join([row] * rows))
 
 
 def empty_write_ahead_log(database: sqlite3.Connection) -> None:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import repeat
+from operator import contains
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
@@ -35,8 +37,16 @@ FaultPoint: TypeAlias = Literal[
 # A process that closes leaves a short tail, so that the next one starts quickly.
 _CLOSING_TAIL_BYTES_MAX = 32 * 2**10
 
-# After a longer pause, it catches up before it makes the other hosts wait.
-_PAUSE_SECONDS_MAX = 1
+# While no other process has had the home's lock, only another host can have added to the log.
+# After this long it looks anyway, so that it does not catch up while those hosts wait.
+_TRUST_SECONDS = 1
+
+_SNAPSHOT_PRAGMAS = (
+    "synchronous = NORMAL",  # It can be rebuilt, so a crash may cost it its latest writes.
+    "secure_delete = OFF",  # It holds no bodies.
+    "cache_size = -32768",
+    f"journal_size_limit = {2**28}",
+)
 
 _logger = logging.getLogger("specledger")
 
@@ -66,7 +76,7 @@ class Writer:
         self._faults = faults or Faults()
         self._timeout_ms = timeout_ms = load_settings(home).lock_timeout_ms
         self._backend = backend_of(home)
-        self._caught_up_at = 0.0
+        self._trusted_until = 0.0
         self._open: _OpenSnapshot | None = None
         try:
             with ExitStack() as resources:
@@ -85,23 +95,21 @@ class Writer:
         """Judge the requests in order, and return their results once they are on disk."""
 
         def write(snapshot: Snapshot) -> list[Result]:
-            if time.monotonic() - self._caught_up_at > _PAUSE_SECONDS_MAX:
-                snapshot.catch_up(write_behind=True)
             with self._store.exclusively():
-                snapshot.catch_up(write_behind=True)
+                if self._store.is_shared:
+                    snapshot.catch_up(write_behind=False)
                 batch = Batch(self._backend, self._store, snapshot.state)
                 results = self._judge.judge(snapshot.state, batch, requests)
                 self._faults.reach("before_commit")
                 batch.commit()
             self._faults.reach("after_commit")
-            self._caught_up_at = time.monotonic()
             # A replay scrubs too: the first try may have stopped between its commit and this.
-            if any("erased" in result for result in results):
+            if any(map(contains, results, repeat("erased"))):
                 self._store.scrub()
                 wipe_errors(self._home, self._timeout_ms)
             return results
 
-        results = self._in_turn(write)
+        results = self._in_turn(write, trusts_memory=True)
         assert self._open is not None
         _, saver, snapshot = self._open
         if snapshot.is_due(len(requests)) or self._faults.forces_snapshot:
@@ -111,14 +119,13 @@ class Writer:
         return results
 
     def read(self, read: Callable[[State, Store], T]) -> T:
-        def caught_up(snapshot: Snapshot) -> T | Refusal:
-            snapshot.catch_up(write_behind=True)
+        def answer_of(snapshot: Snapshot) -> T | Refusal:
             try:
                 return read(snapshot.state, self._store)
             except Refusal as refusal:  # It has changed nothing, so the memory stands.
                 return refusal
 
-        if isinstance(answer := self._in_turn(caught_up), Refusal):
+        if isinstance(answer := self._in_turn(answer_of, trusts_memory=False), Refusal):
             raise answer
         return answer
 
@@ -134,9 +141,13 @@ class Writer:
                 self._backend.create((), ())
                 self._backend.founding()  # So that its key can be handed out before any event.
 
-    def _in_turn(self, work: Callable[[Snapshot], T]) -> T:
+    def _in_turn(self, work: Callable[[Snapshot], T], *, trusts_memory: bool) -> T:
         with self._lock:
             try:
+                # In this order, so that Ctrl-C cannot leave us signed and wrongly trusting.
+                trusted_until, self._trusted_until = self._trusted_until, 0.0
+                if self._lock.sign() and trusts_memory:
+                    self._trusted_until = trusted_until
                 try:
                     return self._attached(work)
                 except Disconnected:
@@ -155,9 +166,14 @@ class Writer:
     def _attached(self, work: Callable[[Snapshot], T]) -> T:
         try:
             database, _, snapshot = self._open or self._open_snapshot()
-            database.execute("BEGIN")
-            if not snapshot.attach():
-                snapshot.start_afresh()
+            # Another process's save can still end meanwhile. It holds no event that we lack, and
+            # we keep in memory each row that it changes, so it needs no transaction to keep it out.
+            if not (snapshot.is_steady and time.monotonic() < self._trusted_until):
+                database.execute("BEGIN")
+                if not snapshot.attach():
+                    snapshot.start_afresh()
+                snapshot.catch_up(write_behind=True)
+                self._trusted_until = time.monotonic() + _TRUST_SECONDS
             result = work(snapshot)
             database.rollback()
         except BaseException:
@@ -167,16 +183,14 @@ class Writer:
         return result
 
     def _open_snapshot(self) -> _OpenSnapshot:
-        # It can be rebuilt, so a crash may cost it recent writes, though not its consistency.
-        pragmas = ("synchronous = NORMAL", "cache_size = -32768", f"journal_size_limit = {2**28}")
-        connect = partial(sqlite.connect, self._home.snapshot, self._timeout_ms, *pragmas)
+        connect = partial(sqlite.connect, self._home.snapshot, self._timeout_ms, *_SNAPSHOT_PRAGMAS)
         database = connect()
         self._open = _OpenSnapshot(database, Saver(connect()), Snapshot(database, self._store.read))
         return self._open
 
     def _drop_snapshot(self) -> None:
         if self._open is not None:
-            (database, saver, snapshot), self._open, self._caught_up_at = self._open, None, 0.0
+            (database, saver, snapshot), self._open = self._open, None
             database.rollback()
             snapshot.settle()
             saver.close()

@@ -11,25 +11,24 @@ from typing import Any, TypeAlias
 
 Writer: TypeAlias = Callable[[Any], bytes]
 
+# The two bytes for a positive number's lowest 13 bits, when more follow.
+_LOW_DIGITS = [bytes((low, high)) for high in range(128, 256) for low in range(128, 256, 2)]
+
 
 def write_long(value: int) -> bytes:
+    if 2**13 <= value < 2**63:
+        # Positions and times move on, but their high digits stay the same for long.
+        return _LOW_DIGITS[value & 2**13 - 1] + _varint(value >> 13)
     if not -(2**63) <= value < 2**63:
         raise OverflowError(f"{value} is not a 64-bit integer")
-    number = (value << 1) ^ (value >> 63)
-    if number < 2**14:
-        return _varint(number)
-    # Positions and times move on, but their high digits stay the same for long.
-    low = (number & 0x7F | (number & 0x3F80) << 1 | 0x8080).to_bytes(2, "little")
-    return low + _varint(number >> 14)
+    return _varint((value << 1) ^ (value >> 63))
 
 
 @lru_cache(maxsize=4_096)
 def _varint(number: int) -> bytes:
-    digits = []
-    while number > 0x7F:
-        digits.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*digits, number])
+    if number <= 0x7F:
+        return bytes([number])
+    return bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
 
 
 _SHORT_LENGTHS = [write_long(length) for length in range(256)]

@@ -9,6 +9,7 @@ from ledger.log import catalog
 from ledger.log.avro import MARKER, PREFIX_BYTES
 
 GENESIS = bytes(32)
+_LEAF = sha256(b"\x00")
 _LINK = slice(PREFIX_BYTES, PREFIX_BYTES + len(GENESIS))
 
 
@@ -20,7 +21,9 @@ class Header(NamedTuple):
 
 def event_hash(data: bytes) -> bytes:
     """The event's RFC 6962 leaf hash, so that the chain and a Merkle tree share their hashing."""
-    return sha256(b"\x00" + data).digest()
+    leaf = _LEAF.copy()
+    leaf.update(data)
+    return leaf.digest()
 
 
 def hashes_of(events: Sequence[bytes]) -> list[bytes]:

@@ -62,7 +62,7 @@ def issue(state: State, command: IssueTicket, now: Instant) -> Iterator[Event]:
     if (tool.tool_class == "BOUNDED_HOLD") != isinstance(command, IssueHold):
         right_op = "issue_hold" if tool.tool_class == "BOUNDED_HOLD" else "issue_ticket"
         raise Refusal(Code.WRONG_CLASS, f"{tool.tool} is {tool.tool_class}: use {right_op}")
-    if not in_rollout(command.run, tool):
+    if tool.traffic < 100 and not in_rollout(command.run, tool):
         raise Refusal(
             Code.NOT_IN_ROLLOUT, f"run {command.run} is outside the {tool.traffic}% of {tool.tool}"
         )
@@ -154,8 +154,10 @@ def in_rollout(run: str, tool: Tool) -> bool:
 def _total_within_limits(state: State, tool: Tool, command: IssueHold) -> Outstanding:
     assert tool.hold is not None
     amount, unit = command.amount, command.unit
-    limit = next((limit for limit in tool.hold.limits if limit.unit == unit), None)
-    if limit is None:
+    for limit in tool.hold.limits:
+        if limit.unit == unit:
+            break
+    else:
         raise Refusal(Code.OVER_LIMIT, f"{tool.tool} has no limit for {unit}, so it may hold none")
     if amount > limit.max_amount:
         raise Refusal(

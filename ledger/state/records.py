@@ -8,7 +8,7 @@ from ledger.events import Downstream, HoldState, Tool
 from ledger.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 6
+LAYOUT = 7
 
 TicketState: TypeAlias = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"

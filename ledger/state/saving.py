@@ -3,11 +3,13 @@
 import logging
 import sqlite3
 import threading
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
-from ledger import sqlite
 from ledger.state.records import LAYOUT
-from ledger.state.table import Changes
+
+# Writes one table's changed rows. It shares nothing with the state, so any thread can call it.
+Change: TypeAlias = Callable[[sqlite3.Connection], object]
 
 _CHECKPOINT_WAIT_MS = 200
 
@@ -15,12 +17,12 @@ _logger = logging.getLogger("specledger")
 
 
 class Save(NamedTuple):
-    tables: list[Changes]
+    tables: list[Change]
     head: bytes
 
     def write(self, database: sqlite3.Connection) -> None:
-        for changes in self.tables:
-            sqlite.insert_rows(database, *changes)
+        for change in self.tables:
+            change(database)
         database.execute("INSERT OR REPLACE INTO head VALUES (1, ?, ?)", (LAYOUT, self.head))
         database.execute("COMMIT")
 

@@ -28,7 +28,7 @@ _PAGE_EVENTS = 1_000
 
 
 class Snapshot:
-    """Processes share the file: use it in one transaction."""
+    """Processes share the file: attach and catch up in one transaction."""
 
     def __init__(self, database: sqlite3.Connection, read_events: ReadEvents) -> None:
         self.state = State(database)
@@ -46,9 +46,16 @@ class Snapshot:
     def tail_bytes(self) -> int:
         return self.state.head.log_bytes - self._saved_bytes
 
+    @property
+    def is_steady(self) -> bool:
+        """It is attached, and no save of ours can change that."""
+        return self._base is not None and self._saving is None
+
     def is_due(self, commands_at_once: int) -> bool:
-        allowed = min(commands_at_once * _TAIL_BYTES_PER_COMMAND, BULK_TAIL_BYTES_MAX)
-        return self.tail_bytes >= max(allowed, TAIL_BYTES_MAX)
+        tail = self.tail_bytes
+        return tail >= TAIL_BYTES_MAX and tail >= min(
+            commands_at_once * _TAIL_BYTES_PER_COMMAND, BULK_TAIL_BYTES_MAX
+        )
 
     def forget(self) -> None:
         self._base = self._saving = None

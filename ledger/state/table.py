@@ -3,9 +3,13 @@
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from operator import itemgetter
+from typing import Generic, TypeAlias, TypeVar
 
 import msgspec
+
+from ledger import sqlite
+from ledger.state.saving import Change
 
 Key: TypeAlias = str | bytes
 Row = TypeVar("Row")
@@ -13,14 +17,6 @@ Row = TypeVar("Row")
 CACHED_ROWS_MAX = 30_000
 
 _encode = msgspec.msgpack.Encoder().encode
-
-
-class Changes(NamedTuple):
-    """What `sqlite.insert_rows` takes."""
-
-    statement: str
-    row: str
-    values: list[object]
 
 
 def compound(*parts: str) -> bytes:
@@ -44,36 +40,38 @@ class Table(Generic[Row]):
         self._decode = msgspec.msgpack.Decoder(kind).decode
         self._select = f"SELECT value FROM {name} WHERE key = ?"
         self._rows: dict[Key, Row] = {}
-        self._changed: set[Key] = set()
+        self._changed: dict[Key, Row] = {}
         # Changed before that, and on their way to the file.
-        self._saving: set[Key] = set()
+        self._saving: dict[Key, Row] = {}
+        # If one of these is not in memory, it is not in the file either.
+        self._absent: set[Key] = set()
 
     def get(self, key: Key) -> Row | None:
         row = self._rows.get(key)
-        if row is None and (stored := self._cursor.execute(self._select, (key,)).fetchone()):
-            row = self._rows[key] = self._decode(stored[0])
+        if row is None and key not in self._absent:
+            for (stored,) in self._cursor.execute(self._select, (key,)):
+                row = self._rows[key] = self._decode(stored)
         return row
 
-    def get_many(self, keys: Sequence[Key]) -> dict[Key, Row]:
-        """The rows that exist, in one query. They do not stay in memory."""
-        query = f"SELECT key, value FROM {self._name} WHERE key IN ({'?,' * len(keys)}NULL)"
-        found = {key: self._decode(value) for key, value in self._cursor.execute(query, keys)}
-        return found | {key: self._rows[key] for key in keys if key in self._rows}
+    def expect(self, keys: Sequence[Key]) -> None:
+        """Load these in one query, which costs a third of what one for each would."""
+        self._absent = {key for key in keys if key not in self._rows}
+        query = f"SELECT key, value FROM {self._name} WHERE key IN ({{}})"
+        for key, stored in sqlite.select_among(self._cursor, query, [*self._absent]):
+            self._rows[key] = self._decode(stored)
 
     def __getitem__(self, key: Key) -> Row:
-        row = self.get(key)
+        row = self._rows.get(key) or self.get(key)
         if row is None:
             raise KeyError(key)
         return row
 
     def put(self, key: Key, row: Row) -> None:
-        self._rows[key] = row
-        self._changed.add(key)
+        self._rows[key] = self._changed[key] = row
 
     def edit(self, key: Key) -> Row:
         """The row, for the fold to change in place."""
-        row = self[key]
-        self._changed.add(key)
+        row = self._changed[key] = self._rows.get(key) or self[key]
         return row
 
     def marked(self, wanted: Callable[[Row], bool]) -> list[Row]:
@@ -89,12 +87,12 @@ class Table(Generic[Row]):
         """The open rows with a higher mark, in no order. They do not stay in memory."""
         assert self._mark is not None
         query = f"SELECT key, value FROM {self._name} WHERE mark > ?"
-        newer = self._changed | self._saving
+        newer = self._saving | self._changed
         for key, value in self._database.execute(query, (low,)):
             if key not in newer:
                 yield self._decode(value)
-        for key in newer:
-            if (mark := self._mark(row := self._rows[key])) is not None and mark > low:
+        for row in newer.values():
+            if (mark := self._mark(row)) is not None and mark > low:
                 yield row
 
     def stored_keys_marked(self, low: int, high: int) -> Iterator[str]:
@@ -112,28 +110,30 @@ class Table(Generic[Row]):
         self._database.execute(f"CREATE TABLE {name} (key PRIMARY KEY, mark, value) WITHOUT ROWID")
         self._database.execute(f"CREATE INDEX {name}_open ON {name} (mark) WHERE mark IS NOT NULL")
 
-    def take_changes(self) -> Changes:
+    def take_changes(self) -> Change:
         """They stay in memory until `note_saved`."""
-        rows, mark = self._rows, self._mark
+        self._saving, self._changed = self._changed, {}
+        rows = self._saving.values()
+        columns: list[Iterable[object]] = [self._saving, map(bytearray, map(_encode, rows))]
+        if self._mark is not None:
+            columns.append(map(self._mark, rows))
         # In key order, each page of the tree is visited once however random the ids are.
-        keys = sorted(self._changed)
-        changed = [rows[key] for key in keys]
-        columns: list[Iterable[object]] = [keys, map(_encode, changed)]
-        if mark is not None:
-            columns.append(map(mark, changed))
-        self._saving, self._changed = self._changed, set()
-        return Changes(
-            f"INSERT OR REPLACE INTO {self._name} (key, value, mark)",
-            "(?, ?, NULL)" if mark is None else "(?, ?, ?)",
-            list(chain.from_iterable(zip(*columns, strict=True))),
+        changed = sorted(zip(*columns, strict=True), key=itemgetter(0))
+        values = list(chain.from_iterable(changed))
+        statement = (
+            f"INSERT OR ROLLBACK INTO {self._name} (key, value, mark) VALUES {{}} "
+            "ON CONFLICT (key) DO UPDATE SET value = excluded.value, mark = excluded.mark"
         )
+        row = "(?, ?, NULL)" if self._mark is None else "(?, ?, ?)"
+        return lambda database: sqlite.insert_rows(database, statement, row, values)
 
     def note_saved(self) -> None:
-        self._saving.clear()
+        self._saving = {}
         if len(self._rows) > CACHED_ROWS_MAX:
-            self._rows = {key: self._rows[key] for key in self._changed}
+            self._rows, self._absent = self._changed.copy(), set()
 
     def forget(self) -> None:
         self._rows.clear()
         self._changed.clear()
         self._saving.clear()
+        self._absent.clear()

@@ -6,10 +6,10 @@ import sys
 import time
 from itertools import chain
 from operator import attrgetter
-from typing import Any
 
 from ledger.bodies import AHEAD
 from ledger.instants import Instant
+from ledger.state.receipts import Receipts
 from ledger.state.records import (
     Break,
     Effect,
@@ -42,7 +42,7 @@ def owner_key(owner: Owner, name: str) -> bytes:
 class State:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.head = Head()
-        self.receipts = Table(database, "receipts", int)  # The position of each main event.
+        self.receipts = Receipts(database)
         self.policies = Table(database, "policies", Policy)
         self.aliases = Table(database, "aliases", str)  # By digest, as last published.
         self.shutdowns = Table(database, "shutdowns", str)  # The latest report, or "" once open.
@@ -61,7 +61,7 @@ class State:
         # The newest ticket that stored a body, for each run and each principal.
         self.latest_bodies = Table(database, "latest_bodies", str)
         self.jobs = Table(database, "jobs", JobRun)
-        self.tables: list[Table[Any]] = [t for t in vars(self).values() if isinstance(t, Table)]
+        self.tables = [t for t in vars(self).values() if isinstance(t, Table | Receipts)]
         self._new_deadlines: list[tuple[Instant, str, int]] = []
         self.forget_deadlines()
 
@@ -151,5 +151,6 @@ class State:
             self._next_stored_deadline = self.tickets.stored_mark_above(now)
         if not ids:
             return []
-        due = (ticket for id in ids if (ticket := self.tickets[id]).deadline is not None)
+        # A save that has just ended can have put a new deadline among the stored ones too.
+        due = (ticket for id in set(ids) if (ticket := self.tickets[id]).deadline is not None)
         return sorted(due, key=attrgetter("expires_at", "position"))

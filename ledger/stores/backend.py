@@ -38,6 +38,8 @@ class Lock(Protocol):
 class Store(Protocol):
     """The writer's side. It is used under the home's own writer lock."""
 
+    is_shared: bool  # With the writers of other homes.
+
     def exclusively(self) -> AbstractContextManager[object]:
         """Keep out the writers of other homes, until `append` or the end."""
 

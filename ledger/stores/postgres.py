@@ -123,6 +123,8 @@ class PostgresBackend:
 
 
 class _PostgresStore:
+    is_shared = True
+
     def __init__(self, link: PostgresLink) -> None:
         self._link = link
         self._is_locked = False

@@ -3,16 +3,12 @@
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import chain
-from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
-from eventsourcing.persistence import PersistenceError, StoredEvent
+from eventsourcing.persistence import PersistenceError
 from eventsourcing.sqlite import (
-    SQLiteApplicationRecorder,
+    SQLiteAggregateRecorder,
     SQLiteConnection,
-    SQLiteCursor,
     SQLiteDatastore,
 )
 
@@ -24,6 +20,7 @@ from ledger.stores.backend import STREAM
 from ledger.stores.sqlite import BODY_COLUMNS, select_events
 
 _PRAGMAS = (
+    "page_size = 2048",  # A small commit then flushes one block of the disk, not two.
     "synchronous = FULL",
     "fullfsync = ON",  # On macOS, a plain fsync leaves data in the drive's cache.
     "secure_delete = ON",
@@ -33,7 +30,10 @@ _BODIES = (
     "PRIMARY KEY (ticket, generation, kind))"
 )
 _KEEP = "INSERT INTO bodies VALUES (?, ?, ?, ?, ?)"
-_COLUMNS = attrgetter("originator_id", "originator_version", "topic", "state")
+_NO_OTHER_HOME = nullcontext()
+_DELETE = "DELETE FROM bodies WHERE ticket = ?"
+_APPEND = "INSERT OR ROLLBACK INTO stored_events VALUES {}"
+_EVENT = f"('{STREAM}', ?, ?, ?)"
 
 
 class _Datastore(SQLiteDatastore):
@@ -48,33 +48,19 @@ class _Datastore(SQLiteDatastore):
         yield self._connection
 
 
-class _Recorder(SQLiteApplicationRecorder):
-    """Stores and deletes bodies in the same transaction as their events."""
-
+class _Recorder(SQLiteAggregateRecorder):
     def construct_create_table_statements(self) -> list[str]:
+        # There is one stream, so its version can be the row's id, and a commit writes one tree.
         return [
-            *super().construct_create_table_statements(),
+            "CREATE TABLE stored_events (originator_id TEXT, "
+            "originator_version INTEGER PRIMARY KEY, topic TEXT, state BLOB)",
             f"CREATE TABLE bodies {_BODIES}",
         ]
 
-    def _insert_events(
-        self,
-        c: SQLiteCursor,
-        stored_events: Sequence[StoredEvent],
-        *,
-        bodies: Collection[Body] = (),
-        deleted: Collection[str] = (),
-        **_: Any,
-    ) -> None:
-        values = list(chain.from_iterable(map(_COLUMNS, stored_events)))
-        sqlite.insert_rows(c, f"INSERT INTO {self.events_table_name}", "(?, ?, ?, ?)", values)
-        if bodies:
-            c.executemany(_KEEP, bodies)
-        if deleted:
-            c.executemany("DELETE FROM bodies WHERE ticket = ?", [(id,) for id in deleted])
-
 
 class SqliteStore:
+    is_shared = False
+
     def __init__(self, path: Path, timeout_ms: int) -> None:
         self._path = path
         self._has_deleted = False
@@ -82,7 +68,7 @@ class SqliteStore:
             self._database = sqlite.connect(path, timeout_ms, *_PRAGMAS)
         except sqlite3.Error as error:
             raise self._unavailable(error) from error
-        self._recorder = _Recorder(_Datastore(path, self._database))
+        self._datastore = _Datastore(path, self._database)
 
     @classmethod
     def create(
@@ -96,7 +82,7 @@ class SqliteStore:
         sqlite.remove(draft)
         store = cls(draft, timeout_ms)
         try:
-            store._recorder.create_table()
+            _Recorder(store._datastore).create_table()
             position = 0
             for page in pages:
                 store.append(position, page, (), ())
@@ -114,7 +100,7 @@ class SqliteStore:
         flush(path.parent.parent)
 
     def exclusively(self) -> AbstractContextManager[object]:
-        return nullcontext()  # It has only one home.
+        return _NO_OTHER_HOME
 
     def append(
         self,
@@ -123,12 +109,18 @@ class SqliteStore:
         bodies: Collection[Body],
         deleted: Collection[str],
     ) -> None:
-        stored = [
-            StoredEvent(STREAM, position, name, data)
-            for position, (name, data) in enumerate(events, after + 1)
-        ]
+        values: list[object] = []
+        for position, (name, data) in enumerate(events, after + 1):
+            values += position, name, bytearray(data)
         try:
-            self._recorder.insert_events(stored, bodies=bodies, deleted=deleted)
+            if len(events) <= sqlite.ONE_STATEMENT_ROWS_MAX and not (bodies or deleted):
+                # A statement is a transaction by itself, which spares a lone caller 15 µs.
+                sqlite.insert_rows(self._database, _APPEND, _EVENT, values)
+                return
+            with self._datastore.transaction(commit=True) as cursor:
+                sqlite.insert_rows(cursor, _APPEND, _EVENT, values)
+                cursor.executemany(_KEEP, bodies)
+                cursor.executemany(_DELETE, [(id,) for id in deleted])
         except (sqlite3.Error, PersistenceError) as error:
             self._database.rollback()
             raise self._unavailable(error) from error

@@ -13,6 +13,6 @@ def fold(state: State, event: Event) -> None:
     if not event.imported:
         head.import_closed = True
     if event.content_hash:
-        state.receipts.put(event.command, event.position)
+        state.receipts.new[event.command] = event.position
         head.expiries_since_command = 0
     FOLDS[type(event)](state, event)
