@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -33,6 +34,7 @@ class GroupCommit:
         self._mutex = threading.Lock()
         self._turn_ended = threading.Condition(self._mutex)
         self._is_awaited = False
+        self._recent_callers = 0
         self._owner: int | None = None  # The thread that has the writer.
         self._process = os.getpid()
 
@@ -103,10 +105,12 @@ class GroupCommit:
         jobs: list[_Job] = []
         requests: list[Request] = []
         try:
+            self._gather()
             while self._waiting and len(requests) < COMMIT_COMMANDS_MAX:
                 jobs.append(self._waiting.popleft())
                 requests += jobs[-1].requests
             results = self._open_writer().commit(requests)
+            self._recent_callers = len(jobs) + len(self._waiting)
             start = 0
             for job in jobs:
                 job.outcome = results[start : start + len(job.requests)]
@@ -121,6 +125,13 @@ class GroupCommit:
         except BaseException:
             _fail(jobs, Unavailable("the commit was interrupted"))
             raise
+
+    def _gather(self) -> None:
+        """Threads that were just answered may have their next commands, and lack only the GIL."""
+        seen = 0
+        while seen < len(self._waiting) < self._recent_callers:
+            seen = len(self._waiting)
+            time.sleep(0)
 
     def _open_writer(self) -> Writer:
         if self._writer is None:

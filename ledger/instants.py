@@ -1,7 +1,7 @@
 """The ledger's time: whole microseconds since 1970, in UTC."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 
@@ -13,7 +13,6 @@ SECOND = 1_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _MICROSECOND = timedelta(microseconds=1)
-_AwareDatetime = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 def from_datetime(moment: datetime) -> Instant:
@@ -32,9 +31,11 @@ def to_text(instant: Instant) -> str:
 def parse_datetime(value: object) -> datetime:
     """Read RFC 3339 with an offset, or raise ValueError."""
     try:
-        moment: datetime = msgspec.convert(value, _AwareDatetime)
-        return moment.astimezone(UTC)
+        moment = msgspec.convert(value, datetime)
+        if moment.utcoffset() is not None:
+            return moment.astimezone(UTC)
     except (msgspec.ValidationError, OverflowError):
-        raise ValueError(
-            f"expected a time with an offset, like 2026-03-01T12:00:00Z, got {value!r:.60}"
-        ) from None
+        pass
+    raise ValueError(
+        f"expected a time with an offset, like 2026-03-01T12:00:00Z, got {value!r:.60}"
+    )
