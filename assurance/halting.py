@@ -3,7 +3,8 @@
 import msgspec
 
 from ledger import Ledger, lookups
-from ledger.errors import Code, Refusal, Unavailable
+from ledger.errors import Code, Refusal
+from ledger.results import require_answers, require_ok
 from ledger.typed import new_id
 
 
@@ -24,9 +25,6 @@ def halt(ledger: Ledger, name: str | None, reason: str) -> list[Halted]:
     results = ledger.apply_many(
         {**report, "id": new_id("halt"), "tool_digest": tool.digest} for tool in tools
     )
-    for result in results:
-        if result.get("code") == Code.UNAVAILABLE:
-            raise Unavailable(f"{result['message']}. Halt again.")
-        if not result["ok"]:
-            raise Refusal(Code(result["code"]), result["message"])
-    return [Halted(tool.tool, result["id"]) for tool, result in zip(tools, results, strict=True)]
+    require_answers(results)
+    pairs = zip(tools, results, strict=True)
+    return [Halted(tool.tool, require_ok(result)["id"]) for tool, result in pairs]

@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from ledger.errors import BadInput, Unavailable
+from ledger.errors import BadInput
 
 from . import output
 from .options import open_existing
@@ -54,9 +54,9 @@ def print_each(results: list[dict[str, Any]], field: str, json: bool, describe: 
 
 
 def exit_for(results: list[dict[str, Any]]) -> None:
-    for result in results:
-        if result.get("code") == "unavailable":
-            raise Unavailable(f"{result['message']}. It is safe to run this again.")
+    from ledger.results import require_answers
+
+    require_answers(results)
     if not all(result["ok"] for result in results):
         raise typer.Exit(1)
 

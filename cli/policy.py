@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ledger.errors import Refusal, Unavailable
+from ledger.errors import Refusal
 from ledger.stores import require_ledger
 
 from . import output
@@ -29,6 +29,7 @@ def publish(
     """
     from ledger import inspection
     from ledger.policy_file import read_policy
+    from ledger.results import require_ok
 
     home = home_of(context)
     require_ledger(home)
@@ -41,10 +42,7 @@ def publish(
         result = ledger.apply(command)
     if json:
         output.print_json(result)
-    if result.get("code") == "unavailable":
-        raise Unavailable(result["message"])
-    if not result["ok"]:
-        raise Refusal(result["code"], result["message"])
+    require_ok(result)
     if not json:
         verb = "was already" if result["generation"] == before else "is"
         tools = output.count(len(command["tools"]), "tool")

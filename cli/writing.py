@@ -68,14 +68,14 @@ def expire(context: typer.Context, json: Json = False) -> None:
 
     Example: specledger expire
     """
+    from ledger.results import require_ok
     from ledger.typed import new_id
 
     with open_existing(context) as ledger:
         result = ledger.apply({"op": "expire", "id": new_id("expire")})
     if json:
         output.print_json(result)
-    if not result["ok"]:
-        raise Unavailable(result["message"])
+    require_ok(result)
     if not json:
         output.say(
             f"Expired {output.count(result['expired'], 'ticket')}, with any holds of theirs."

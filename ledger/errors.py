@@ -70,6 +70,8 @@ class Refusal(SpecledgerError):
         self.code = code
         self.message = message
         self.id = id
+        if code == Code.UNAVAILABLE:
+            self.exit_status = Unavailable.exit_status
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

@@ -11,8 +11,8 @@ from contextlib import ExitStack, closing
 from kafka import KafkaProducer
 from kafka.errors import MessageSizeTooLargeError
 
+from ledger.complaints import Complaints
 from ledger.errors import Unavailable, UnsafeTopic
-from ledger.faults import Complaints
 from ledger.home import Home
 from ledger.log.chain import event_hash, header_of, whole_commands
 from ledger.log.source import START, Bookmark, Page

@@ -13,7 +13,7 @@ import msgspec
 
 from ledger.api import Ledger
 from ledger.bodies import Body
-from ledger.errors import BadInput, BrokenLog, Code, Refusal
+from ledger.errors import BadInput, BrokenLog
 from ledger.home import Home, flush, replace_private
 from ledger.log import catalog
 from ledger.log.chain import Chain, whole_commands
@@ -80,11 +80,7 @@ def restore(home: Home, backup: Path | None, topic: Source | None) -> Restored:
             raise BadInput("there is no event to restore")
         source = " and ".join(["a backup"] * bool(saved) + ([topic.name] if topic else []))
         with Ledger.open(draft) as ledger:
-            result = ledger.apply(
-                {"op": "record_restore", "id": new_id("restore"), "source": source}
-            )
-            if not result["ok"]:
-                raise Refusal(Code(result["code"]), result["message"])
+            receipt = ledger.record_restore(source, id=new_id("restore"))
             ended = [data for _, data in _events_after(staged, position)]
             key = _newest_key(staged)
             if saved is not None and not home.signing_key.exists():
@@ -94,7 +90,7 @@ def restore(home: Home, backup: Path | None, topic: Source | None) -> Restored:
             draft.snapshot.rename(home.snapshot)  # It spares the first writer a long fold.
     types = [catalog.name_of(data, position) for data in ended]
     counts = map(types.count, ("ticketDiscarded.v1", "effectWithheld.v1"))
-    return Restored(position, result["id"], next(counts), next(counts), _signs(home, key))
+    return Restored(position, receipt.id, next(counts), next(counts), _signs(home, key))
 
 
 def _newest_key(backend: Backend) -> VerifierKey:

@@ -1,11 +1,11 @@
 """A command's result, made from its main event alone so that a retry gets the same one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from ledger import events as e
 from ledger import instants
-from ledger.errors import Code
+from ledger.errors import Code, Refusal, Unavailable
 
 Result: TypeAlias = dict[str, Any]
 
@@ -51,3 +51,16 @@ def result_of(event: e.Event) -> Result:
 def unrecorded(id: str | None, code: Code, message: str) -> Result:
     """The result of a refusal that leaves nothing in the log."""
     return {"id": id, "ok": False, "code": code.value, "message": message}
+
+
+def require_ok(result: Result) -> Result:
+    if not result["ok"]:
+        raise Refusal(Code(result["code"]), result["message"], result["id"])
+    return result
+
+
+def require_answers(results: Iterable[Result]) -> None:
+    """For work that is safe to repeat: raise if the outcome of any is unknown."""
+    for result in results:
+        if result.get("code") == Code.UNAVAILABLE:
+            raise Unavailable(f"{result['message']}. It is safe to run this again.")

@@ -9,9 +9,8 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import msgspec
 
 from ledger.commands import NextState
-from ledger.errors import Code, Refusal
 from ledger.events import Downstream, HoldState
-from ledger.results import Result
+from ledger.results import Result, require_ok
 
 Versions: TypeAlias = Mapping[str, str | int]
 
@@ -301,7 +300,4 @@ class TypedMethods(ABC):
             if name != "self"
         }
         command.update(op=op, id=new_id(op) if command["id"] is None else command["id"])
-        result = self.apply(command)
-        if not result["ok"]:
-            raise Refusal(Code(result["code"]), result["message"], result["id"])
-        return msgspec.convert(result, kind)
+        return msgspec.convert(require_ok(self.apply(command)), kind)

@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from ledger.complaints import Complaints
 from ledger.errors import SpecledgerError
-from ledger.faults import Complaints
 from ledgerd.status import LoopStatus
 
 _RESTART_SECONDS_MIN = 1

@@ -12,8 +12,8 @@ from functools import partial
 import msgspec
 
 from ledger import Ledger
+from ledger.complaints import Complaints
 from ledger.errors import Unavailable
-from ledger.faults import Complaints
 from ledger.home import Home
 from ledger.log.stored import StoredLog
 from ledger.settings import load_settings

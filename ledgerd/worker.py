@@ -9,10 +9,10 @@ from contextlib import ExitStack, closing
 import msgspec
 
 from ledger import Ledger
+from ledger.complaints import Complaints
 from ledger.delivery import outbox
 from ledger.delivery.dispatcher import Dispatcher
 from ledger.errors import Refusal, Unavailable
-from ledger.faults import Complaints
 from ledger.home import Home
 from ledger.settings import load_settings
 from ledger.state.view import State

@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NoReturn
 
+from ledger.complaints import Complaints
 from ledger.errors import Unavailable
-from ledger.faults import Complaints
 from ledger.home import Home
 from ledger.log.source import Source
 from projections.location import cache_folders

@@ -14,6 +14,7 @@ from ledger import Ledger
 from ledger.errors import Unavailable
 from ledger.home import Home
 from ledger.locks import try_lock
+from ledger.results import require_ok
 from ledger.settings import Settings
 from ledger.stores import backend_of
 from ledger.typed import new_id
@@ -117,8 +118,7 @@ class JobRunner:
                 "exit_status": status,
             }
         )
-        if not result["ok"]:
-            raise Unavailable(result["message"])
+        require_ok(result)
         self.exit_statuses[name] = status
         if status:
             log = self._home.jobs / f"{name}.log"

@@ -74,12 +74,14 @@ class Reconciler:
             if ledger.look_up(lookups.expiry_due):
                 ledger.expire()
             id, fixed = new_id("reconciliation"), Counter[str]()
-            if fix:
-                with self._compare(statement, scratch, terms) as (_, comparison, _):
-                    fixed = apply_fixes(ledger, comparison.fixes(), id)
-            with self._compare(statement, scratch, terms) as (books, comparison, report):
-                found, report.closed = comparison.found(), comparison.gone()
-                known = {row["key"]: row for row in _breaks(books, self._source)}
+            for may_fix in (fix, False):
+                with self._compare(statement, scratch, terms) as (books, comparison, report):
+                    if may_fix and report.fixable:
+                        fixed = apply_fixes(ledger, comparison.fixes(), id)
+                        continue  # They change the ledger, so it is compared again.
+                    found, report.closed = comparison.found(), comparison.gone()
+                    known = {row["key"]: row for row in _breaks(books, self._source)}
+                    break
             report.reconciliation, report.fixed = id, fixed
             record(ledger, report, terms, found, known)
         return report

@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 
 from ledger import Ledger, lookups
-from ledger.errors import Code, Refusal, Unavailable
-from ledger.results import Result
+from ledger.results import Result, require_answers, require_ok
 from ledger.typed import new_id
 from reconciliation.comparison import Fix, Found, Terms
 
@@ -99,8 +98,7 @@ def record(
     }
     # The run goes last, so that one which is recorded has all its breaks recorded.
     for result in _apply(ledger, [*changes, summary]):
-        if not result["ok"]:
-            raise Refusal(Code(result["code"]), result["message"])
+        require_ok(result)
 
     first_sights = ledger.look_up(lookups.first_sights, source=terms.source)
     for row in report.breaks:
@@ -129,7 +127,5 @@ def _violations(ledger: Ledger, new: list[Found]) -> list[dict[str, object]]:
 
 def _apply(ledger: Ledger, commands: list[dict[str, object]]) -> list[Result]:
     results = ledger.apply_many(commands)
-    for result in results:
-        if result.get("code") == Code.UNAVAILABLE:
-            raise Unavailable(f"{result['message']}. It is safe to run this again.")
+    require_answers(results)
     return results

@@ -5,7 +5,7 @@ import logging
 from typing import Any
 
 from ledger import Ledger
-from ledger.errors import Code, Refusal
+from ledger.errors import Code
 from ledger.results import Result
 from ledger.typed import new_id
 
@@ -16,12 +16,6 @@ _PATIENT_TRIES = 2
 
 def command(op: str, **fields: Any) -> Command:
     return {"op": op, "id": new_id(op), **fields}
-
-
-def require_ok(result: Result) -> Result:
-    if not result["ok"]:
-        raise Refusal(Code(result["code"]), result["message"], result["id"])
-    return result
 
 
 class Recorder:

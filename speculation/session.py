@@ -14,10 +14,11 @@ from ledger import Ledger, lookups
 from ledger.commands import Observation, ToolUse
 from ledger.errors import BadInput, BrokenLog, Code, Refusal, Unavailable
 from ledger.moments import Duration, milliseconds
+from ledger.results import require_ok
 from speculation import delivery
 from speculation.branch import Branch
 from speculation.checks import Checks
-from speculation.recorder import Recorder, command, require_ok
+from speculation.recorder import Recorder, command
 from speculation.running import in_thread, speculating, uninterrupted
 from speculation.tickets import Issuer, Step, read_versions
 from speculation.watch import watch

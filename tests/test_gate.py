@@ -9,6 +9,7 @@ from conftest import program
 from assurance import gate
 from assurance.faults import run_faults
 from assurance.simulation import simulate
+from assurance.stages import CHECKS
 from ledger import Refusal, events
 from ledger.rules import guards
 from scenario import (
@@ -94,8 +95,8 @@ def failing(scene, name="seat"):
 @pytest.mark.parametrize("name", ["seat", "#seat", None])
 def test_it_passes_on_good_evidence_and_is_recorded(proven, name):
     assert failing(proven, name) == {}
-    assert proven.rows("SELECT tool_digest, ok, len(checks) FROM gates") == [
-        (name and "#seat", True, 10)
+    assert proven.rows("SELECT tool_digest, ok, [c.name FOR c IN checks] FROM gates") == [
+        (name and "#seat", True, CHECKS)
     ]
 
 

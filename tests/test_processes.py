@@ -160,6 +160,7 @@ def test_a_locked_store_is_unavailable_until_it_is_let_go(scene, monkeypatch, lo
             results = list(pool.map(ledger.apply, [plan(f"p{n}") for n in range(4)]))
         assert {result["code"] for result in results} == {"unavailable"}
         assert "lock" in cli(scene.home, "expire", status=3).stderr
+        assert "lock" in cli(scene.home, "key", "--rotate", "due", status=3).stderr
         cli(scene.home, "audit")
         cli(scene.home, "status")
 

@@ -2,9 +2,13 @@ import asyncio
 import inspect
 import os
 import pwd
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
+from eventsourcing.sqlite import SQLiteAggregateRecorder, SQLiteDatastore
 
 from ledger import BadInput, Code, Ledger, Refusal
 from ledger.commands import OPS
@@ -19,6 +23,7 @@ from scenario import (
     promote,
     ready,
     rows,
+    stored_bytes,
     ticket,
     wait,
 )
@@ -128,3 +133,30 @@ def test_another_eventsourcing_apps_environment_is_ignored(home, monkeypatch):
     with Ledger.open(home) as ledger:
         ledger.expire()
     assert rows(home, "SELECT count(*) FROM events WHERE is_main") == [(1,)]
+
+
+def test_eventsourcings_own_recorder_reads_the_store(scene):
+    datastore = SQLiteDatastore(str(scene.home / "ledger.sqlite"), originator_id_type="text")
+    with closing(datastore):
+        events = SQLiteAggregateRecorder(datastore).select_events("ledger")
+
+    expected = list(enumerate(stored_bytes(scene.home), 1))
+    assert [(event.originator_version, event.state) for event in events] == expected
+
+
+def test_a_loop_that_closes_during_its_commit_holds_up_no_other(home):
+    is_deciding, may_decide = threading.Event(), threading.Event()
+
+    def clock():
+        is_deciding.set()
+        may_decide.wait()
+        return datetime.now(UTC)
+
+    async def abandon():
+        asyncio.ensure_future(ledger.apply_async(plan("first")))  # noqa: RUF006
+        await asyncio.to_thread(is_deciding.wait)
+
+    with Ledger.open(home, clock) as ledger:
+        asyncio.run(abandon())
+        may_decide.set()
+        assert asyncio.run(ledger.apply_async(plan("first")))["replayed"]

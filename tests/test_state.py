@@ -7,24 +7,28 @@ import signal
 import sqlite3
 import threading
 import time
+from datetime import timedelta
 
 import msgspec
 import pytest
 from wanderer import wander
 
 from ledger import Ledger, sqlite
-from ledger.state.saving import Save
+from ledger.locks import Turnstile
+from ledger.state.saving import Save, Saver
 from scenario import (
     Clock,
     audit_of,
     cli,
     confirm,
+    hold,
     many_holds,
     plan,
     policy,
     rows,
     status_of,
     stored_events,
+    ticket,
 )
 
 
@@ -169,3 +173,46 @@ def test_ctrl_c_while_waiting_for_a_save_tears_nothing(home, monkeypatch):
         ledger.apply_many(commands)
     with Ledger.open(home) as ledger:
         assert all(result.get("replayed") for result in ledger.apply_many(commands))
+
+
+def test_ids_of_any_spelling_are_found_once_they_are_saved(home, monkeypatch):
+    monkeypatch.setattr("ledger.writer._CLOSING_TAIL_BYTES_MAX", 0)
+    ids = ['"', "\\", "\\u0041", "A", "a", "007", "7", "7.0", "é", "e\u0301", "𝄞", "$.a", "null"]
+    commands = [plan(id, run=f"\0{id}") for id in ids]
+    with Ledger.open(home) as ledger:
+        assert ledger.apply_many(commands) == [{"id": id, "ok": True} for id in ids]
+
+    with Ledger.open(home) as ledger:
+        assert ledger.read_state(lambda state: state.receipts.new) == {}
+        assert all(result["replayed"] for result in ledger.apply_many(commands))
+        strangers = [plan(run=f"\0{id}", principal="other") for id in ids]
+        assert {result["code"] for result in ledger.apply_many(strangers)} == {"wrong_principal"}
+
+
+def test_anothers_save_that_ends_between_our_commits_expires_nothing_twice(scene, monkeypatch):
+    monkeypatch.setattr("ledger.writer._TRUST_SECONDS", 600)
+    monkeypatch.setattr("ledger.writer._CLOSING_TAIL_BYTES_MAX", 0)
+    may_save, save = threading.Event(), Saver.save
+    monkeypatch.setattr(Saver, "save", lambda *given: may_save.wait() and save(*given))
+    other = Ledger.open(scene.home, scene.clock)
+    other.apply(hold("h", ttl_ms=1_000))
+    (closing := threading.Thread(target=other.close)).start()
+    with Ledger.open(scene.home, scene.clock) as ours:
+        assert ours.read_state(lambda state: state.head.live_tickets) == 1
+        may_save.set()
+        closing.join()
+        scene.clock.now += timedelta(seconds=1)
+
+        assert ours.expire().expired == 1
+    assert audit_of(scene.home).holds.expired == 1
+
+
+def test_a_writer_that_leaves_no_signature_is_never_written_over(scene, monkeypatch):
+    monkeypatch.setattr("ledger.writer._TRUST_SECONDS", 600)
+    scene.ledger.read_state(lambda state: None)
+    with monkeypatch.context() as older, Ledger.open(scene.home, scene.clock) as other:
+        older.setattr(Turnstile, "sign", lambda _: False)
+        other.apply(ticket("theirs"))
+
+    assert scene.code(ticket("ours")) == "unavailable"
+    assert scene.given(ticket("ours"))["generation"] == 2

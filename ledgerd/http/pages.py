@@ -14,6 +14,7 @@ from ledger import parsing
 from ledger.access import Role
 from ledger.api import parse_or_refuse
 from ledger.errors import BadInput, Code, Refusal, SpecledgerError
+from ledger.results import require_ok
 from ledgerd.http import views
 from ledgerd.http.answers import headers_for, problem_of
 from ledgerd.http.limits import Budget, Lane, TurnedAway, read_body
@@ -90,8 +91,7 @@ class Pages:
         if isinstance(parsed, parsing.Request):
             parsed.caller = caller
         [result] = await self._service.ledger.submit_async([parsed])
-        if not result["ok"]:
-            raise Refusal(Code(result["code"]), result["message"])
+        require_ok(result)
         return RedirectResponse(f"/show?{urlencode({'id': fields['receipt']})}", 303)
 
     async def _sign_in(self, request: Request) -> Response:
