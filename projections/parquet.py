@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from itertools import zip_longest
 from pathlib import Path
@@ -22,25 +23,30 @@ from projections.segments import INDEX_FILE, Segment
 Frames: TypeAlias = dict[str, pl.DataFrame]  # By event type.
 
 _SYNC_MARKER = b"specledger-block"
+_PREFIX_FIELD = {
+    "name": "_prefix",
+    "type": {"type": "fixed", "name": "_Prefix", "size": PREFIX_BYTES},
+}
+_THREADS = 4  # polars reads and writes without the GIL.
 _NO_EVENTS = pl.DataFrame()
 _POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 
 def frames_of(first_position: int, events: Sequence[bytes]) -> Frames:
-    frames = {}
-    positions_by_prefix: defaultdict[bytes, list[int]] = defaultdict(list)
+    def decode(name: str, positions: list[int]) -> pl.DataFrame:
+        return _decode(name, [events[at - first_position] for at in positions], positions)
+
+    by_prefix: defaultdict[bytes, list[int]] = defaultdict(list)
     for position, data in enumerate(events, first_position):
-        positions_by_prefix[data[:PREFIX_BYTES]].append(position)
+        by_prefix[data[:PREFIX_BYTES]].append(position)
     try:
-        for prefix, positions in positions_by_prefix.items():
-            name = catalog.name_of(prefix, positions[0])
-            rows = [events[position - first_position][PREFIX_BYTES:] for position in positions]
-            frames[name] = _decode(name, rows, positions)
+        names = [catalog.name_of(prefix, positions[0]) for prefix, positions in by_prefix.items()]
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return dict(zip(names, pool.map(decode, names, by_prefix.values()), strict=True))
     except BrokenLog:
         for position, data in enumerate(events, first_position):
             catalog.decode(data, position)  # Slow, but it names the first bad event.
         raise
-    return frames
 
 
 def read_frames(segments: Sequence[Segment]) -> Frames:
@@ -59,9 +65,10 @@ def read_frames(segments: Sequence[Segment]) -> Frames:
 
 
 def write_frames(folder: Path, after: int, frames: Frames) -> None:
-    for name, frame in frames.items():
-        _write(frame, folder / f"{name}.parquet")
-    create_private(folder / INDEX_FILE, index_of(frames, after))
+    with ThreadPoolExecutor(_THREADS) as pool:
+        written = pool.map(_write, frames.values(), [folder / f"{name}.parquet" for name in frames])
+        create_private(folder / INDEX_FILE, index_of(frames, after))
+        list(written)
 
 
 def first_difference(ours: Frames, theirs: Frames) -> int | None:
@@ -80,12 +87,14 @@ def first_difference(ours: Frames, theirs: Frames) -> int | None:
 
 
 def _decode(name: str, rows: list[bytes], positions: list[int]) -> pl.DataFrame:
+    # As a record's first field, the prefix need not be cut from each row.
+    schema = catalog.schema(name).definition
+    schema = {**schema, "fields": [_PREFIX_FIELD, *schema["fields"]]}
+    fastavro.writer(header := BytesIO(), schema, [], sync_marker=_SYNC_MARKER)
     # A stray byte silently shifts the next row, so every row gets one after it, and is checked.
-    block = b"".join([*rows, rows[0]])
-    container = BytesIO()
-    fastavro.writer(container, catalog.schema(name).definition, [], sync_marker=_SYNC_MARKER)
-    container.writelines([write_long(len(rows) + 1), write_long(len(block)), block, _SYNC_MARKER])
-    container.seek(0)
+    rows = [*rows, rows[0]]
+    counts = write_long(len(rows)), write_long(sum(map(len, rows)))
+    container = BytesIO(b"".join([header.getvalue(), *counts, *rows, _SYNC_MARKER]))
     unreadable = BrokenLog(positions[0], f"an event of type {name} cannot be read")
     try:
         frame = pl.read_avro(container)

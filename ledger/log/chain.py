@@ -9,7 +9,7 @@ from ledger.log import catalog
 from ledger.log.avro import MARKER, PREFIX_BYTES
 
 GENESIS = bytes(32)
-_LEAF = sha256(b"\x00")
+_LEAF = sha256(b"\x00")  # A copy is quicker than a new one.
 _LINK = slice(PREFIX_BYTES, PREFIX_BYTES + len(GENESIS))
 
 
@@ -57,14 +57,17 @@ class Chain:
         self.position = position
         self.head = head
 
-    def is_next(self, data: bytes) -> bool:
-        return data[_LINK] == self.head
-
-    def extend(self, data: bytes) -> None:
+    def take(self, data: bytes) -> bool:
+        """False, with no change, unless it is the next event."""
         if data[_LINK] != self.head:
-            raise self.explain(data)
+            return False
         self.position += 1
         self.head = event_hash(data)
+        return True
+
+    def extend(self, data: bytes) -> None:
+        if not self.take(data):
+            raise self.explain(data)
 
     def explain(self, data: bytes, following: bytes = b"") -> BrokenLog:
         """Why the data is not the next event. The record after it can say which was altered."""

@@ -51,8 +51,7 @@ def checked(
             records = iter(page)
             for record in records:
                 data = record[1]
-                if chain.is_next(data):
-                    chain.extend(data)
+                if chain.take(data):
                     sound.append(record)
                 elif not is_duplicate(data, chain.position):
                     raise chain.explain(data, next(records, (0, b""))[1])

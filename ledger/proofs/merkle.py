@@ -5,6 +5,7 @@ from hashlib import sha256
 from typing import TypeAlias
 
 HASH_BYTES = 32
+_NODE = sha256(b"\x01")  # A copy is quicker than a new one.
 EMPTY_ROOT = sha256().digest()
 
 # (start, end) -> the root of those leaves.
@@ -12,7 +13,9 @@ Subtree: TypeAlias = Callable[[int, int], bytes]
 
 
 def parent(left: bytes, right: bytes) -> bytes:
-    return sha256(b"\x01" + left + right).digest()
+    node = _NODE.copy()
+    node.update(left + right)
+    return node.digest()
 
 
 def root_of(hashes: Sequence[bytes]) -> bytes:
