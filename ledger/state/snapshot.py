@@ -21,6 +21,7 @@ ReadEvents: TypeAlias = Callable[[int, int], Sequence[bytes]]
 
 # A longer tail is written more cheaply, but every process that starts must fold it.
 TAIL_BYTES_MAX = 2**20
+_USUAL_BULK_TAIL_BYTES = 4 * 2**20
 BULK_TAIL_BYTES_MAX = 12 * 2**20
 # Every waiting caller pauses while the changes are encoded, so with more of them it is rarer.
 _TAIL_BYTES_PER_COMMAND = 128 * 2**10
@@ -52,10 +53,12 @@ class Snapshot:
         return self._base is not None and self._saving is None
 
     def is_due(self, commands_at_once: int) -> bool:
-        tail = self.tail_bytes
-        return tail >= TAIL_BYTES_MAX and tail >= min(
-            commands_at_once * _TAIL_BYTES_PER_COMMAND, BULK_TAIL_BYTES_MAX
-        )
+        """Commands wait for the save that is under way only once the tail is at its longest."""
+        if (tail := self.tail_bytes) < TAIL_BYTES_MAX:
+            return False
+        is_idle = self._thread is None or self._thread.ended.is_set()
+        usual = min(commands_at_once * _TAIL_BYTES_PER_COMMAND, _USUAL_BULK_TAIL_BYTES)
+        return tail >= (usual if is_idle else BULK_TAIL_BYTES_MAX)
 
     def forget(self) -> None:
         self._base = self._saving = None

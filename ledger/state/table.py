@@ -107,7 +107,8 @@ class Table(Generic[Row]):
     def recreate(self) -> None:
         name = self._name
         self._database.execute(f"DROP TABLE IF EXISTS {name}")
-        self._database.execute(f"CREATE TABLE {name} (key PRIMARY KEY, mark, value) WITHOUT ROWID")
+        # With rowids, new rows go at the end, and only the index of keys is written at random.
+        self._database.execute(f"CREATE TABLE {name} (key PRIMARY KEY, mark, value)")
         self._database.execute(f"CREATE INDEX {name}_open ON {name} (mark) WHERE mark IS NOT NULL")
 
     def take_changes(self) -> Change:
@@ -117,7 +118,7 @@ class Table(Generic[Row]):
         columns: list[Iterable[object]] = [self._saving, map(bytearray, map(_encode, rows))]
         if self._mark is not None:
             columns.append(map(self._mark, rows))
-        # In key order, each page of the tree is visited once however random the ids are.
+        # In key order, each page of the index is visited once however random the ids are.
         changed = sorted(zip(*columns, strict=True), key=itemgetter(0))
         values = list(chain.from_iterable(changed))
         statement = (
