@@ -1,5 +1,6 @@
 """The command tree, and how errors become exit statuses."""
 
+import gc
 import io
 import logging
 import os
@@ -152,6 +153,8 @@ class _Warnings(logging.Handler):
 
 
 def main() -> None:
+    # Rows and waiting requests outlive the young generation, and would cost full collections.
+    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("specledger").addHandler(_Warnings())

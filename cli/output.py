@@ -55,12 +55,17 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         any(type(value) in (int, float, Decimal) for value in column)
         for column in zip(columns, *measured, strict=True)
     ]
-    for row in chain([columns, ["-" * width for width in widths]], measured, rows):
+
+    def line_of(row: Sequence[Any]) -> str:
         cells = []
         for text, width, is_number in zip(map(cell_text, row), widths, numeric, strict=True):
-            padding = " " * (width - (len(text) if text.isascii() else cell_len(text)))
-            cells.append(padding + text if is_number else text + padding)
-        print("  ".join(cells).rstrip())
+            length = width if text.isascii() else width + len(text) - cell_len(text)
+            cells.append(text.rjust(length) if is_number else text.ljust(length))
+        return "  ".join(cells).rstrip()
+
+    lines = map(line_of, chain([columns, ["-" * width for width in widths]], measured, rows))
+    while some := list(islice(lines, _MEASURED_ROWS)):
+        print("\n".join(some))
 
 
 def print_rows(rows: Iterable[Mapping[str, Any]], table_columns: Sequence[str], json: bool) -> None:

@@ -13,11 +13,13 @@ def plain(text: str) -> str:
 
 
 def cell_text(value: object) -> str:
+    if isinstance(value, str):
+        return plain(value)
     if value is None:
         return ""
     if isinstance(value, datetime):
         return value.isoformat().replace("+00:00", "Z")
-    return plain(to_json(value) if isinstance(value, bool | list | dict | tuple) else str(value))
+    return plain(to_json(value) if isinstance(value, (bool, list, dict, tuple)) else str(value))
 
 
 def _json_value(value: object) -> object:

@@ -1,7 +1,8 @@
 """A few events of a long log, found by name, with the usual views over just those."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -29,9 +30,11 @@ class Excerpt(Database):
             if position <= self._last_position:
                 positions.add(position)
                 if position not in self._loaded:
-                    new[event_type][segment.file(event_type)].add(position)
-        for event_type, by_file in new.items():
-            self._load(event_type, by_file)
+                    new[event_type][segment.folder].add(position)
+        segments = {segment.folder: segment for segment in self._run}
+        for event_type, by_folder in new.items():
+            files = [segments[folder].file(event_type) for folder in by_folder]
+            self._load(event_type, files, set().union(*by_folder.values()))
         wanted = set(keys)
         found = (self._loaded[position] for position in sorted(positions & self._loaded.keys()))
         return [row for row in found if not wanted.isdisjoint(keys_of(row))]
@@ -45,16 +48,16 @@ class Excerpt(Database):
             {name: f"FROM {_table(name)} WHERE {among(kept)}" for name, kept in positions.items()}
         )
 
-    def _load(self, event_type: str, by_file: dict[Path, set[int]]) -> None:
+    def _load(self, event_type: str, files: list[Path], positions: set[int]) -> None:
         table = _table(event_type)
-        wanted = among(set().union(*by_file.values()))
         self.database.execute(
             f"CREATE TABLE IF NOT EXISTS {table} ({columns.definitions(event_type)})"
         )
         for row in self.select(
-            f"INSERT INTO {table} {parquet_rows(by_file)} WHERE {wanted} RETURNING *"
+            f"INSERT INTO {table} {parquet_rows(files)} WHERE {among(positions)} RETURNING *"
         ):
-            self._loaded[row["position"]] = {"type": event_type, **row}
+            row["type"] = event_type
+            self._loaded[row["position"]] = row
 
 
 def among(positions: Iterable[int]) -> str:
@@ -69,23 +72,26 @@ def revision_key(row: Row) -> Key:
     return Key(Role.REVISION, f"{row['run']}\n{row['revision']}")
 
 
-def subjects_of(row: Row) -> Iterator[str]:
+def subjects_of(row: Row) -> list[str]:
+    subjects: list[str] = []
     for value in filter(None, map(row.get, SUBJECT_FIELDS)):
-        yield from [value] if isinstance(value, str) else value
+        subjects += [value] if isinstance(value, str) else value
     if row["type"] == "speculationPolicy.v1":
-        yield from (report for tool in row["tools"] for report in tool["reinstate"])
+        subjects += (report for tool in row["tools"] for report in tool["reinstate"])
+    return subjects
 
 
-def keys_of(row: Row) -> Iterator[Key]:
+def keys_of(row: Row) -> list[tuple[Role, str]]:
     """Whatever the index can have found it by. This tells a hit from a collision."""
-    yield from (Key(role, row["command"]) for role in (Role.MAIN, Role.CONSEQUENCE))
-    yield from (Key(Role.SUBJECT, name) for name in subjects_of(row))
+    keys = [(Role.MAIN, row["command"]), (Role.CONSEQUENCE, row["command"])]
+    keys += zip(repeat(Role.SUBJECT), subjects_of(row))
     if "run" in row:
-        yield Key(Role.RUN, row["run"])
+        keys.append((Role.RUN, row["run"]))
     if "revision" in row:
-        yield revision_key(row)
+        keys.append(revision_key(row))
     if "generation" in row and "tools" in row:
-        yield Key(Role.POLICY, str(row["generation"]))
+        keys.append((Role.POLICY, str(row["generation"])))
+    return keys
 
 
 def _table(event_type: str) -> str:

@@ -36,6 +36,7 @@ _SWEEPING = (
     "erasureOrdered.v1",
 )
 _HOUSEKEEPING = ("ledgerOpened.v1", "schemaPublished.v1")
+_COMMON = {"type", "position", "at", "actor", "command", "ends_command", "imported", "is_main"}
 _ISSUES = ("speculationTicket.v1", "holdTicket.v1")
 
 
@@ -159,5 +160,4 @@ def _tell(excerpt: Excerpt, id: str, gathering: _Gathering, position: int, time:
 
 
 def _own_fields(row: Row) -> dict[str, Any]:
-    common = ("type", "position", "at", "actor", "command", "ends_command", "imported", "is_main")
-    return {name: value for name, value in row.items() if name not in common}
+    return {name: value for name, value in row.items() if name not in _COMMON}

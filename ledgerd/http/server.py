@@ -71,9 +71,7 @@ def serve(home: Home, address: Address, announce: Callable[[str], None]) -> None
         service.start()
         host = f"[{address.host}]" if ":" in address.host else address.host
         announce(f"{'https' if address.key else 'http'}://{host}:{listener.getsockname()[1]}")
-        # Waiting requests outlive the young generation, and each would cost a full collection.
         gc.freeze()
-        gc.set_threshold(50_000)
         server.run([listener])
 
 
