@@ -14,11 +14,18 @@ from stock_eventsourcing import save_all
 
 from ledger import Ledger
 
+ROUNDS = 5
 HOLDS = {"one_caller": 3_000, "async_callers": 5_000, "threads": 5_000, "batches": 30_000}
 
 
 def ours(way: str, holds: callers.Holds) -> float:
     with tempfile.TemporaryDirectory() as home:
+        return callers.seconds_for(getattr(callers, way), Path(home), holds)
+
+
+def ours_on(server: Postgres, way: str, holds: callers.Holds) -> float:
+    with tempfile.TemporaryDirectory() as home:
+        Path(home, "specledger.toml").write_text(f'store = "{server.new_database()}"')
         return callers.seconds_for(getattr(callers, way), Path(home), holds)
 
 
@@ -37,18 +44,20 @@ def stock(holds: callers.Holds) -> float:
     return seconds
 
 
-def main(url: str) -> None:
+def main(server: Postgres) -> None:
+    url = f"host={server.folder} port={server.port} user=ledger dbname=postgres"
     print(f"{'':28}{'commands/s':>11}{'holds/s':>9}  we do, in commands and in holds")
     for way, count in HOLDS.items():
         holds = list(made_up_holds(count))
         sides = {
             "specledger": partial(ours, way, holds),
+            "ours, on PG": partial(ours_on, server, way, holds),
             "our floor": partial(floor, way, holds),
             "PostgreSQL": partial(hand_written.seconds_for, getattr(hand_written, way), url, holds),
         }
         if way == "batches":
             sides["eventsourcing"] = partial(stock, holds)
-        seconds, commands = medians(sides), sum(map(len, holds))
+        seconds, commands = medians(sides, ROUNDS), sum(map(len, holds))
         own = seconds["specledger"]
         for side, taken in seconds.items():
             rate = (2 * count if side == "PostgreSQL" else commands) / taken
@@ -60,6 +69,6 @@ if __name__ == "__main__":
     server = Postgres()
     server.start()
     try:
-        main(f"host={server.folder} port={server.port} user=ledger dbname=postgres")
+        main(server)
     finally:
         server.remove()

@@ -5,12 +5,13 @@ usage: write_scale.py [FOLDER]
 It shares the ledger of 10M events with reading_scale.py, and works on a copy of it.
 """
 
+import itertools
+import os
 import shutil
 import sys
 import tempfile
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from statistics import median
 
@@ -22,6 +23,7 @@ from reading_scale import HOLDS
 from ledger import Ledger
 
 WAYS = {"one_caller": 3_000, "async_callers": 10_000, "threads": 6_000, "batches": 30_000}
+ROUNDS = 3
 DAY_MS = 86_400_000
 
 
@@ -30,23 +32,32 @@ def issue(home: Path, count: int, seed: int) -> list[str]:
     commands = (step for steps in made_up_holds(count, seed, DAY_MS) for step in steps[:2])
     with Ledger.open(home) as ledger:
         ledger.apply(POLICY)
-        while batch := list(islice(commands, 10_000)):
+        while batch := list(itertools.islice(commands, 10_000)):
             assert all(result["ok"] for result in ledger.apply_many(batch))
     return [steps[1]["id"] for steps in made_up_holds(min(count, 9), seed)]
 
 
 def rates(homes: dict[str, Path]) -> None:
-    for seed, (way, count) in enumerate(WAYS.items(), 10):
-
-        def rate(home: Path, way: str = way, count: int = count, seed: int = seed) -> float:
-            holds = list(made_up_holds(count, seed))
+    def rate(way: str, home: Path) -> tuple[float, float]:
+        def write() -> float:
+            holds = list(made_up_holds(WAYS[way], seed))
             return sum(map(len, holds)) / callers.seconds_for(getattr(callers, way), home, holds)
 
-        with tempfile.TemporaryDirectory() as empty:
-            base = in_process(partial(rate, Path(empty)))[0]
-        for name, home in homes.items():
-            found, megabytes = in_process(partial(rate, home))
-            print(f"{way:14}{name:9}{found:8,.0f}/s: {found / base:.2f}x, {megabytes:.0f} MB")
+        seed = next(seeds)
+        os.sync()  # Or our flushes would wait for what the last run, or a copy, left unwritten.
+        return in_process(write)
+
+    seeds = itertools.count(10)
+    for way in WAYS:
+        runs = []
+        for _ in range(ROUNDS):
+            with tempfile.TemporaryDirectory() as empty:
+                runs.append([rate(way, home) for home in (Path(empty), *homes.values())])
+        base, *others = zip(*runs, strict=True)
+        for name, figures in zip(homes, others, strict=True):
+            found, megabytes = median(r for r, _ in figures), max(size for _, size in figures)
+            share = found / median(r for r, _ in base)
+            print(f"{way:14}{name:9}{found:8,.0f}/s: {share:.2f}x, {megabytes:.0f} MB", flush=True)
 
 
 def whole_processes(empty: Path, long: Path) -> None:
