@@ -27,7 +27,7 @@ _COMMANDS = {
     "resume or cancel": "effects resume --reason REASON -- {id}  # or: effects cancel",
     "compensate": "compensate --reason REASON -- {id}",
     "compensate break": "compensate --reason REASON --break {id}",
-    "deliver": "worker --once  # for {id}",
+    "deliver": "worker --once  # or, once done by hand: effects confirm --ref REF -- {id}",
 }
 
 
@@ -89,7 +89,9 @@ def _standing(stage: Stage, everyone: list[Stage]) -> Standing:
     obstacle = None if wider is None else _obstacle(stage, everyone)
     if stage.tool_class == "FORBIDDEN":
         name, wider = "halted" if stage.shut_by else "forbidden", None
-        obstacle = stage.shut_by and f"its entry needs traffic = 0, reinstate = [{stage.shut_by!r}]"
+        obstacle = stage.shut_by and (
+            f"its entry needs its class back, traffic = 0 and reinstate = [{stage.shut_by!r}]"
+        )
     return Standing(
         stage.tool, stage.digest, stage.tool_class, name, stage.traffic, stage.verdict, wider,
         obstacle,

@@ -7,9 +7,11 @@ import typer
 
 from . import output
 from .batches import apply_to_each, gather_ids
-from .options import IdFile, Json, Limit, Reason, read_books
+from .options import IdFile, Json, Limit, Reason, read_books, warn_if_unknown
 
 _TABLE_COLUMNS = ("effect", "state", "tool", "amount", "net", "unit", "attempts", "changed_at")
+
+_CANCELLED = "cancelled, with any later effects of its promotion"
 
 Effects = Annotated[list[str] | None, typer.Argument(help="The effects' ids. - is standard input.")]
 
@@ -26,7 +28,7 @@ def list_effects(
     context: typer.Context,
     state: Annotated[EffectState | None, typer.Option(help="Only those in this state.")] = None,
     run: Annotated[str | None, typer.Option(help="Only this run's.")] = None,
-    tool: Annotated[str | None, typer.Option(help="Only those that call this tool.")] = None,
+    tool: Annotated[str | None, typer.Option(help="Only this tool's, or calls to it.")] = None,
     limit: Limit = None,
     json: Json = False,
 ) -> None:
@@ -35,6 +37,7 @@ def list_effects(
     Example: specledger effects list --state withheld
     """
     with read_books(context) as books:
+        warn_if_unknown(books, run, tool)
         filters = {"state": state and state.value, "run": run, "tool": tool, "limit": limit}
         output.print_rows(books.rows("effects_list", **filters), _TABLE_COLUMNS, json)
 
@@ -51,7 +54,22 @@ def cancel(
     Example: specledger effects cancel booking/seat-12a --reason "the customer withdrew"
     """
     order = {"op": "record_effect", "outcome": "failed", "ref": f"cancelled: {reason}"}
-    apply_to_each(context, order, "effect", gather_ids(effects, file), json, lambda _: "cancelled")
+    apply_to_each(context, order, "effect", gather_ids(effects, file), json, lambda _: _CANCELLED)
+
+
+def confirm(
+    context: typer.Context,
+    ref: Annotated[str, typer.Option(help="The downstream's reference, or other evidence.")],
+    effects: Effects = None,
+    file: IdFile = None,
+    json: Json = False,
+) -> None:
+    """Record that effects or undos were applied, in full, by hand.
+
+    Example: specledger effects confirm booking/seat-12a/undo/1 --ref "refund 4471"
+    """
+    order = {"op": "record_effect", "outcome": "applied", "ref": ref}
+    apply_to_each(context, order, "effect", gather_ids(effects, file), json, lambda _: "applied")
 
 
 def resume(

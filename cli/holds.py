@@ -10,7 +10,7 @@ from ledger.stores import require_ledger
 
 from . import output
 from .batches import apply_to_each, exit_for, gather_ids, print_each
-from .options import IdFile, Json, Limit, Reason, home_of, read_books
+from .options import IdFile, Json, Limit, Reason, home_of, read_books, warn_if_unknown
 from .questions import print_history, read_story
 
 _TABLE_COLUMNS = (
@@ -49,6 +49,7 @@ def list_holds(
     Example: specledger holds list --downstream asked
     """
     with read_books(context) as books:
+        warn_if_unknown(books, run, tool)
         states = {"state": state and state.value, "downstream": downstream and downstream.value}
         holds = books.rows("holds_list", **states, run=run, tool=tool, limit=limit)
         output.print_rows(holds, _TABLE_COLUMNS, json)

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Annotated
 
 import typer
@@ -115,9 +116,10 @@ _add_group(
 )
 _add_group(
     "effects",
-    "List, cancel and resume effects.",
+    "List, cancel, confirm and resume effects.",
     list=effects.list_effects,
     cancel=effects.cancel,
+    confirm=effects.confirm,
     resume=effects.resume,
 )
 _add_group("breaks", "List and accept breaks.", list=reconcile.list_breaks, accept=reconcile.accept)
@@ -180,6 +182,9 @@ def main() -> None:
 
 
 def _check_arguments() -> None:
+    ours = list(takewhile(lambda word: word != "--", sys.argv[1:]))
+    if "--home" in ours and not ours[0].startswith("-"):
+        raise BadInput(f"--home goes first, as in: specledger --home DIR {ours[0]} ...")
     for argument in sys.argv[1:]:
         if argument != argument.encode(errors="replace").decode():
             raise BadInput(f"the argument {argument} is not UTF-8")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ledger.errors import BadInput
+from ledger.errors import BadInput, Refusal
 from ledger.home import Home
 from ledger.stores import require_ledger
 
@@ -131,6 +131,15 @@ def read_books(
         open_books(*source, as_of=point, progress=progress) as books,
     ):
         yield books
+
+
+def warn_if_unknown(books: "Books", run: str | None, tool: str | None) -> None:
+    """A typo must not pass for an empty list."""
+    try:
+        if run is not None or tool is not None:
+            books.require_known(run=run, tool=tool)
+    except Refusal as refusal:
+        output.warn(f"specledger: {refusal.message}")
 
 
 def parse_as_of(text: str | None) -> datetime | int | None:

@@ -10,7 +10,7 @@ from typing import Any
 from ledger.text import cell_text, plain, to_json
 
 _MEASURED_ROWS = 1_000
-_PADDED_WIDTH_MAX = 80
+_PADDED_WIDTH_MAX = 100
 
 
 def say(line: str = "") -> None:
@@ -63,9 +63,8 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
             cells.append(text.rjust(length) if is_number else text.ljust(length))
         return "  ".join(cells).rstrip()
 
-    lines = map(line_of, chain([columns, ["-" * width for width in widths]], measured, rows))
-    while some := list(islice(lines, _MEASURED_ROWS)):
-        print("\n".join(some))
+    for row in chain([columns, ["-" * width for width in widths]], measured, rows):
+        sys.stdout.write(f"{line_of(row)}\n")
 
 
 def print_rows(rows: Iterable[Mapping[str, Any]], table_columns: Sequence[str], json: bool) -> None:

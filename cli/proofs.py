@@ -136,12 +136,15 @@ def export(
     """
     from projections.pack import export as packs
 
+    home = home_of(context)
+    if server_of(home) is not None and not home.signing_key.exists():
+        raise BadInput("a pack is signed, so export it in the server's own home, where the key is")
     window = period_of(period, since, until, zone)
     order = packs.Order(
         folder=folder, period=window, seed=seed, sample_size=size, lodged=_lodged(checkpoints)
     )
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
-        pack = packs.export(*source, home_of(context), order, progress)
+        pack = packs.export(*source, home, order, progress)
     if json:
         output.print_json(pack)
     else:

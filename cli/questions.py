@@ -219,7 +219,7 @@ def query(
         )
     with read_books(context, kafka, topic, as_of) as books:
         reports.prepare(books, window)
-        reports.add_missed_times(books, sql)
+        reports.add_tables_for(books, sql)
         destination.write(books, confined(books, sql))
 
 

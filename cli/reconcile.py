@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from reconciliation.recording import Report
 
 _BREAKS_SHOWN = 50
+_URGENCY = {"unpromoted_effect": 0, "stuck": 2}
 _FIX_WORDS = {
     "settle": "settle {} unknown effect(s)",
     "confirm": "confirm {} release(s)",
@@ -98,7 +99,8 @@ def _print_report(report: "Report") -> None:
             output.say(f"{lead} {', '.join(_FIX_WORDS[f].format(n) for f, n in fixes.items())}.")
     if report.breaks:
         output.say()
-        rows_shown = ([b["key"], _age(b), b["detail"]] for b in report.breaks[:_BREAKS_SHOWN])
+        worst_first = sorted(report.breaks, key=lambda found: _URGENCY.get(found["kind"], 1))
+        rows_shown = ([b["key"], _age(b), b["detail"]] for b in worst_first[:_BREAKS_SHOWN])
         output.print_table(["break", "age", "detail"], rows_shown)
         if len(report.breaks) > _BREAKS_SHOWN:
             output.say(f"... and {len(report.breaks) - _BREAKS_SHOWN:,} more: use --json.")
@@ -108,8 +110,17 @@ def _print_report(report: "Report") -> None:
         f"{output.count(len(report.breaks), 'open break')}{f' ({kinds})' if kinds else ''}, "
         f"{len(report.accepted):,} accepted, {len(report.closed):,} closed by this run."
     )
-    for violation in report.violations:
-        output.say(f"A tool is now shut, by {violation}: see `specledger rollout cleanup`.")
+    if report.carried_over:
+        output.say(
+            f"From earlier runs: {len(report.carried_over):,}, which this statement does not show. "
+            "A complete one, for the window that found them or a wider one, closes them."
+        )
+    if report.shuts:
+        verb = "This run shut" if report.reconciliation else "A recorded run would shut"
+        output.say(
+            f"{verb} {', '.join(report.shuts)}, which discards every live ticket. "
+            "`specledger rollout cleanup` then lists what is left."
+        )
     output.say(
         f"Recorded as {report.reconciliation}." if report.reconciliation else "Not recorded."
     )

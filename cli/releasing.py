@@ -111,4 +111,5 @@ def cleanup(context: typer.Context, json: Json = False) -> None:
     if rows or json:
         output.print_rows(rows, ("action", "tool", "amount", "unit", "why", "command"), json)
     else:
-        output.say("No violation or halt has left anything to do.")
+        output.say("No violation or halt has left anything to clean up.")
+        output.say("`specledger rollout status` shows which tools are still shut.")

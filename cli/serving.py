@@ -11,6 +11,7 @@ from ledger.errors import BadInput
 from ledger.text import to_json
 
 from . import output
+from .job_check import warn_of_bad_jobs
 from .options import Json, Kafka, Topic, home_of, open_source
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def serve(
     def announce(url: str) -> None:
         print(to_json({"url": url}) if json else f"Serving on {url}", flush=True)
 
+    warn_of_bad_jobs(context)
     address = server.Address(
         host=host, port=port, certificate=tls_cert, key=tls_key, behind_proxy=behind_proxy
     )
@@ -116,13 +118,16 @@ def backup(
 
     Example: specledger backup /backups/2026-03-31
     """
+    from ledger.moments import with_time
     from ledger.restoring import back_up
 
-    done = back_up(home_of(context), folder)
+    done = back_up(home_of(context), with_time(folder))
     if json:
         output.print_json(done)
     else:
-        key = "and the signing key" if done.has_key else "but no signing key, as this home has none"
+        key = (
+            "and the signing key" if done.has_key else "but no signing key: you can read none here"
+        )
         output.say(f"Backed up {output.count(done.position, 'event')}, {key}, in {done.folder}")
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from . import output
+from .job_check import warn_of_bad_jobs
 from .options import Json, home_of
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ def status(context: typer.Context, json: Json = False) -> None:
     import ledgerd.status
 
     found = ledgerd.status.status(home_of(context))
+    if found.jobs:
+        warn_of_bad_jobs(context)
     if json:
         output.print_json(found)
         return

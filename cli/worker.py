@@ -10,6 +10,7 @@ from ledger.errors import Unavailable
 from ledger.stores import require_ledger
 
 from . import output
+from .job_check import warn_of_bad_jobs
 from .options import Json, Once, home_of
 
 _UNDELIVERED_SHOWN = 20
@@ -28,6 +29,7 @@ def worker(context: typer.Context, once: Once = False, json: Json = False) -> No
         stop.set()
         signal.signal(number, signal.SIG_DFL)  # A second signal ends it at once, which is safe too.
 
+    warn_of_bad_jobs(context)
     ready = Worker(home_of(context), once=once)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, drain)

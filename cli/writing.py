@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from io import BufferedReader
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,7 +20,7 @@ from .options import Json, Reason, home_of, open_existing, read_books
 
 File = Annotated[str, typer.Argument(help="JSON Lines, one command a line. - is standard input.")]
 Check = Annotated[
-    bool, typer.Option("--check", help="Only look for invalid lines, and record nothing.")
+    bool, typer.Option("--check", help="Only look for bad lines, and record nothing.")
 ]
 
 
@@ -124,6 +123,7 @@ def _apply_file(
     from ledger.jsonl import apply_lines
 
     outcomes: Counter[str] = Counter()
+    is_closed = False
     with (
         _open_input(file) as stream,
         _applier(context, check, imported) as apply_many,
@@ -141,7 +141,9 @@ def _apply_file(
                     fault = fault or f"stopped at line {line}: {result['message']}"
                 else:
                     outcomes["refused"] += 1
-                    if not json:
+                    # Every later line would say the same.
+                    if not (json or (result["code"] == "import_closed" and is_closed)):
+                        is_closed |= result["code"] == "import_closed"
                         message = result["message"].removeprefix(f"line {line}: ")
                         earlier = " (the first answer: use a new id)" * ("replayed" in result)
                         output.say(f"line {line}: {result['code']}: {message}{earlier}")
@@ -166,10 +168,11 @@ def _apply_file(
 def _applier(
     context: typer.Context, check: bool, imported: bool
 ) -> Iterator[Callable[[list[object]], list[dict[str, Any]]]]:
-    from ledger.api import Ledger, check_forms
+    from ledger.api import Ledger
+    from ledger.checking import Checker
 
     if check:
-        yield partial(check_forms, imported=imported)
+        yield Checker(imported=imported).check_many
         return
     with Ledger.open(home_of(context)) as ledger:
         yield ledger.import_many if imported else ledger.apply_many

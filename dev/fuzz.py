@@ -12,7 +12,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ledger import jsonl
-from ledger.api import check_forms
+from ledger.checking import Checker
 from ledger.errors import BadInput, SpecledgerError
 from ledger.log import catalog, chain, codec
 from ledger.proofs import merkle
@@ -60,7 +60,7 @@ def parse_commands(data: bytes) -> None:
     """A fault is a result here, so not even our own error may escape."""
     for imported in (False, True):
         try:
-            check = partial(check_forms, imported=imported)
+            check = Checker(imported=imported).check_many
             msgspec.json.encode(list(jsonl.apply_lines(io.BytesIO(data), check)))
         except SpecledgerError as error:
             raise AssertionError("a bad line stopped the stream") from error

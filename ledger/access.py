@@ -25,6 +25,7 @@ class Role(StrEnum):
     HOLDER = auto()
 
 
+TOKEN_ROLES = [role for role in Role if role not in (Role.WORKER, Role.HOLDER)]
 OPS_BY_ROLE: dict[Role, frozenset[str]] = {
     Role.AUDITOR: frozenset(),
     Role.SELECTOR: frozenset(
@@ -52,6 +53,8 @@ class Caller(msgspec.Struct, frozen=True):
     # A credential's.
     ticket: str | None = None
     generation: int = 0
+    # Whether its token can also act as an executor.
+    may_deliver: bool = False
 
     @property
     def is_confined(self) -> bool:

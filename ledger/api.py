@@ -160,12 +160,6 @@ def parse_or_refuse(command: object, *, imported: bool) -> Request | Result:
         return fault.result(parsing.id_of(command))
 
 
-def check_forms(commands: Iterable[object], *, imported: bool) -> list[Result]:
-    """Find the `invalid` ones, with no ledger."""
-    parsed = (parse_or_refuse(command, imported=imported) for command in commands)
-    return [{"id": p.command.id, "ok": True} if isinstance(p, Request) else p for p in parsed]
-
-
 def _os_user() -> str:
     # Not from the environment, where anyone can claim any name.
     try:

@@ -33,8 +33,8 @@ class AsyncCommit:
         return future
 
     def _start(self, loop: asyncio.AbstractEventLoop) -> None:
-        if not (waiters := self._lines[loop]):
-            del self._lines[loop]
+        if not (waiters := self._lines.get(loop)):
+            self._lines.pop(loop, None)
             return
         self._lines[loop] = []
         try:
@@ -46,6 +46,8 @@ class AsyncCommit:
         outcome: list[Result] | BaseException
         try:
             outcome = self._submit([request for own, _ in waiters for request in own])
+        except StopIteration:  # A future cannot carry it.
+            outcome = RuntimeError("the ledger's clock raised StopIteration")
         except BaseException as error:
             outcome = error
         with suppress(RuntimeError):  # The loop has closed, so nobody waits.
@@ -66,7 +68,7 @@ class AsyncCommit:
                 future.set_result(outcome[start:end])
             else:
                 future.set_exception(outcome)
-        if self._lines[loop]:
+        if self._lines.get(loop):
             self._start(loop)
         else:
             loop.call_soon(self._start, loop)  # Let those just answered join the next commit.

@@ -1,11 +1,11 @@
 """One commit in the making: events are stamped, folded into the state, chained and encoded."""
 
 import json
-from collections.abc import Iterator
-from itertools import chain
-from typing import Any, get_args
+from collections.abc import Iterable, Iterator
+from typing import get_args
 
 from ledger.bodies import Body, Kind
+from ledger.errors import Unavailable
 from ledger.events import (
     BodiesErased,
     Event,
@@ -22,7 +22,7 @@ from ledger.state.view import State
 from ledger.stores.backend import Backend, Store
 
 _COME_BEFORE_THEIR_SCHEMAS = (SchemaPublished, LedgerOpened)
-_DELETE_BODIES = {TicketDiscarded, TicketExpired, BodiesErased}
+_DELETE_BODIES = (TicketDiscarded, TicketExpired, BodiesErased)
 
 
 class Batch:
@@ -36,35 +36,10 @@ class Batch:
         self._deleted: set[str] = set()
 
     def record(
-        self,
-        first: Event,
-        rest: Iterator[Event],
-        command: str,
-        at: Instant,
-        imported: bool,
-        actor: str,
+        self, events: Iterable[Event], command: str, at: Instant, imported: bool, actor: str
     ) -> None:
         """One command's events. Each is folded before the next is asked for."""
-        state = self._state
-        head = state.head
-        event: Event | None = first
-        while event is not None:
-            kind = type(event)
-            name = codec.NAMES[kind]
-            if name not in head.schemas and kind not in _COME_BEFORE_THEIR_SCHEMAS:
-                rest = chain(self._preface(name), [event], rest)
-                event = next(rest)
-                continue
-            event.position = head.position + 1
-            event.at = at
-            event.actor = actor
-            event.command = command
-            event.imported = imported
-            fold(state, event)
-            if kind in _DELETE_BODIES:
-                self._delete_bodies(event)
-            self._events.append(event)
-            event = next(rest, None)
+        self._append(events, command, at, imported, actor)
         self._events[-1].ends_command = True
 
     def keep(self, ticket: str, generation: int, kind: Kind, content: bytes) -> str:
@@ -79,6 +54,8 @@ class Batch:
         return None if body is None else body.content
 
     def event_at(self, position: int) -> Event:
+        if position > self._state.head.position:
+            raise Unavailable("the log has grown without the writer's lock: try again")
         if position > self._after:
             return self._events[position - self._after - 1]
         return codec.decode(b"".join(self._store.read(position - 1, 1)), position)
@@ -86,6 +63,26 @@ class Batch:
     def commit(self) -> None:
         if self._events:
             self._store.append(self._after, self._chained(), self._bodies.values(), self._deleted)
+
+    def _append(
+        self, events: Iterable[Event], command: str, at: Instant, imported: bool, actor: str
+    ) -> None:
+        state = self._state
+        head = state.head
+        for event in events:
+            kind = type(event)
+            if codec.NAMES[kind] not in head.schemas and kind not in _COME_BEFORE_THEIR_SCHEMAS:
+                self._append(self._preface(codec.NAMES[kind]), command, at, imported, actor)
+            event.position = head.position + 1
+            event.at = at
+            event.actor = actor
+            event.command = command
+            event.imported = imported
+            fold(state, event)
+            self._events.append(event)
+            if kind in _DELETE_BODIES:
+                assert isinstance(event, _DELETE_BODIES)
+                self._delete_bodies(event.ticket)
 
     def _chained(self) -> list[tuple[str, bytes]]:
         head = self._state.head
@@ -100,11 +97,11 @@ class Batch:
         head.log_bytes += size
         return encoded
 
-    def _delete_bodies(self, event: Any) -> None:
-        if self._state.tickets[event.ticket].earlier_bodies is not None:
-            unwritten = [self._bodies.pop((event.ticket, kind), None) for kind in get_args(Kind)]
+    def _delete_bodies(self, ticket: str) -> None:
+        if self._state.tickets[ticket].earlier_bodies is not None:
+            unwritten = [self._bodies.pop((ticket, kind), None) for kind in get_args(Kind)]
             if not any(unwritten):
-                self._deleted.add(event.ticket)
+                self._deleted.add(ticket)
 
     def _preface(self, name: str) -> Iterator[Event]:
         """What must be in the log before its first event of that type."""

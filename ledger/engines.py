@@ -51,7 +51,7 @@ class LocalEngine:
             now = max(self._judge.read_clock(), state.head.time or 0)
             if caller is not None:
                 caller.check_scope(state, terms, now)
-            return lookup(Reading(state, store, now), **terms)
+            return lookup(Reading(state, store, now, caller is None or caller.may_deliver), **terms)
 
         return self._group.with_writer(lambda writer: writer.read(read))
 

@@ -77,8 +77,10 @@ class GroupCommit:
             try:
                 if self._take_turn(unless_done=job):
                     self._commit_waiting()
-            finally:
                 self._end_turn()
+            except BaseException:  # Not `finally`, since Ctrl-C can come within `_end_turn`.
+                self._end_turn()
+                raise
         if isinstance(job.outcome, BaseException):
             raise job.outcome
         return job.outcome
@@ -96,10 +98,10 @@ class GroupCommit:
     def _end_turn(self) -> None:
         if self._owner == threading.get_ident():
             with self._mutex:
-                self._owner = None
                 if self._is_awaited:
                     self._turn_ended.notify_all()
                     self._is_awaited = False
+                self._owner = None
 
     def _commit_waiting(self) -> None:
         jobs: list[_Job] = []

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 import msgspec
@@ -80,8 +81,7 @@ class Judge(msgspec.Struct):
         last = state.head.time
         now = clock if last is None or clock > last else last
         for ticket in state.take_due(now):
-            events = expire_ticket(state, ticket)
-            batch.record(next(events), events, f"{ticket.id}/expired", now, imported, actor)
+            batch.record(expire_ticket(state, ticket), f"{ticket.id}/expired", now, imported, actor)
 
         events = RULES[type(command)](state, command, now)
         try:
@@ -106,7 +106,7 @@ class Judge(msgspec.Struct):
         main.content_hash = request.content_hash
 
         at = clock if type(command) is ResetClock else now
-        batch.record(main, events, command.id, at, imported, actor)
+        batch.record(chain((main,), events), command.id, at, imported, actor)
         return main
 
     def _checked_clock(self, state: State, request: Request) -> Instant:
@@ -125,14 +125,7 @@ class Judge(msgspec.Struct):
             raise Refusal(
                 Code.IMPORT_CLOSED, "this ledger has recorded a live command: import into a new one"
             )
-        if at > clock:
-            raise Refusal(Code.BAD_TIME, f"{instants.to_text(at)} is in the future")
-        if last is not None and at < last:
-            raise Refusal(
-                Code.BAD_TIME,
-                f"{instants.to_text(at)} is before the last recorded time, "
-                f"{instants.to_text(last)}: sort the history by time",
-            )
+        check_imported_time(at, clock, last)
         return at
 
     def read_clock(self) -> Instant:
@@ -174,6 +167,17 @@ class Judge(msgspec.Struct):
         if answer is not True:
             kind = type(answer).__name__
             raise Refusal(Code.UNAVAILABLE, f"the authorizer returned {kind}, not True or False")
+
+
+def check_imported_time(at: Instant, clock: Instant, last: Instant | None) -> None:
+    if at > clock:
+        raise Refusal(Code.BAD_TIME, f"{instants.to_text(at)} is in the future")
+    if last is not None and at < last:
+        raise Refusal(
+            Code.BAD_TIME,
+            f"{instants.to_text(at)} is before the last recorded time, "
+            f"{instants.to_text(last)}: sort the history by time",
+        )
 
 
 def _replay(batch: Batch, request: Request, first: Event) -> Result:

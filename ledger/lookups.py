@@ -23,6 +23,7 @@ class Reading(NamedTuple):
     state: State
     store: Store
     now: Instant
+    may_deliver: bool
 
 
 class PolicyInForce(msgspec.Struct):
@@ -36,6 +37,8 @@ class Outlook(msgspec.Struct):
     principal: str | None
     revision: int
     policy: PolicyInForce
+    # Whether the caller may claim effects and record their outcomes.
+    may_deliver: bool
 
 
 class EffectStanding(msgspec.Struct):
@@ -65,8 +68,6 @@ class HoldStanding(msgspec.Struct):
 class TicketStanding(msgspec.Struct):
     state: TicketState
     tool_digest: str
-    # Whether the policy in force still lets that digest run early.
-    is_tool_allowed: bool
 
 
 class OutboxEntry(msgspec.Struct):
@@ -83,9 +84,8 @@ def policy(reading: Reading) -> PolicyInForce:
 def outlook(reading: Reading, run: str) -> Outlook:
     """What a selector needs to open a run's next revision."""
     known = reading.state.runs.get(run)
-    return Outlook(
-        known.principal if known else None, known.revision if known else 0, policy(reading)
-    )
+    principal, revision = (known.principal, known.revision) if known else (None, 0)
+    return Outlook(principal, revision, policy(reading), reading.may_deliver)
 
 
 def effect(reading: Reading, effect: str) -> EffectStanding:
@@ -112,9 +112,7 @@ def ticket(reading: Reading, ticket: str) -> TicketStanding:
     """Where a ticket stands."""
     if (found := reading.state.tickets.get(ticket)) is None:
         raise Refusal(Code.NOT_FOUND, f"there is no ticket {ticket}")
-    entry = reading.state.policy.tools_by_digest.get(found.tool_digest)
-    is_allowed = entry is not None and entry.tool_class != "FORBIDDEN"
-    return TicketStanding(found.state, found.tool_digest, is_allowed)
+    return TicketStanding(found.state, found.tool_digest)
 
 
 def hold(reading: Reading, hold: str) -> HoldStanding:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
 from typing import NamedTuple, TypeAlias
 from zoneinfo import ZoneInfo
 
@@ -52,6 +53,11 @@ def milliseconds(duration: Duration) -> int:
     if not 1 <= (count := length // timedelta(milliseconds=1)) <= 10**12:
         raise BadInput(f"a duration is from 1 ms to 30 years, not {duration}")
     return count
+
+
+def with_time(path: Path) -> Path:
+    """For a scheduled job: `{time}` in the name stands for now."""
+    return Path(str(path).replace("{time}", f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"))
 
 
 def parse_zone(name: str) -> ZoneInfo:

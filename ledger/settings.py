@@ -12,6 +12,8 @@ import msgspec
 from ledger.errors import BadInput, Unavailable
 from ledger.home import Home, is_url
 
+_NO_DOWNSTREAMS = "none. To use a server, give your own home that section, and its URL as `store`"
+
 _Timeout = Annotated[int, msgspec.Meta(ge=100, le=3_600_000)]
 _Scale = Annotated[int, msgspec.Meta(ge=0, le=18)]
 _Name = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.-]{0,99}\Z")]
@@ -123,7 +125,7 @@ class Settings(msgspec.Struct, forbid_unknown_fields=True):
 
     def downstream(self, name: str) -> DownstreamSettings:
         if name not in self.downstreams:
-            known = ", ".join(self.downstreams) or "none"
+            known = ", ".join(self.downstreams) or _NO_DOWNSTREAMS
             raise BadInput(f"specledger.toml has no [downstreams.{name}]. It has: {known}")
         return self.downstreams[name]
 

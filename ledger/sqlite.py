@@ -33,7 +33,7 @@ def connect(path: Path, timeout_ms: int, *pragmas: str) -> sqlite3.Connection:
         cached_statements=512,
     )
     try:
-        for pragma in (*pragmas, "journal_mode = WAL"):  # That fixes a new file's page size.
+        for pragma in (*pragmas, "journal_mode = WAL"):  # After it, the page size cannot change.
             database.execute(f"PRAGMA {pragma}")
     except BaseException:
         database.close()

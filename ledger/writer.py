@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import repeat
-from operator import contains
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
@@ -37,8 +35,8 @@ FaultPoint: TypeAlias = Literal[
 # A process that closes leaves a short tail, so that the next one starts quickly.
 _CLOSING_TAIL_BYTES_MAX = 32 * 2**10
 
-# While no other process has had the home's lock, only another host can have added to the log.
-# After this long it looks anyway, so that it does not catch up while those hosts wait.
+# After this long a writer catches up even if it has had its home to itself, so that it has little
+# to fold while other hosts wait.
 _TRUST_SECONDS = 1
 
 _SNAPSHOT_PRAGMAS = (
@@ -77,6 +75,7 @@ class Writer:
         self._timeout_ms = timeout_ms = load_settings(home).lock_timeout_ms
         self._backend = backend_of(home)
         self._trusted_until = 0.0
+        self._is_in_doubt = False
         self._open: _OpenSnapshot | None = None
         try:
             with ExitStack() as resources:
@@ -104,7 +103,7 @@ class Writer:
                 batch.commit()
             self._faults.reach("after_commit")
             # A replay scrubs too: the first try may have stopped between its commit and this.
-            if any(map(contains, results, repeat("erased"))):
+            if any("erased" in result for result in results):
                 self._store.scrub()
                 wipe_errors(self._home, self._timeout_ms)
             return results
@@ -131,6 +130,8 @@ class Writer:
 
     def close(self) -> None:
         with self._resources:
+            if self._is_in_doubt:
+                self._start_over()
             if self._open and self._open.snapshot.tail_bytes >= _CLOSING_TAIL_BYTES_MAX:
                 self._open.snapshot.write_later(self._open.saver)
             self._drop_snapshot()
@@ -144,31 +145,31 @@ class Writer:
     def _in_turn(self, work: Callable[[Snapshot], T], *, trusts_memory: bool) -> T:
         with self._lock:
             try:
-                # In this order, so that Ctrl-C cannot leave us signed and wrongly trusting.
-                trusted_until, self._trusted_until = self._trusted_until, 0.0
-                if self._lock.sign() and trusts_memory:
-                    self._trusted_until = trusted_until
                 try:
-                    return self._attached(work)
+                    return self._caught_up(work, trusts_memory)
                 except Disconnected:
-                    return self._attached(work)
+                    return self._caught_up(work, trusts_memory)
                 except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
                     if isinstance(error, sqlite3.Error) and not sqlite.is_damage(error):
                         raise
                     _logger.warning("rebuilding %s from the log: %s", self._home.snapshot, error)
                     sqlite.remove(self._home.snapshot)
-                    return self._attached(work)
+                    return self._caught_up(work, trusts_memory)
             except sqlite3.Error as error:
                 raise Unavailable(f"cannot use {self._home.snapshot}: {error}") from error
             except OSError as error:
                 raise Unavailable(f"cannot write to {self._home.path}: {error}") from error
 
-    def _attached(self, work: Callable[[Snapshot], T]) -> T:
+    def _caught_up(self, work: Callable[[Snapshot], T], trusts_memory: bool) -> T:
+        if self._is_in_doubt:  # Ctrl-C cut the clearing up short.
+            self._start_over()
+        self._is_in_doubt = True
         try:
             database, _, snapshot = self._open or self._open_snapshot()
-            # Another process's save can still end meanwhile. It holds no event that we lack, and
-            # we keep in memory each row that it changes, so it needs no transaction to keep it out.
-            if not (snapshot.is_steady and time.monotonic() < self._trusted_until):
+            # If nobody has had the lock since we did, the home's log has not grown. Another's save
+            # may still end, but it changes only rows that we have in memory.
+            was_ours, is_recent = self._lock.sign(), time.monotonic() < self._trusted_until
+            if not (was_ours and is_recent and trusts_memory and snapshot.is_steady):
                 database.execute("BEGIN")
                 if not snapshot.attach():
                     snapshot.start_afresh()
@@ -177,10 +178,16 @@ class Writer:
             result = work(snapshot)
             database.rollback()
         except BaseException:
-            # The memory may hold events that the log does not.
-            self._drop_snapshot()
+            self._start_over()
             raise
+        self._is_in_doubt = False
         return result
+
+    def _start_over(self) -> None:
+        """The store's open transaction, and the memory, may hold events that the log does not."""
+        self._store.abandon()
+        self._drop_snapshot()
+        self._is_in_doubt = False
 
     def _open_snapshot(self) -> _OpenSnapshot:
         connect = partial(sqlite.connect, self._home.snapshot, self._timeout_ms, *_SNAPSHOT_PRAGMAS)

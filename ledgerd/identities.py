@@ -133,7 +133,8 @@ class Identities:
 
 def _identity_of(token: Token) -> Identity:
     principals = frozenset(token.principals)
-    callers = [Caller(token.name, role, principals) for role in token.roles]
+    may_deliver = not {Role.EXECUTOR, Role.ADMIN}.isdisjoint(token.roles)
+    callers = [Caller(token.name, r, principals, may_deliver=may_deliver) for r in token.roles]
     return Identity(callers, token.expires_at.timestamp())
 
 

@@ -42,7 +42,7 @@ def prepare(
 
 
 def report_query(books: Books, name: str) -> str:
-    add_missed_times(books, sql := report_sql(name))
+    add_tables_for(books, sql := report_sql(name))
     return sql
 
 
@@ -55,10 +55,18 @@ def scope_of(books: Books, period: Period) -> str:
     return f"Period: {period}, {events}." + " The log has not gone past it." * is_open
 
 
-def add_missed_times(books: Books, sql: str) -> None:
-    """SQL cannot read a cron expression, so this table is made for the queries that name it."""
-    if "missed_times" not in sql:
-        return
+def add_tables_for(books: Books, sql: str) -> None:
+    """These look past the period's close, so they are made for the queries that name them."""
+    if "later_leaks" in sql:
+        with books.showing(books.horizon):
+            query = f"CREATE OR REPLACE TABLE later_leaks AS {sql_text('later_leaks')}"
+            books.execute(query, {"closing": books.position})
+    if "missed_times" in sql:
+        _add_missed_times(books)
+
+
+def _add_missed_times(books: Books) -> None:
+    """SQL cannot read a cron expression."""
     books.execute(
         "CREATE OR REPLACE TABLE missed_times (job VARCHAR, times BIGINT, "
         "first_due_at TIMESTAMPTZ, last_due_at TIMESTAMPTZ, caught_up_at TIMESTAMPTZ)"

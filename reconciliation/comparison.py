@@ -47,6 +47,14 @@ class Fix(msgspec.Struct):
     attempts: int | None
 
 
+class Leak(msgspec.Struct):
+    """A tool whose loser changed the world."""
+
+    digest: str
+    tool: str
+    detail: str
+
+
 class Comparison:
     """The books must have the table `statement`."""
 
@@ -87,6 +95,9 @@ class Comparison:
                 "Check the statement and its mapping, or narrow the window."
             )
         return found
+
+    def leaks(self) -> list[Leak]:
+        return [Leak(*row) for row in self._rows(sql("leaks"))]
 
     def gone(self) -> list[str]:
         return [key for (key,) in self._rows(sql("gone"))]

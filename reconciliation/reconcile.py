@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,12 @@ from ledger import Ledger, instants, lookups
 from ledger.errors import BadInput, Code, Refusal, Unavailable
 from ledger.home import Home, create_private
 from ledger.log.stored import StoredLog
-from ledger.moments import parse_zone
+from ledger.moments import parse_zone, with_time
 from ledger.settings import StatementMapping, load_settings
 from ledger.typed import new_id
 from projections.books import Books, open_books
 from reconciliation import fetching, statements
-from reconciliation.comparison import Comparison, Terms
+from reconciliation.comparison import Comparison, Found, Leak, Terms
 from reconciliation.recording import Report, apply_fixes, record
 
 DEFAULT_SOURCE = "statement"
@@ -74,16 +75,18 @@ class Reconciler:
             if ledger.look_up(lookups.expiry_due):
                 ledger.expire()
             id, fixed = new_id("reconciliation"), Counter[str]()
-            for may_fix in (fix, False):
-                with self._compare(statement, scratch, terms) as (books, comparison, report):
-                    if may_fix and report.fixable:
-                        fixed = apply_fixes(ledger, comparison.fixes(), id)
-                        continue  # They change the ledger, so it is compared again.
-                    found, report.closed = comparison.found(), comparison.gone()
-                    known = {row["key"]: row for row in _breaks(books, self._source)}
-                    break
+            compare = partial(self._compare, statement, scratch, terms)
+            with ExitStack() as compared:
+                books, comparison, report = compared.enter_context(compare())
+                if fix and report.fixable:
+                    fixed = apply_fixes(ledger, comparison.fixes(), id)
+                    compared.close()
+                    books, comparison, report = compared.enter_context(compare())
+                found, report.closed = comparison.found(), comparison.gone()
+                leaks = _leaks(comparison, found, report)
+                known = {row["key"]: row for row in _breaks(books, self._source)}
             report.reconciliation, report.fixed = id, fixed
-            record(ledger, report, terms, found, known)
+            record(ledger, report, terms, found, leaks, known)
         return report
 
     def preview(
@@ -99,7 +102,9 @@ class Reconciler:
             if digest not in (None, statement.digest):
                 raise BadInput(f"{statement.name} is not that run's statement, {digest}")
             with self._compare(statement, scratch, terms, position) as (_, comparison, report):
-                report.breaks = [msgspec.structs.asdict(found) for found in comparison.found()]
+                found = comparison.found()
+                report.breaks = list(map(msgspec.structs.asdict, found))
+                _leaks(comparison, found, report)
         report.ok = not report.breaks
         return report
 
@@ -127,8 +132,7 @@ class Reconciler:
                 assert downstream is not None
                 statement = fetching.from_downstream(self._source, downstream, self._home, scratch)
             if save is not None:
-                stamp = datetime.now(UTC).strftime("%Y%m%dT%H%M%SZ")
-                save = save.with_name(save.name.replace("{time}", stamp))
+                save = with_time(save)
                 if save.exists():
                     raise BadInput(f"{save} exists. Put {{time}} in the name to keep each run's.")
                 create_private(save)
@@ -152,7 +156,7 @@ class Reconciler:
             except (BadInput, duckdb.InvalidInputException, duckdb.IOException) as error:
                 where = f"[downstreams.{self._source if self._downstream else 'NAME'}.statement]"
                 hint = f" Settings go in {where}, for --source." if "`" in str(error) else ""
-                raise BadInput(f"{statement.name}: {error}{hint}") from None
+                raise BadInput(f"{statement.name}: {str(error).rstrip('.')}.{hint}") from None
             if not rows:
                 _logger.warning("%s has no rows, so it proves nothing missing", statement.name)
                 terms = msgspec.structs.replace(terms, complete=False)
@@ -192,6 +196,13 @@ def _check_tools(books: Books, terms: Terms) -> None:
             books.require_known(tool=tool)
         except Refusal:
             raise BadInput(f"downstream {terms.source} lists {tool}, which no policy has") from None
+
+
+def _leaks(comparison: Comparison, found: list[Found], report: Report) -> list[Leak]:
+    has_any = any(each.kind == "unpromoted_effect" for each in found)
+    leaks = comparison.leaks() if has_any else []
+    report.shuts = [leak.tool for leak in leaks]
+    return leaks
 
 
 def _breaks(books: Books, source: str) -> Iterator[dict[str, Any]]:

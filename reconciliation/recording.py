@@ -8,7 +8,7 @@ import msgspec
 from ledger import Ledger, lookups
 from ledger.results import Result, require_answers, require_ok
 from ledger.typed import new_id
-from reconciliation.comparison import Fix, Found, Terms
+from reconciliation.comparison import Fix, Found, Leak, Terms
 
 _SHOWN = ("key", "kind", "id", "detail", "ticket", "excess", "unit", "first_seen_at", "age_seconds")
 
@@ -26,6 +26,10 @@ class Report(msgspec.Struct):
     accepted: list[dict[str, Any]] = []
     closed: list[str] = []
     violations: list[str] = []
+    # The tools that those shut, or that a run which is recorded would shut.
+    shuts: list[str] = []
+    # The keys of the open breaks that this statement neither shows nor proves gone.
+    carried_over: list[str] = []
     # By kind of fix: those that were made, and those that `--fix` would make.
     fixed: dict[str, int] = {}
     fixable: dict[str, int] = {}
@@ -53,12 +57,13 @@ def record(
     report: Report,
     terms: Terms,
     found: list[Found],
+    leaks: list[Leak],
     known: dict[str, dict[str, Any]],
 ) -> None:
     """Record the run and what changed, and fill in the report's breaks."""
     run = {"reconciliation": report.reconciliation}
     # First, since a break that is recorded is no longer new.
-    changes = _violations(ledger, [new for new in found if new.key not in known])
+    changes = list(map(_violation, leaks))
     report.violations = [str(violation["id"]) for violation in changes]
     for key in report.closed:
         changes.append({"op": "close_break", "id": new_id("close"), "key": key, **run})
@@ -80,6 +85,8 @@ def record(
         else:
             report.accepted.append({**shown, "accepted_until": row["accepted_until"]})
     report.ok = not report.breaks
+    seen = {new.key for new in found}
+    report.carried_over = [row["key"] for row in report.breaks if row["key"] not in seen]
     summary: dict[str, object] = {
         "op": "record_reconciliation",
         "id": report.reconciliation,
@@ -105,24 +112,9 @@ def record(
         row["first_seen_at"] = first_sights.get(row["key"], row["first_seen_at"])
 
 
-def _violations(ledger: Ledger, new: list[Found]) -> list[dict[str, object]]:
-    """A tool whose loser changed the world is shut, unless the policy has dropped it already."""
-    leaks: dict[str, Found] = {}
-    for found in new:
-        if found.kind == "unpromoted_effect" and found.ticket is not None:
-            ticket = ledger.look_up(lookups.ticket, ticket=found.ticket)
-            if ticket.is_tool_allowed:
-                leaks.setdefault(ticket.tool_digest, found)
-    return [
-        {
-            "op": "report_violation",
-            "id": new_id("violation"),
-            "tool_digest": digest,
-            "kind": found.kind,
-            "detail": f"{found.key}: {found.detail}",
-        }
-        for digest, found in leaks.items()
-    ]
+def _violation(leak: Leak) -> dict[str, object]:
+    terms = {"tool_digest": leak.digest, "kind": "unpromoted_effect", "detail": leak.detail}
+    return {"op": "report_violation", "id": new_id("violation"), **terms}
 
 
 def _apply(ledger: Ledger, commands: list[dict[str, object]]) -> list[Result]:

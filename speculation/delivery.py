@@ -16,6 +16,7 @@ from speculation.tickets import Step
 
 _TRIES = 3
 _PAUSE_SECONDS = 0.05
+_NO_WORKER = "it was left to a worker, and none took it: run one, with its tool bound"
 
 
 async def apply_effect(ledger: Ledger, link: Link | None, effect: str, seconds: float) -> None:
@@ -33,7 +34,9 @@ async def apply_effect(ledger: Ledger, link: Link | None, effect: str, seconds: 
         if state == "applied":
             return
         if state in ("failed", "withheld") or len(errors) == _TRIES or time.monotonic() > deadline:
-            reason = str(errors[0]) if errors else "see `specledger show`"
+            is_neglected = link is None and state == "pending"
+            usual = _NO_WORKER if is_neglected else "see `specledger show`"
+            reason = str(errors[0]) if errors else usual
             raise NotApplied(effect, state, reason) from next(iter(errors), None)
         await asyncio.sleep(_PAUSE_SECONDS)
 
@@ -54,6 +57,8 @@ async def _release(ledger: Ledger | None, link: Link, hold: str) -> None:
             return
         except SpecledgerError as error:
             fault = error
+            if isinstance(error, Refusal) and error.code is Code.NOT_FOUND:
+                return  # It was refused its ticket, and so never placed.
             if isinstance(error, Refusal) and error.code is Code.FORBIDDEN:
                 return  # The downstream has let go, and the server's worker will record that.
             await asyncio.sleep(_PAUSE_SECONDS * attempt)

@@ -69,6 +69,8 @@ class HoldTool(Tool):
             raise BadInput(f"{self.name} needs a unit, and an item that is a name or has an `id`")
         if type(amount) is not int or not 0 < amount < 2**63:
             raise BadInput(f"an amount is a whole number of minor units, from 1, not {amount!r}")
+        if not (then is None or isinstance(then, Mapping)):
+            raise BadInput(f"`then` is a dict of the arguments of {self.commits_with}")
         intent = None if then is None else as_json(dict(then), "`then`")
 
         def place(grant: Grant) -> Entry:

@@ -52,6 +52,8 @@ class Speculation:
         deliver: bool = True,
         patience: Duration = timedelta(seconds=2),
     ) -> None:
+        if not (ledger is None or isinstance(ledger, Ledger)):
+            raise BadInput(f"speculate takes an open Ledger, or None, not {ledger!r:.60}")
         for name, value in (("run", run), ("principal", principal)):
             if not (isinstance(value, str) and value):
                 raise BadInput(f"{name} must be a name, not {value!r}")
@@ -146,6 +148,7 @@ class Speculation:
             raise Refusal(Code.WRONG_PRINCIPAL, message)
         self._plan["revision"] = outlook.revision + 1
         self._issuer.policy = outlook.policy.tools_by_digest
+        self._issuer.may_deliver = outlook.may_deliver
 
     def _find(self, choice: Branch | str | None) -> Branch | None:
         for branch in self.branches:
@@ -197,6 +200,7 @@ class Speculation:
         ]
         if any(links) or (winner is not None and winner.state != "done"):
             for effect, link in zip(promoted["effects"], links, strict=True):
+                link = link if self._issuer.may_deliver else None
                 await delivery.apply_effect(ledger, link, effect, self._issuer.ttl_ms / 1000)
         self._is_delivered = True
         return promote["id"], promoted["effects"]

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ledger.api import check_forms
+from ledger.checking import Checker
 from ledger.errors import BadInput, Code, Refusal
 from ledger.events import Tool as PolicyEntry
 from ledger.instants import parse_datetime
@@ -49,6 +49,7 @@ class Issuer:
         self.recorder, self.plan, self.ttl_ms, self.checks = recorder, plan, ttl_ms, checks
         self.policy: Mapping[str, PolicyEntry] = {}
         self.is_control = False
+        self.may_deliver = True
 
     def leave_for(self, tool: Tool) -> PolicyEntry:
         """The ledger has the last word. This only spares it refusals that are certain."""
@@ -64,6 +65,8 @@ class Issuer:
             raise NotSpeculated(Code.WRONG_CLASS.value)
         if not in_rollout(self.plan["run"], entry):
             raise NotSpeculated(Code.NOT_IN_ROLLOUT.value)
+        if tool.kind == "dry_run" and not self.may_deliver:
+            raise NotSpeculated("not_an_executor")  # Nobody else could call its `commit`.
         return entry
 
     def needs_approval(self, tool: Tool) -> bool:
@@ -179,7 +182,7 @@ def _advance(step: Step, to: str, **fields: Any) -> Command:
 
 
 def _fault_of(command: Command) -> str | None:
-    return check_forms([command], imported=False)[0].get("message")
+    return Checker(imported=False).check(command).get("message")
 
 
 def _reason(error: BaseException) -> str:

@@ -87,7 +87,9 @@ class Tool:
         **fields: Any,
     ) -> dict[str, Any]:
         """An entry for `publish_policy`. `evidence` maps kinds to references."""
-        if isinstance(evidence, Mapping):
+        if isinstance(evidence, Mapping) and evidence.keys() == {"kind", "ref"}:
+            evidence = [evidence]  # One piece, as `qualify` prints it.
+        elif isinstance(evidence, Mapping):
             evidence = [{"kind": kind, "ref": ref} for kind, ref in evidence.items()]
         self.needs_approval = bool(fields.get("needs_approval"))
         return {

@@ -144,6 +144,14 @@ async def test_two_holds_take_four_commits_and_the_losers_release(airline, monke
     assert sum(not own.isdisjoint(dict(events)) for events in commits) == 4
 
 
+async def test_a_hold_that_was_refused_its_ticket_is_not_called_unreleased(airline, caplog):
+    async with speculate(airline.ledger, **WHO) as spec:
+        branch = spec.branch("a", lambda b: b.hold(airline.seat, "x", amount=501, unit="EUR"))
+        assert (await branch.ready()).waits_for == "over_limit"
+        await spec.promote(None)
+    assert (caplog.text, airline.downstream()) == ("", [])
+
+
 @pytest.mark.parametrize("ending", ["nothing", "no choice", "error", "cancelled"])
 async def test_leaving_in_any_way_releases_every_hold(airline, ending):
     async def slow(branch):

@@ -128,6 +128,15 @@ def test_a_file_can_be_checked_first_and_a_replayed_refusal_says_so(home):
     assert "new id" in cli(home, "apply", "-", input=lines, status=1).stdout
 
 
+def test_checking_a_history_finds_times_out_of_order_or_in_the_future(home):
+    years = (2020, 2019, 2021, 2999)
+    lines = json_lines({**plan(), "at": f"{year}-01-01T00:00:00Z"} for year in years)
+
+    said = cli(home, "import", "--check", "-", input=lines, status=1).stdout.splitlines()
+
+    assert [line[:16] for line in said] == ["line 2: bad_time", "line 4: bad_time", said[-1][:16]]
+
+
 @pytest.mark.parametrize(("ending", "status"), [("Ctrl-C", 130), ("a closed pipe", 141)])
 def test_a_query_that_is_stopped_is_not_a_finding(scene, ending, status):
     sql = "FROM range(10000000000000)" + " WHERE hash(range) = 1" * (ending == "Ctrl-C")

@@ -1,5 +1,6 @@
 """A real kill -9 at each fault point, and a really full disk, judged by the reference model."""
 
+import itertools
 import json
 import os
 import signal
@@ -8,6 +9,7 @@ import sys
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import get_args
+from unittest.mock import Mock
 
 import pytest
 
@@ -16,7 +18,9 @@ from assurance.simulation.script import scripts
 from assurance.simulation.stage import Difference, Stage
 from ledger import Unavailable
 from ledger.home import Home
+from ledger.stores.sqlite_writer import SqliteStore
 from ledger.writer import FaultPoint
+from scenario import advance, audit_of, in_store, plan, ticket
 
 
 def crashing_promotion(point):
@@ -43,6 +47,33 @@ def test_after_kill_9_a_retry_takes_effect_exactly_once(tmp_path, point):
     with closing(Stage(home)) as stage:
         stage.play(script)
     check_projections(home, script.drained_rows)
+
+
+@pytest.mark.parametrize("first_fault", [None, OSError])
+def test_ctrl_c_at_any_point_of_a_commit_loses_no_later_result(scene, monkeypatch, first_fault):
+    """Python takes a signal as a function starts, or as one in C returns."""
+
+    def interrupt(frame, event, _):
+        if event in ("call", "c_return") and next(points_left, None) is None:
+            raise KeyboardInterrupt
+
+    for point in itertools.count():
+        run, points_left = f"run-{point}", iter(range(point))
+        scene.given(plan(run=run), ticket(run, run=run), advance(run, "RUNNING"))
+        prepare = advance(run, "PREPARED", intent={"to": "someone"})
+        with monkeypatch.context() as faulty, suppress(KeyboardInterrupt):
+            if first_fault:
+                faulty.setattr(SqliteStore, "append", Mock(side_effect=first_fault))
+            sys.setprofile(interrupt)
+            scene.ledger.apply(prepare)
+            sys.setprofile(None)
+            break
+        scene.given(prepare, plan(f"after-{point}", run=run, revision=2))
+        newest = in_store(scene.home, "SELECT state FROM stored_events ORDER BY rowid DESC LIMIT 1")
+        assert f"after-{point}".encode() in newest[0][0]
+
+    assert point > 100
+    assert audit_of(scene.home).ok
 
 
 def test_a_full_disk_loses_nothing_and_the_same_handles_recover(tmp_path, bubblewrap):

@@ -78,6 +78,28 @@ def test_a_job_that_overruns_is_killed(scene):
     assert cli_json(scene.home, "worker", "--once", status=1)["jobs"] == {"nightly": 137}
 
 
+@pytest.mark.parametrize(
+    ("run", "fault"),
+    [
+        (["specledger", "audit"], "'specledger'"),
+        (["audit --json"], "'audit --json'"),
+        (["reconcile", "--sorce", "bank"], "--sorce"),
+        (["holds", "release", "h"], "--reason"),
+        (["holds", "list", "--state", "expired"], None),
+    ],
+)
+def test_a_mistyped_job_is_named_before_its_time(scene, run, fault):
+    schedule(scene.home, run)
+    warning = cli(scene.home, "status").stderr
+    assert "job nightly cannot run" in warning and fault in warning if fault else warning == ""
+
+
+def test_a_backup_can_be_a_job(scene):
+    schedule(scene.home, ["backup", "../backup-{time}"], days_ago=1)
+    assert cli_json(scene.home, "worker", "--once")["jobs"] == {"nightly": 0}
+    assert len(list(scene.home.parent.glob("backup-2*Z/ledger.sqlite"))) == 1
+
+
 def test_a_bad_cron_expression_is_named(scene):
     schedule(scene.home, ["audit"], cron="nightly")
     assert "job nightly" in cli(scene.home, "worker", "--once", status=2).stderr

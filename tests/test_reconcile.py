@@ -226,6 +226,25 @@ def test_a_slice_of_a_journal_does_not_close_a_double_charge(books):
     assert not run([1], ("complete", True))
 
 
+def test_a_corrected_statement_for_the_same_window_closes_its_break(books):
+    now = books.clock.now
+    window = {"since": now - 3 * DAY, "until": now - DAY}
+    [found] = books.reconcile(terms=window, paid="p-paid/paid,applied,800,EUR").breaks
+
+    for weaker in ({"complete": False}, {"since": now - 2.5 * DAY}, {"until": now - 1.5 * DAY}):
+        assert books.reconcile(terms=window | weaker).carried_over == [found["key"]]
+    assert books.reconcile(terms=window).closed == [found["key"]]
+
+
+def test_a_dry_run_names_the_tool_that_a_real_one_shuts(books):
+    given = ("reconcile", "--statement", books.statement(gone="gone,applied,100,EUR"))
+
+    assert "would shut seat" in cli(books.home, *given, "--dry-run", status=1).stdout
+    assert books.rows("FROM violations") == []
+    assert "This run shut seat" in cli(books.home, *given, status=1).stdout
+    assert cli_json(books.home, *given, status=1)["shuts"] == []
+
+
 def test_triage_drops_no_break(books, monkeypatch):
     books.given(won(hold("sent")), claim("p-sent/sent"), hold("asked", step="2"), release("asked"))
     ids = [*(row.split(",")[0] for row in CLEAN.values()), "paid", "sent", "asked", "late/gone"]

@@ -297,3 +297,17 @@ def test_the_ledgers_own_files_are_not_for_output(quarter):
     for name in ("signing.key", "ledger.sqlite-wal"):
         arguments = ["report", "refusals", "--json", "--output", quarter / name]
         assert "own files" in cli(quarter, *arguments, status=2).stderr
+
+
+def test_a_leak_counts_for_its_own_period_however_late_it_is_found(home):
+    scene = Scenario(home, at("2026-03-30T12:00"))
+    scene.given(hold("dated", branch="a"), hold("undated", branch="b"), wait(days=40))
+    scene.given(
+        report_break("dated", ticket="dated", occurred_at="2026-04-02T00:00:00Z"),
+        report_break("undated", ticket="undated"),
+    )
+    scene.ledger.close()
+
+    found = [report(home, "losing-effects", "ticket", f"2026-0{month}") for month in range(2, 6)]
+
+    assert found == [[], [("undated",)], [("dated",)], [("dated",), ("undated",)]]

@@ -17,6 +17,7 @@ from scenario import (
     cli,
     cli_json,
     command,
+    compensate,
     decide,
     hold,
     plan,
@@ -25,6 +26,7 @@ from scenario import (
     ready,
     record,
     report_break,
+    resume,
     rows,
     stored_bytes,
     ticket,
@@ -145,6 +147,33 @@ def test_a_halt_needs_no_broker_and_leaves_a_list(
     world.handle("/apply", {"id": "p-late/late", "hold": "late", **BOOKING})
     cli(scene.home, "worker", "--once")
     assert cli_json(scene.home, "rollout", "cleanup") == []
+
+
+def test_the_list_spares_what_was_resumed_and_keeps_a_refused_undo(scene):
+    def left():
+        return [(row["id"], row["why"]) for row in cli_json(scene.home, "rollout", "cleanup")]
+
+    scene.given(ready(hold("h")), decide(), promote("h", id="p"), violation("seat"))
+    scene.given(resume("p/h"), record("p/h", "applied"), violation("seat"))
+    assert left() == []
+
+    scene.given(compensate("p/h"), claim("p/h/undo/1"), record("p/h/undo/1", "failed", attempt=1))
+    assert left() == [("p/h", "its undo was refused")]
+
+    scene.given(compensate("p/h"))
+    cli(scene.home, "effects", "confirm", "p/h/undo/2", "--ref", "refunded by hand")
+    assert left() == []
+    assert scene.rows("SELECT net FROM net_effects") == [(0,)]
+
+
+@pytest.mark.parametrize("what", ["holds", "effects"])
+def test_a_list_goes_by_either_name_of_a_tool_and_warns_of_a_typo(scene, what):
+    scene.given(ready(hold("h")), decide(), promote("h"))
+
+    counts = [len(cli_json(scene.home, what, "list", "--tool", n)) for n in ("seat", "book", "pay")]
+
+    assert counts == [1, 1, 0]
+    assert "there is no tool saet" in cli(scene.home, what, "list", "--tool", "saet").stderr
 
 
 def test_a_halt_must_say_what(scene):

@@ -28,7 +28,7 @@ from scenario import (
     rows,
     ticket,
 )
-from speculation import HoldTool, ReadTool, speculate
+from speculation import DryRunTool, HoldTool, ReadTool, speculate
 from world import until
 
 
@@ -202,3 +202,18 @@ async def test_an_agent_speculates_through_it(scene, world):
                 assert await spec.promote(branches[1])
         until(lambda: sorted(world.states().values()) == ["applied", "applied", "released"])
     assert audit_of(scene.home).ok
+
+
+@pytest.mark.anyio
+async def test_a_selector_alone_does_not_speculate_what_nobody_could_commit(scene):
+    sent = []
+    mail = DryRunTool("mail", lambda to: "a preview", lambda to: sent.append(to))
+    scene.ledger.publish_policy([mail.policy({"kind": "interception", "ref": "a run"})])
+
+    token = token_for(scene.home, "selector")
+    with Server(scene.home) as server, Ledger.open(server.url, token=token) as remote:
+        async with speculate(remote, run="trip", principal="user", deliver=False) as spec:
+            branch = await spec.branch("a", lambda branch: branch.call(mail, "me")).ready()
+            assert (branch.waits_for, sent) == ("not_an_executor", [])
+            assert (await spec.promote(branch)).effects == []
+    assert sent == ["me"]

@@ -131,12 +131,12 @@ def test_a_snapshot_ahead_of_a_restored_store_is_dropped(home, tmp_path):
 
 def test_commands_go_on_while_a_save_waits_and_its_failure_loses_nothing(home, monkeypatch, caplog):
     monkeypatch.setattr("ledger.state.snapshot.TAIL_BYTES_MAX", 1)
-    monkeypatch.setattr("ledger.state.snapshot.BULK_TAIL_BYTES_MAX", 20_000)
+    monkeypatch.setattr("ledger.state.snapshot._USUAL_BULK_TAIL_BYTES", 20_000)
     commands, is_saving, may_fail = many_holds(60), threading.Event(), threading.Event()
 
     def failing(*_):
         is_saving.set()
-        may_fail.wait()
+        may_fail.wait(60)
         raise sqlite3.OperationalError("disk I/O error")
 
     with Ledger.open(home) as ledger:
@@ -144,7 +144,7 @@ def test_commands_go_on_while_a_save_waits_and_its_failure_loses_nothing(home, m
         with monkeypatch.context() as slow:
             slow.setattr(Save, "write", failing)
             assert all(result["ok"] for result in ledger.apply_many(commands[:120]))
-            is_saving.wait()
+            assert is_saving.wait(60)
         assert ledger.apply(commands[120])["state"] == "released"
         may_fail.set()
         assert all(result["ok"] for result in ledger.apply_many(commands))
@@ -156,6 +156,7 @@ def test_commands_go_on_while_a_save_waits_and_its_failure_loses_nothing(home, m
 def test_ctrl_c_while_waiting_for_a_save_tears_nothing(home, monkeypatch):
     monkeypatch.setattr("ledger.state.snapshot.TAIL_BYTES_MAX", 1)
     monkeypatch.setattr("ledger.state.snapshot._TAIL_BYTES_PER_COMMAND", 1)
+    monkeypatch.setattr("ledger.state.snapshot.BULK_TAIL_BYTES_MAX", 1)
     commands, insert = many_holds(30), sqlite.insert_rows
 
     def slowly(*given):
@@ -193,7 +194,7 @@ def test_anothers_save_that_ends_between_our_commits_expires_nothing_twice(scene
     monkeypatch.setattr("ledger.writer._TRUST_SECONDS", 600)
     monkeypatch.setattr("ledger.writer._CLOSING_TAIL_BYTES_MAX", 0)
     may_save, save = threading.Event(), Saver.save
-    monkeypatch.setattr(Saver, "save", lambda *given: may_save.wait() and save(*given))
+    monkeypatch.setattr(Saver, "save", lambda *given: may_save.wait(60) and save(*given))
     other = Ledger.open(scene.home, scene.clock)
     other.apply(hold("h", ttl_ms=1_000))
     (closing := threading.Thread(target=other.close)).start()

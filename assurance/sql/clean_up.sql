@@ -1,7 +1,7 @@
 -- What have violations and halts left for an operator to do?
 -- The kill switch discards the live tickets of every tool, so their holds are here too.
 WITH exposed AS (
-    SELECT ticket, arg_max(violation, report.position) AS violation, max(report.position) AS reported,
+    SELECT ticket, arg_max(violation, report.position) AS violation,
            arg_max(reinstated_at IS NULL, report.position) AS is_shut
     FROM exposed_tickets JOIN violations AS report USING (violation) GROUP BY ticket
 ), stopped AS (
@@ -11,6 +11,17 @@ WITH exposed AS (
 ), refunded AS (
     SELECT DISTINCT ticket AS hold, true AS is_refunded
     FROM effects WHERE break IS NOT NULL AND state = 'applied'
+), undos AS (
+    FROM effects WHERE undoes IS NOT NULL AND break IS NULL
+), refused AS (
+    -- One that was never sent was cancelled, which is an operator's own decision.
+    SELECT undoes FROM undos GROUP BY undoes
+    HAVING arg_max(state = 'failed' AND attempts > 0, position)
+), never_resumed AS (
+    SELECT effect FROM log.effect_withheld AS withheld
+    WHERE command IN (SELECT violation FROM violations) AND NOT EXISTS (
+        FROM log.effect_resumed AS resumed
+        WHERE resumed.effect = withheld.effect AND resumed.position > withheld.position)
 ), work AS (
     SELECT if(is_refunded, 'confirm', 'release') AS action,
            hold AS id, hold AS ticket, amount, unit,
@@ -27,12 +38,13 @@ WITH exposed AS (
     FROM effects JOIN exposed USING (ticket) WHERE state = 'withheld'
     UNION ALL
     SELECT 'compensate', effect, ticket, amount, unit, violation,
-           'it was applied while withheld', position
-    FROM effects AS applied JOIN exposed USING (ticket)
+           if(effect IN (FROM refused), 'its undo was refused', 'it was applied while withheld'),
+           position
+    FROM effects JOIN exposed USING (ticket)
     WHERE state = 'applied' AND undoes IS NULL AND is_shut
-      AND effect IN (SELECT effect FROM log.effect_withheld)
-      AND effect NOT IN (SELECT effect FROM log.effect_resumed WHERE position > reported)
-      AND NOT EXISTS (FROM effects WHERE undoes = applied.effect AND state != 'failed')
+      AND (effect IN (FROM refused) OR (
+           effect IN (FROM never_resumed)
+           AND effect NOT IN (SELECT undoes FROM undos WHERE state != 'failed')))
     UNION ALL
     SELECT 'compensate break', key, ticket, excess, unit, violation,
            'it was applied there, and never promoted', position

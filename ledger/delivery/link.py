@@ -123,7 +123,10 @@ class Link:
 
 def _checked(answer: object) -> Entry:
     if not isinstance(answer, Entry):
-        raise Unavailable(f"it answered with {type(answer).__name__}, not an Entry")
+        raise Unavailable(
+            f"the downstream answered with {type(answer).__name__}: "
+            "its methods must not be async, and must return a `ledger.downstream.Entry`"
+        )
     try:
         return msgspec.json.decode(msgspec.json.encode(answer), type=Entry)
     except (TypeError, ValueError, msgspec.DecodeError) as error:

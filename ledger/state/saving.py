@@ -66,7 +66,7 @@ class Saver:
             self._database.close()
 
     def _reuse_write_ahead_log(self) -> None:
-        """Our own commands are always reading, so it would only grow. Wait for them, briefly."""
+        """Our own commands keep reading during a save, so it would only grow. Wait, briefly."""
         (patience_ms,) = self._database.execute("PRAGMA busy_timeout").fetchone()
         self._database.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
         try:

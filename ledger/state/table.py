@@ -44,20 +44,20 @@ class Table(Generic[Row]):
         # Changed before that, and on their way to the file.
         self._saving: dict[Key, Row] = {}
         # If one of these is not in memory, it is not in the file either.
-        self._absent: set[Key] = set()
+        self._asked: set[Key] = set()
 
     def get(self, key: Key) -> Row | None:
         row = self._rows.get(key)
-        if row is None and key not in self._absent:
+        if row is None and key not in self._asked:
             for (stored,) in self._cursor.execute(self._select, (key,)):
                 row = self._rows[key] = self._decode(stored)
         return row
 
     def expect(self, keys: Sequence[Key]) -> None:
         """Load these in one query, which costs a third of what one for each would."""
-        self._absent = {key for key in keys if key not in self._rows}
+        self._asked = {key for key in keys if key not in self._rows}
         query = f"SELECT key, value FROM {self._name} WHERE key IN ({{}})"
-        for key, stored in sqlite.select_among(self._cursor, query, [*self._absent]):
+        for key, stored in sqlite.select_among(self._cursor, query, [*self._asked]):
             self._rows[key] = self._decode(stored)
 
     def __getitem__(self, key: Key) -> Row:
@@ -131,10 +131,10 @@ class Table(Generic[Row]):
     def note_saved(self) -> None:
         self._saving = {}
         if len(self._rows) > CACHED_ROWS_MAX:
-            self._rows, self._absent = self._changed.copy(), set()
+            self._rows, self._asked = self._changed.copy(), set()
 
     def forget(self) -> None:
         self._rows.clear()
         self._changed.clear()
         self._saving.clear()
-        self._absent.clear()
+        self._asked.clear()

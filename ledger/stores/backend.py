@@ -56,6 +56,9 @@ class Store(Protocol):
     ) -> None:
         """Commit (type, bytes) pairs. The stream's key refuses a writer that is behind."""
 
+    def abandon(self) -> None:
+        """Roll back whatever an interruption has left open."""
+
     def scrub(self) -> None:
         """Leave no copy of any deleted body in the store's own files."""
 

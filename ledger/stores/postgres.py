@@ -136,11 +136,7 @@ class _PostgresStore:
                 f"BEGIN; SELECT pg_advisory_xact_lock({self._link.lock_key('writer')})"
             )
         self._is_locked = True
-        try:
-            yield
-        except BaseException:
-            self._link.close()
-            raise
+        yield
         if self._is_locked:
             self._link.rows("ROLLBACK")
 
@@ -167,6 +163,9 @@ class _PostgresStore:
                 connection.execute("DELETE FROM bodies WHERE ticket = ANY (%s)", [tickets])
             connection.execute("COMMIT")
         self._is_locked = False
+
+    def abandon(self) -> None:
+        self._link.close()
 
     def scrub(self) -> None:
         """VACUUM FULL would keep the rows that an older transaction can still see."""

@@ -122,7 +122,6 @@ class SqliteStore:
                 cursor.executemany(_KEEP, bodies)
                 cursor.executemany(_DELETE, [(id,) for id in deleted])
         except (sqlite3.Error, PersistenceError) as error:
-            self._database.rollback()
             raise self._unavailable(error) from error
         self._has_deleted |= bool(deleted)
 
@@ -140,6 +139,9 @@ class SqliteStore:
             raise self._unavailable(error) from error
         return Body(*row) if row else None
 
+    def abandon(self) -> None:
+        self._database.rollback()
+
     def scrub(self) -> None:
         try:
             # Even with secure_delete, SQLite leaves rows behind when it rebalances pages.
@@ -150,7 +152,6 @@ class SqliteStore:
             )
             sqlite.empty_write_ahead_log(self._database)
         except sqlite3.Error as error:
-            self._database.rollback()
             raise self._unavailable(error) from error
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ledger import parsing
-from ledger.access import Role
+from ledger.access import OPS_BY_ROLE, TOKEN_ROLES, Role
 from ledger.api import parse_or_refuse
 from ledger.commands import OPS, IssueHold, IssueTicket
 from ledger.errors import Code
@@ -69,7 +69,8 @@ def _admitted(identity: Identity, command: object, imported: bool) -> parsing.Re
     op = command.get("op") if isinstance(command, dict) else None
     caller = identity.by_op.get(op) if isinstance(op, str) else None
     if caller is None and isinstance(op, str) and op in OPS:
-        message = f"the role {identity.roles} cannot send {op}"
+        needed = " or ".join(role for role in TOKEN_ROLES if op in OPS_BY_ROLE[role])
+        message = f"the role {identity.roles} cannot send {op}: that takes {needed}"
         return unrecorded(parsing.id_of(command), Code.FORBIDDEN, message)
     parsed = parse_or_refuse(command, imported=imported)
     if isinstance(parsed, parsing.Request):

@@ -2,7 +2,8 @@
 SELECT effects.*, if(effects.unit IS NOT NULL, net, NULL) AS net
 FROM effects LEFT JOIN net_effects USING (effect)
 WHERE ($state::VARCHAR IS NULL OR state = $state)
-  AND ($tool::VARCHAR IS NULL OR effects.tool = $tool)
+  AND ($tool::VARCHAR IS NULL OR effects.tool = $tool
+       OR effects.ticket IN (SELECT ticket FROM ticket_issues WHERE tool = $tool))
   AND ($run::VARCHAR IS NULL OR effects.ticket IN (SELECT ticket FROM ticket_issues WHERE run = $run))
 ORDER BY effects.position
 LIMIT $limit

@@ -3,6 +3,7 @@ SELECT * FROM holds
 WHERE ($state::VARCHAR IS NULL OR state = $state)
   AND ($downstream::VARCHAR IS NULL OR downstream = $downstream)
   AND ($run::VARCHAR IS NULL OR run = $run)
-  AND ($tool::VARCHAR IS NULL OR tool = $tool)
+  AND ($tool::VARCHAR IS NULL OR tool = $tool
+       OR tool IN (SELECT tool FROM policy_tools WHERE commits_with = $tool))
 ORDER BY position
 LIMIT $limit

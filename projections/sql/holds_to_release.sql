@@ -5,7 +5,8 @@ WHERE (downstream != 'clear' OR $again)
   AND (state != 'promoted'
        OR hold IN (SELECT ticket FROM effects WHERE state = 'failed' AND undoes IS NULL))
   AND ($run::VARCHAR IS NULL OR run = $run)
-  AND ($tool::VARCHAR IS NULL OR tool = $tool)
+  AND ($tool::VARCHAR IS NULL OR tool = $tool
+       OR tool IN (SELECT tool FROM policy_tools WHERE commits_with = $tool))
   AND ($violation::VARCHAR IS NULL OR hold IN (
       SELECT ticket FROM exposed_tickets WHERE violation = $violation
       UNION ALL

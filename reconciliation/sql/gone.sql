@@ -1,10 +1,12 @@
 -- Which of this source's open breaks have lost their cause? That takes evidence: a statement that
 -- is silent about an id says nothing, unless it is complete and its window covers the break.
 WITH open AS (
-    SELECT *, if(contains(id, '/undo/'), id, coalesce(ticket, id)) AS subject,
+    SELECT breaks.*, since_at AS found_since, until_at AS found_until,
+           if(contains(id, '/undo/'), id, coalesce(ticket, id)) AS subject,
            kind IN ('unpromoted_effect', 'failed_but_applied', 'duplicate', 'amount_mismatch')
                AS is_about_a_charge
-    FROM breaks WHERE source = getvariable('source') AND state != 'closed'
+    FROM breaks LEFT JOIN reconciliations USING (reconciliation)
+    WHERE breaks.source = getvariable('source') AND state != 'closed'
 ), mentions AS (
     SELECT key, "at", listed.state FROM open JOIN rows_by_subject AS listed USING (id)
     UNION ALL
@@ -26,7 +28,11 @@ WHERE causes.is_undone
        OR (is_slice IS NOT NULL AND NOT (is_slice AND is_about_a_charge))
        OR (getvariable('complete') AND in_window(open.occurred_at)
            AND (open.occurred_at IS NOT NULL OR getvariable('since') IS NULL)
-           AND coalesce(getvariable('until') >= first_seen_at, true))))
+           AND coalesce(getvariable('until') >= first_seen_at, true))
+       -- A corrected statement, for at least the window in which the break was found.
+       OR (getvariable('complete') AND in_window(open.occurred_at)
+           AND getvariable('until') >= found_until
+           AND (getvariable('since') IS NULL OR getvariable('since') <= found_since))))
    OR (is_about_a_charge AND open.excess <= (
        SELECT sum(coalesce(amount, 1)) FROM effects
        WHERE effects.ticket = open.ticket AND break IS NOT NULL AND state = 'applied'

@@ -1,5 +1,6 @@
 -- Did any losing, expired or old-generation ticket cause an effect? No rows means none is known.
 -- It looks at the ledger's own outbox, and at what reconciliations found downstream.
+-- `later_leaks` has those of the period that were found only after its close.
 WITH queued AS (
     SELECT effect, queued.command, queued."at", queued.position, ticket, issued.run,
            issued.branch, issued.step, issued.expires_at
@@ -27,4 +28,6 @@ UNION ALL
 SELECT source, subject, ticket, run, detail, found."at", found.position
 FROM log.break_found AS found LEFT JOIN ticket_issues USING (ticket)
 WHERE kind = 'unpromoted_effect' AND in_period(found.position)
+UNION ALL
+FROM later_leaks
 ORDER BY position

@@ -1,0 +1,29 @@
+"""Finding a mistyped job now, and not when its time comes."""
+
+from typing import Any
+
+import typer
+
+from . import output
+from .options import home_of
+
+
+def warn_of_bad_jobs(context: typer.Context) -> None:
+    from ledger.settings import load_settings
+
+    for name, job in load_settings(home_of(context)).jobs.items():
+        try:
+            _parse(context.find_root(), job.run)
+        except typer.TyperException as error:
+            fault: Any = error
+            output.warn(f"specledger: job {name} cannot run: {fault.format_message()}")
+
+
+def _parse(root: Any, words: list[str]) -> None:
+    command = root.command
+    while words and hasattr(command, "commands") and not words[0].startswith("-"):
+        name, *words = words
+        if (command := command.get_command(root, name)) is None:
+            raise typer.BadParameter(f'no command is named {name!r}. Write `run` like ["audit"].')
+    if command is not root.command and {"-h", "--help"}.isdisjoint(words):
+        command.make_context(command.name, list(words), parent=root)

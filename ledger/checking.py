@@ -1,0 +1,34 @@
+"""Finding what is wrong with commands from the commands alone, with no ledger."""
+
+import time
+from collections.abc import Iterable
+
+from ledger.api import parse_or_refuse
+from ledger.errors import Refusal
+from ledger.instants import Instant
+from ledger.judge import check_imported_time
+from ledger.parsing import Request
+from ledger.results import Result, unrecorded
+
+
+class Checker:
+    """For one input, which it can be given in parts."""
+
+    def __init__(self, *, imported: bool) -> None:
+        self._imported = imported
+        self._last: Instant | None = None
+
+    def check_many(self, commands: Iterable[object]) -> list[Result]:
+        return list(map(self.check, commands))
+
+    def check(self, command: object) -> Result:
+        request = parse_or_refuse(command, imported=self._imported)
+        if not isinstance(request, Request):
+            return request
+        if request.imported_at is not None:
+            try:
+                check_imported_time(request.imported_at, time.time_ns() // 1000, self._last)
+            except Refusal as refusal:
+                return unrecorded(request.command.id, refusal.code, refusal.message)
+            self._last = request.imported_at
+        return {"id": request.command.id, "ok": True}
