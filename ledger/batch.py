@@ -95,6 +95,7 @@ class Batch:
             encoded.append((codec.NAMES[type(event)], data))
         head.hash = link
         head.log_bytes += size
+        self._events.clear()  # A wave has hundreds of thousands.
         return encoded
 
     def _delete_bodies(self, ticket: str) -> None:
