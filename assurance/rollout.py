@@ -26,6 +26,7 @@ _COMMANDS = {
     "resume": "effects resume --reason REASON -- {id}",
     "resume or cancel": "effects resume --reason REASON -- {id}  # or: effects cancel",
     "compensate": "compensate --reason REASON -- {id}",
+    "compensate again": "compensate --reason REASON {amount}-- {id}",
     "compensate break": "compensate --reason REASON --break {id}",
     "deliver": "worker --once  # or, once done by hand: effects confirm --ref REF -- {id}",
 }
@@ -78,7 +79,9 @@ def clean_up(books: Books) -> list[dict[str, Any]]:
     """The holds to release, and the effects to resume, cancel or compensate."""
     rows = list(answer(books, "clean_up"))
     for row in rows:
-        row["command"] = "specledger " + _COMMANDS[row["action"]].format(id=shlex.quote(row["id"]))
+        amount = "" if row["amount"] is None else f"--amount {row['amount']} "
+        words = _COMMANDS[row["action"]].format(id=shlex.quote(row["id"]), amount=amount)
+        row["command"] = f"specledger {words}"
     return rows
 
 

@@ -1,7 +1,7 @@
 """The operator's commands for effects."""
 
 from enum import StrEnum, auto
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,8 +10,6 @@ from .batches import apply_to_each, gather_ids
 from .options import IdFile, Json, Limit, Reason, read_books, warn_if_unknown
 
 _TABLE_COLUMNS = ("effect", "state", "tool", "amount", "net", "unit", "attempts", "changed_at")
-
-_CANCELLED = "cancelled, with any later effects of its promotion"
 
 Effects = Annotated[list[str] | None, typer.Argument(help="The effects' ids. - is standard input.")]
 
@@ -53,8 +51,13 @@ def cancel(
 
     Example: specledger effects cancel booking/seat-12a --reason "the customer withdrew"
     """
+
+    def describe(result: dict[str, Any]) -> str:
+        is_undo = "/undo/" in result["effect"]
+        return "cancelled" if is_undo else "cancelled, with any later effects of its promotion"
+
     order = {"op": "record_effect", "outcome": "failed", "ref": f"cancelled: {reason}"}
-    apply_to_each(context, order, "effect", gather_ids(effects, file), json, lambda _: _CANCELLED)
+    apply_to_each(context, order, "effect", gather_ids(effects, file), json, describe)
 
 
 def confirm(

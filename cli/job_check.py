@@ -16,7 +16,8 @@ def warn_of_bad_jobs(context: typer.Context) -> None:
             _parse(context.find_root(), job.run)
         except typer.TyperException as error:
             fault: Any = error
-            output.warn(f"specledger: job {name} cannot run: {fault.format_message()}")
+            problem = fault.format_message().partition("\n")[0]
+            output.warn(f"specledger: job {name} cannot run: {problem}")
 
 
 def _parse(root: Any, words: list[str]) -> None:

@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Annotated
 
 import typer
@@ -183,7 +183,9 @@ def main() -> None:
 
 def _check_arguments() -> None:
     ours = list(takewhile(lambda word: word != "--", sys.argv[1:]))
-    if "--home" in ours and not ours[0].startswith("-"):
+    # After an option, it may be that option's value.
+    misplaced = (b.partition("=")[0] for a, b in pairwise(ours) if not a.startswith("-"))
+    if "--home" in misplaced and not ours[0].startswith("-"):
         raise BadInput(f"--home goes first, as in: specledger --home DIR {ours[0]} ...")
     for argument in sys.argv[1:]:
         if argument != argument.encode(errors="replace").decode():

@@ -113,7 +113,7 @@ def _print_report(report: "Report") -> None:
     if report.carried_over:
         output.say(
             f"From earlier runs: {len(report.carried_over):,}, which this statement does not show. "
-            "A complete one, for the window that found them or a wider one, closes them."
+            "A complete one, from their time until now, closes those that are gone."
         )
     if report.shuts:
         verb = "This run shut" if report.reconciliation else "A recorded run would shut"

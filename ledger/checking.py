@@ -17,6 +17,8 @@ class Checker:
     def __init__(self, *, imported: bool) -> None:
         self._imported = imported
         self._last: Instant | None = None
+        # A line that is repeated is replayed, whatever its time. Hashes take less room than ids.
+        self._seen: set[int] = set()
 
     def check_many(self, commands: Iterable[object]) -> list[Result]:
         return list(map(self.check, commands))
@@ -25,10 +27,11 @@ class Checker:
         request = parse_or_refuse(command, imported=self._imported)
         if not isinstance(request, Request):
             return request
-        if request.imported_at is not None:
+        if request.imported_at is not None and hash(request.content_hash) not in self._seen:
             try:
                 check_imported_time(request.imported_at, time.time_ns() // 1000, self._last)
             except Refusal as refusal:
                 return unrecorded(request.command.id, refusal.code, refusal.message)
             self._last = request.imported_at
+            self._seen.add(hash(request.content_hash))
         return {"id": request.command.id, "ok": True}

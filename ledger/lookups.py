@@ -38,7 +38,7 @@ class Outlook(msgspec.Struct):
     revision: int
     policy: PolicyInForce
     # Whether the caller may claim effects and record their outcomes.
-    may_deliver: bool
+    may_deliver: bool = True
 
 
 class EffectStanding(msgspec.Struct):

@@ -53,6 +53,8 @@ def run_limited(home: Home, sql: str) -> Rows:
 
 def _answer(home: Home, sql: str) -> str:
     from ledger.log.stored import StoredLog
+    from ledger.moments import Period
+    from projections import reports
     from projections.books import open_books
     from projections.query import run_query
 
@@ -64,6 +66,8 @@ def _answer(home: Home, sql: str) -> str:
         if sys.platform == "linux":
             used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
             resource.setrlimit(resource.RLIMIT_DATA, (used + MEMORY_MB_MAX * 2**20,) * 2)
+        reports.prepare(books, Period())
+        reports.add_tables_for(books, sql)
         columns, rows = run_query(books, sql)
         kept: list[str] = []
         size = 0

@@ -43,11 +43,12 @@ async def apply_effect(ledger: Ledger, link: Link | None, effect: str, seconds: 
 
 async def release_holds(ledger: Ledger | None, steps: Iterable[Step]) -> None:
     """With no ledger, only the downstream is told."""
-    holds = ((step.work.link, step.ticket) for step in steps if step.work.hold)
-    await asyncio.gather(*(_release(ledger, link, hold) for link, hold in holds if link))
+    holds = ((step.work.link, step) for step in steps if step.work.hold)
+    await asyncio.gather(*(_release(ledger, link, step) for link, step in holds if link))
 
 
-async def _release(ledger: Ledger | None, link: Link, hold: str) -> None:
+async def _release(ledger: Ledger | None, link: Link, step: Step) -> None:
+    hold = step.ticket
     for attempt in range(_TRIES):
         try:
             if ledger is None:
@@ -57,7 +58,7 @@ async def _release(ledger: Ledger | None, link: Link, hold: str) -> None:
             return
         except SpecledgerError as error:
             fault = error
-            if isinstance(error, Refusal) and error.code is Code.NOT_FOUND:
+            if isinstance(error, Refusal) and error.code is Code.NOT_FOUND and not step.has_run:
                 return  # It was refused its ticket, and so never placed.
             if isinstance(error, Refusal) and error.code is Code.FORBIDDEN:
                 return  # The downstream has let go, and the server's worker will record that.

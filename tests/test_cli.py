@@ -131,6 +131,7 @@ def test_a_file_can_be_checked_first_and_a_replayed_refusal_says_so(home):
 def test_checking_a_history_finds_times_out_of_order_or_in_the_future(home):
     years = (2020, 2019, 2021, 2999)
     lines = json_lines({**plan(), "at": f"{year}-01-01T00:00:00Z"} for year in years)
+    lines += lines.splitlines()[0]
 
     said = cli(home, "import", "--check", "-", input=lines, status=1).stdout.splitlines()
 

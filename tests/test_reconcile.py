@@ -236,6 +236,13 @@ def test_a_corrected_statement_for_the_same_window_closes_its_break(books):
     assert books.reconcile(terms=window).closed == [found["key"]]
 
 
+def test_silence_in_the_same_window_closes_no_leak(books):
+    window = {"since": books.clock.now - 3 * DAY, "until": books.clock.now - DAY}
+    [found] = books.reconcile(terms=window, gone="gone,applied,100,EUR").breaks
+
+    assert books.reconcile(terms=window, gone=None).carried_over == [found["key"]]
+
+
 def test_a_dry_run_names_the_tool_that_a_real_one_shuts(books):
     given = ("reconcile", "--statement", books.statement(gone="gone,applied,100,EUR"))
 

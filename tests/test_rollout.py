@@ -151,17 +151,22 @@ def test_a_halt_needs_no_broker_and_leaves_a_list(
 
 def test_the_list_spares_what_was_resumed_and_keeps_a_refused_undo(scene):
     def left():
-        return [(row["id"], row["why"]) for row in cli_json(scene.home, "rollout", "cleanup")]
+        return [row["command"] for row in cli_json(scene.home, "rollout", "cleanup")]
+
+    def refuse(undo):
+        return [claim(f"p/h/undo/{undo}"), record(f"p/h/undo/{undo}", "failed", attempt=1)]
 
     scene.given(ready(hold("h")), decide(), promote("h", id="p"), violation("seat"))
     scene.given(resume("p/h"), record("p/h", "applied"), violation("seat"))
+    scene.given(compensate("p/h"), record("p/h/undo/1", "failed"))  # Cancelled.
     assert left() == []
 
-    scene.given(compensate("p/h"), claim("p/h/undo/1"), record("p/h/undo/1", "failed", attempt=1))
-    assert left() == [("p/h", "its undo was refused")]
+    scene.given(compensate("p/h", amount=60), compensate("p/h", amount=40), refuse(2))
+    scene.given(record("p/h/undo/3", "applied"), compensate("p/h"), refuse(4))
+    assert left() == ["specledger compensate --reason REASON --amount 60 -- p/h"]
 
     scene.given(compensate("p/h"))
-    cli(scene.home, "effects", "confirm", "p/h/undo/2", "--ref", "refunded by hand")
+    cli(scene.home, "effects", "confirm", "p/h/undo/5", "--ref", "refunded by hand")
     assert left() == []
     assert scene.rows("SELECT net FROM net_effects") == [(0,)]
 

@@ -2,6 +2,7 @@
 -- The kill switch discards the live tickets of every tool, so their holds are here too.
 WITH exposed AS (
     SELECT ticket, arg_max(violation, report.position) AS violation,
+           min(report.position) AS first_reported,
            arg_max(reinstated_at IS NULL, report.position) AS is_shut
     FROM exposed_tickets JOIN violations AS report USING (violation) GROUP BY ticket
 ), stopped AS (
@@ -11,17 +12,29 @@ WITH exposed AS (
 ), refunded AS (
     SELECT DISTINCT ticket AS hold, true AS is_refunded
     FROM effects WHERE break IS NOT NULL AND state = 'applied'
+), unapproved AS (
+    SELECT effect FROM effects JOIN exposed USING (ticket)
+    JOIN log.effect_applied AS applied USING (effect)
+    WHERE applied.position > first_reported AND effect IN (
+        SELECT effect FROM effect_transitions WHERE state IN ('withheld', 'pending', 'unknown')
+        GROUP BY effect HAVING arg_max(state, position) = 'withheld')
+      AND effect NOT IN (SELECT undoes FROM effects WHERE undoes IS NOT NULL AND state != 'failed')
 ), undos AS (
-    FROM effects WHERE undoes IS NOT NULL AND break IS NULL
+    -- One that failed with no attempt was cancelled, which is an operator's own decision.
+    SELECT effect, undoes, coalesce(amount, 1) AS amount, position
+    FROM effects JOIN exposed USING (ticket)
+    WHERE undoes IS NOT NULL AND break IS NULL AND position > first_reported
+      AND (state != 'failed' OR attempts > 0)
+), intended AS (
+    SELECT undoes, position, sum(amount) OVER (PARTITION BY undoes ORDER BY position) AS total
+    FROM (SELECT undoes, amount, position FROM undos
+          UNION ALL
+          SELECT undoes, -amount, failed.position
+          FROM undos JOIN log.effect_failed AS failed USING (effect))
 ), refused AS (
-    -- One that was never sent was cancelled, which is an operator's own decision.
-    SELECT undoes FROM undos GROUP BY undoes
-    HAVING arg_max(state = 'failed' AND attempts > 0, position)
-), never_resumed AS (
-    SELECT effect FROM log.effect_withheld AS withheld
-    WHERE command IN (SELECT violation FROM violations) AND NOT EXISTS (
-        FROM log.effect_resumed AS resumed
-        WHERE resumed.effect = withheld.effect AND resumed.position > withheld.position)
+    -- The most that was ever being given back, less what still is.
+    SELECT undoes AS effect, (max(total) - arg_max(total, position))::BIGINT AS owed
+    FROM intended GROUP BY undoes HAVING owed > 0
 ), work AS (
     SELECT if(is_refunded, 'confirm', 'release') AS action,
            hold AS id, hold AS ticket, amount, unit,
@@ -38,13 +51,14 @@ WITH exposed AS (
     FROM effects JOIN exposed USING (ticket) WHERE state = 'withheld'
     UNION ALL
     SELECT 'compensate', effect, ticket, amount, unit, violation,
-           if(effect IN (FROM refused), 'its undo was refused', 'it was applied while withheld'),
-           position
+           'it was applied while withheld', position
     FROM effects JOIN exposed USING (ticket)
-    WHERE state = 'applied' AND undoes IS NULL AND is_shut
-      AND (effect IN (FROM refused) OR (
-           effect IN (FROM never_resumed)
-           AND effect NOT IN (SELECT undoes FROM undos WHERE state != 'failed')))
+    WHERE undoes IS NULL AND is_shut AND effect IN (FROM unapproved)
+    UNION ALL
+    SELECT 'compensate again', effect, ticket, if(unit IS NULL, NULL, owed), unit, violation,
+           'its undo was refused', position
+    FROM effects JOIN exposed USING (ticket) JOIN refused USING (effect)
+    WHERE is_shut AND effect NOT IN (FROM unapproved)
     UNION ALL
     SELECT 'compensate break', key, ticket, excess, unit, violation,
            'it was applied there, and never promoted', position

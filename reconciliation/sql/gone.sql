@@ -29,8 +29,9 @@ WHERE causes.is_undone
        OR (getvariable('complete') AND in_window(open.occurred_at)
            AND (open.occurred_at IS NOT NULL OR getvariable('since') IS NULL)
            AND coalesce(getvariable('until') >= first_seen_at, true))
-       -- A corrected statement, for at least the window in which the break was found.
-       OR (getvariable('complete') AND in_window(open.occurred_at)
+       -- The one row is corrected, in a statement for at least the window that found it wrong.
+       OR (kind = 'amount_mismatch' AND is_slice IS NOT NULL
+           AND getvariable('complete') AND open.occurred_at IS NOT NULL AND in_window(open.occurred_at)
            AND getvariable('until') >= found_until
            AND (getvariable('since') IS NULL OR getvariable('since') <= found_since))))
    OR (is_about_a_charge AND open.excess <= (
