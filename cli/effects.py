@@ -7,7 +7,7 @@ import typer
 
 from . import output
 from .batches import apply_to_each, gather_ids
-from .options import IdFile, Json, Limit, Reason, read_books, warn_if_unknown
+from .options import IdFile, Json, Limit, Reason, Ref, read_books, warn_if_unknown
 
 _TABLE_COLUMNS = ("effect", "state", "tool", "amount", "net", "unit", "attempts", "changed_at")
 
@@ -62,7 +62,7 @@ def cancel(
 
 def confirm(
     context: typer.Context,
-    ref: Annotated[str, typer.Option(help="The downstream's reference, or other evidence.")],
+    ref: Ref,
     effects: Effects = None,
     file: IdFile = None,
     json: Json = False,

@@ -10,7 +10,7 @@ from ledger.stores import require_ledger
 
 from . import output
 from .batches import apply_to_each, exit_for, gather_ids, print_each
-from .options import IdFile, Json, Limit, Reason, home_of, read_books, warn_if_unknown
+from .options import IdFile, Json, Limit, Reason, Ref, home_of, read_books, warn_if_unknown
 from .questions import print_history, read_story
 
 _TABLE_COLUMNS = (
@@ -129,7 +129,7 @@ def release(
 
 def confirm(
     context: typer.Context,
-    ref: Annotated[str, typer.Option(help="The downstream's reference, or other evidence.")],
+    ref: Ref,
     receipts: Receipts = None,
     file: IdFile = None,
     json: Json = False,

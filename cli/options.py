@@ -42,6 +42,7 @@ IdFile = Annotated[
 Reason = Annotated[
     str, typer.Option(callback=_not_blank, help="Why. It stays in the log for ever.")
 ]
+Ref = Annotated[str, typer.Option(help="The downstream's reference, or other evidence.")]
 AsOf = Annotated[
     str | None,
     typer.Option(

@@ -1,8 +1,8 @@
 """Finding what is wrong with commands from the commands alone, with no ledger."""
 
-import time
 from collections.abc import Iterable
 
+from ledger import instants
 from ledger.api import parse_or_refuse
 from ledger.errors import Refusal
 from ledger.instants import Instant
@@ -29,7 +29,7 @@ class Checker:
             return request
         if request.imported_at is not None and hash(request.content_hash) not in self._seen:
             try:
-                check_imported_time(request.imported_at, time.time_ns() // 1000, self._last)
+                check_imported_time(request.imported_at, instants.now(), self._last)
             except Refusal as refusal:
                 return unrecorded(request.command.id, refusal.code, refusal.message)
             self._last = request.imported_at

@@ -1,5 +1,6 @@
 """The ledger's time: whole microseconds since 1970, in UTC."""
 
+import time
 from datetime import UTC, datetime, timedelta
 from typing import TypeAlias
 
@@ -15,6 +16,10 @@ _NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _MICROSECOND = timedelta(microseconds=1)
 
 
+def now() -> Instant:
+    return time.time_ns() // 1000
+
+
 def from_datetime(moment: datetime) -> Instant:
     return (moment - _EPOCH) // _MICROSECOND
 
@@ -24,7 +29,7 @@ def to_datetime(instant: Instant) -> datetime:
 
 
 def to_text(instant: Instant) -> str:
-    """As `isoformat` gives it, in a third of the time."""
+    """As `isoformat` gives it, but quicker."""
     return f"{msgspec.to_builtins(_NAIVE_EPOCH + instant * _MICROSECOND)}+00:00"
 
 

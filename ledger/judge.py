@@ -1,6 +1,5 @@
 """What every command goes through: replay, the checks of time, due expiries, then its rule."""
 
-import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from itertools import chain
@@ -130,7 +129,7 @@ class Judge(msgspec.Struct):
 
     def read_clock(self) -> Instant:
         if self.clock is None:
-            return time.time_ns() // 1000
+            return instants.now()
         moment = self.clock()
         if not isinstance(moment, datetime) or moment.utcoffset() is None:
             raise BadInput(f"the clock must return an aware datetime, not {moment!r}")

@@ -133,7 +133,7 @@ class Identities:
 
 def _identity_of(token: Token) -> Identity:
     principals = frozenset(token.principals)
-    may_deliver = not {Role.EXECUTOR, Role.ADMIN}.isdisjoint(token.roles)
+    may_deliver = any("claim_effect" in OPS_BY_ROLE[role] for role in token.roles)
     callers = [Caller(token.name, r, principals, may_deliver=may_deliver) for r in token.roles]
     return Identity(callers, token.expires_at.timestamp())
 

@@ -54,7 +54,7 @@ class Table(Generic[Row]):
         return row
 
     def expect(self, keys: Sequence[Key]) -> None:
-        """Load these in one query, which costs a third of what one for each would."""
+        """Load these in one query, which costs less than one for each."""
         self._asked = {key for key in keys if key not in self._rows}
         query = f"SELECT key, value FROM {self._name} WHERE key IN ({{}})"
         for key, stored in sqlite.select_among(self._cursor, query, [*self._asked]):

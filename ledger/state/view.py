@@ -3,10 +3,10 @@
 import heapq
 import sqlite3
 import sys
-import time
 from itertools import chain
 from operator import attrgetter
 
+from ledger import instants
 from ledger.bodies import AHEAD
 from ledger.instants import Instant
 from ledger.state.receipts import Receipts
@@ -126,7 +126,7 @@ class State:
 
     def now(self) -> Instant:
         """The ledger's time by the system's clock, for readers. Rules are given theirs."""
-        return max(time.time_ns() // 1000, self.head.time or 0)
+        return max(instants.now(), self.head.time or 0)
 
     def watch_deadline(self, ticket: Ticket) -> None:
         heapq.heappush(self._new_deadlines, (ticket.expires_at, ticket.id, ticket.position))
