@@ -36,6 +36,10 @@ class Turnstile:
             fcntl.flock(self._gate, fcntl.LOCK_UN)
 
     def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        """It does nothing if we do not hold it."""
         fcntl.flock(self._lock, fcntl.LOCK_UN)
 
     def sign(self) -> bool:

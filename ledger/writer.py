@@ -143,22 +143,29 @@ class Writer:
                 self._backend.founding()  # So that its key can be handed out before any event.
 
     def _in_turn(self, work: Callable[[Snapshot], T], *, trusts_memory: bool) -> T:
-        with self._lock:
+        try:
+            with self._lock:
+                return self._with_repairs(work, trusts_memory)
+        except BaseException:
+            self._lock.release()  # Ctrl-C can come while it is being taken, or let go.
+            raise
+
+    def _with_repairs(self, work: Callable[[Snapshot], T], trusts_memory: bool) -> T:
+        try:
             try:
-                try:
-                    return self._caught_up(work, trusts_memory)
-                except Disconnected:
-                    return self._caught_up(work, trusts_memory)
-                except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
-                    if isinstance(error, sqlite3.Error) and not sqlite.is_damage(error):
-                        raise
-                    _logger.warning("rebuilding %s from the log: %s", self._home.snapshot, error)
-                    sqlite.remove(self._home.snapshot)
-                    return self._caught_up(work, trusts_memory)
-            except sqlite3.Error as error:
-                raise Unavailable(f"cannot use {self._home.snapshot}: {error}") from error
-            except OSError as error:
-                raise Unavailable(f"cannot write to {self._home.path}: {error}") from error
+                return self._caught_up(work, trusts_memory)
+            except Disconnected:
+                return self._caught_up(work, trusts_memory)
+            except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+                if isinstance(error, sqlite3.Error) and not sqlite.is_damage(error):
+                    raise
+                _logger.warning("rebuilding %s from the log: %s", self._home.snapshot, error)
+                sqlite.remove(self._home.snapshot)
+                return self._caught_up(work, trusts_memory)
+        except sqlite3.Error as error:
+            raise Unavailable(f"cannot use {self._home.snapshot}: {error}") from error
+        except OSError as error:
+            raise Unavailable(f"cannot write to {self._home.path}: {error}") from error
 
     def _caught_up(self, work: Callable[[Snapshot], T], trusts_memory: bool) -> T:
         if self._is_in_doubt:  # Ctrl-C cut the clearing up short.

@@ -1,12 +1,13 @@
 """A real kill -9 at each fault point, and a really full disk, judged by the reference model."""
 
+import gc
 import itertools
 import json
 import os
 import signal
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import get_args
 from unittest.mock import Mock
@@ -18,6 +19,7 @@ from assurance.simulation.script import scripts
 from assurance.simulation.stage import Difference, Stage
 from ledger import Unavailable
 from ledger.home import Home
+from ledger.locks import Turnstile
 from ledger.stores.sqlite_writer import SqliteStore
 from ledger.writer import FaultPoint
 from scenario import advance, audit_of, in_store, plan, ticket
@@ -54,26 +56,40 @@ def test_ctrl_c_at_any_point_of_a_commit_loses_no_later_result(scene, monkeypatc
     """Python takes a signal as a function starts, or as one in C returns."""
 
     def interrupt(frame, event, _):
-        if event in ("call", "c_return") and next(points_left, None) is None:
+        if event in ("call", "c_return") and next(calls) == point:
             raise KeyboardInterrupt
 
     for point in itertools.count():
-        run, points_left = f"run-{point}", iter(range(point))
+        run, calls = f"run-{point}", itertools.count()
         scene.given(plan(run=run), ticket(run, run=run), advance(run, "RUNNING"))
         prepare = advance(run, "PREPARED", intent={"to": "someone"})
         with monkeypatch.context() as faulty, suppress(KeyboardInterrupt):
             if first_fault:
                 faulty.setattr(SqliteStore, "append", Mock(side_effect=first_fault))
-            sys.setprofile(interrupt)
-            scene.ledger.apply(prepare)
-            sys.setprofile(None)
-            break
+            with profiled_by(interrupt):
+                scene.ledger.apply(prepare)
+        with closing(Turnstile(scene.home, "writer", timeout_ms=1)) as another_writer:
+            assert another_writer.try_take(), point
         scene.given(prepare, plan(f"after-{point}", run=run, revision=2))
         newest = in_store(scene.home, "SELECT state FROM stored_events ORDER BY rowid DESC LIMIT 1")
         assert f"after-{point}".encode() in newest[0][0]
+        if next(calls) <= point:  # The commit ended before it came to that point.
+            break
 
     assert point > 100
     assert audit_of(scene.home).ok
+
+
+@contextmanager
+def profiled_by(profiler):
+    # The collector would run other tests' finalizers here, which swallow what a profiler raises.
+    gc.disable()
+    try:
+        sys.setprofile(profiler)
+        yield
+    finally:
+        sys.setprofile(None)
+        gc.enable()
 
 
 def test_a_full_disk_loses_nothing_and_the_same_handles_recover(tmp_path, bubblewrap):
