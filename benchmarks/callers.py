@@ -1,12 +1,11 @@
-"""The ways in which callers write to a ledger. Each gives its seconds, and checks the result."""
+"""The ways in which callers write to a ledger, and the seconds that each takes."""
 
 import asyncio
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 
-from harness import timed
+from harness import in_processes, timed
 from histories import POLICY, Command
 
 from ledger import Ledger
@@ -47,18 +46,34 @@ def batches(ledger: Ledger, holds: Holds) -> None:
         assert all(result["ok"] for result in ledger.apply_many(commands[start : start + BATCH]))
 
 
-def seconds_for(way: Callable[[Ledger, Holds], None], home: Path, holds: Holds) -> float:
-    def counts(ledger: Ledger) -> list[int]:
-        by_state = ledger.read_state(lambda state: dict(state.head.holds_by_state))
+# In these, the callers share one `Ledger`. In "processes", each has its own.
+SHARING = {way.__name__: way for way in (one_caller, async_callers, threads, batches)}
+
+
+def unchecked_seconds(way: str, home: Path, holds: Holds) -> float:
+    """Closing writes what is left of the snapshot, which is part of the work."""
+
+    def opened() -> Ledger:
+        ledger = Ledger.open(home)
+        ledger.expire()
+        return ledger
+
+    if way == "processes":
+        return in_processes(opened, lambda ledger, own: one_caller(ledger, [own]), shares(holds))
+    with opened() as ledger:
+        return timed(lambda: SHARING[way](ledger, holds)) + timed(ledger.close)
+
+
+def seconds_for(way: str, home: Path, holds: Holds) -> float:
+    def counts() -> list[int]:
+        with Ledger.open(home) as ledger:
+            ledger.apply_many([POLICY])
+            ledger.expire()
+            by_state = ledger.read_state(lambda state: dict(state.head.holds_by_state))
         return [by_state.get(state, 0) for state in ("outstanding", "promoted", "released")]
 
-    with Ledger.open(home) as ledger:
-        ledger.apply_many([POLICY])
-        ledger.expire()
-        outstanding, promoted, released = counts(ledger)
-        # Closing writes what is left of the snapshot, which is part of the work.
-        seconds = timed(lambda: way(ledger, holds)) + timed(ledger.close)
+    outstanding, promoted, released = counts()
+    seconds = unchecked_seconds(way, home, holds)
     won = sum(steps[-1]["op"] == "promote" for steps in holds)
-    with Ledger.open(home) as ledger:
-        assert counts(ledger) == [outstanding, promoted + won, released + len(holds) - won]
+    assert counts() == [outstanding, promoted + won, released + len(holds) - won]
     return seconds

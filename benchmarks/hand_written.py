@@ -12,7 +12,7 @@ from itertools import chain
 
 import psycopg
 from callers import BATCH, CALLERS, Holds, shares
-from harness import timed
+from harness import in_processes, timed
 
 TABLES = """
 DROP TABLE IF EXISTS budget, holds, events;
@@ -77,6 +77,10 @@ def threads(url: str, holds: Statements) -> float:
             opened.enter_context(psycopg.connect(url, autocommit=True)) for _ in range(CALLERS)
         ]
         return timed(lambda: list(pool.map(_send, connections, shares(holds))))
+
+
+def processes(url: str, holds: Statements) -> float:
+    return in_processes(lambda: psycopg.connect(url, autocommit=True), _send, shares(holds))
 
 
 def batches(url: str, holds: Statements) -> float:

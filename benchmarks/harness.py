@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -54,6 +55,27 @@ def in_process(work: Callable[[], Any]) -> tuple[Any, float]:
     found = ours.recv()
     child.join()
     return found
+
+
+def in_processes(
+    opened: Callable[[], AbstractContextManager], work: Callable[[Any, Any], None], shares: list
+) -> float:
+    """The seconds from when each process has opened its own, until all have worked and closed."""
+    context = multiprocessing.get_context("fork")
+    ready = context.Barrier(len(shares) + 1, timeout=60)
+
+    def run(share: object) -> None:
+        with opened() as own:
+            ready.wait()
+            work(own, share)
+
+    children = [context.Process(target=run, args=(share,)) for share in shares]
+    for child in children:
+        child.start()
+    ready.wait()
+    seconds = timed(lambda: [child.join() for child in children])
+    assert not any(child.exitcode for child in children)
+    return seconds
 
 
 def medians(sides: dict[str, Callable[[], float]], rounds: int = 3) -> dict[str, float]:

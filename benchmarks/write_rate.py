@@ -12,28 +12,32 @@ from histories import made_up_holds
 from postgres import Postgres
 from stock_eventsourcing import save_all
 
-from ledger import Ledger
-
 ROUNDS = 5
-HOLDS = {"one_caller": 3_000, "async_callers": 5_000, "threads": 5_000, "batches": 30_000}
+HOLDS = {
+    "one_caller": 3_000,
+    "async_callers": 5_000,
+    "threads": 5_000,
+    "processes": 2_000,
+    "batches": 30_000,
+}
 
 
 def ours(way: str, holds: callers.Holds) -> float:
     with tempfile.TemporaryDirectory() as home:
-        return callers.seconds_for(getattr(callers, way), Path(home), holds)
+        return callers.seconds_for(way, Path(home), holds)
 
 
 def ours_on(server: Postgres, way: str, holds: callers.Holds) -> float:
     with tempfile.TemporaryDirectory() as home:
         Path(home, "specledger.toml").write_text(f'store = "{server.new_database()}"')
-        return callers.seconds_for(getattr(callers, way), Path(home), holds)
+        return callers.seconds_for(way, Path(home), holds)
 
 
 def floor(way: str, holds: callers.Holds) -> float:
     """The same ids on `expire`, which has no fields, no guards and one small event."""
     idle = [[{"op": "expire", "id": command["id"]} for command in steps] for steps in holds]
-    with tempfile.TemporaryDirectory() as home, Ledger.open(home) as ledger:
-        return timed(lambda: getattr(callers, way)(ledger, idle)) + timed(ledger.close)
+    with tempfile.TemporaryDirectory() as home:
+        return callers.unchecked_seconds(way, Path(home), idle)
 
 
 def stock(holds: callers.Holds) -> float:

@@ -41,7 +41,7 @@ def rates(homes: dict[str, Path]) -> None:
     def rate(way: str, home: Path) -> tuple[float, float]:
         def write() -> float:
             holds = list(made_up_holds(WAYS[way], seed))
-            return sum(map(len, holds)) / callers.seconds_for(getattr(callers, way), home, holds)
+            return sum(map(len, holds)) / callers.seconds_for(way, home, holds)
 
         seed = next(seeds)
         os.sync()  # Or our flushes would wait for what the last run, or a copy, left unwritten.
