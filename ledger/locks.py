@@ -1,46 +1,43 @@
-"""A lock between processes that takes turns, and gives up after a time."""
+"""A lock between processes that serves the longest waiter first, and gives up after a time."""
 
 import fcntl
 import os
+import struct
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from ledger.errors import Unavailable
 
 # A writer starts its turn by folding what the others wrote, so one command a turn is wasteful.
 _TURN_SECONDS = 0.005
-# All at the gate poll alike, or the newest would be favoured. The one that is next polls sooner.
-_GATE_POLL_SECONDS = 0.002
-_LOCK_POLL_SECONDS = 0.0005
+_NEXT_POLL_SECONDS = 0.0005
+_LATER_POLL_SECONDS = 0.002
+
+# The file has the last holder's signature, and then a claim to be next: when that waiter came,
+# and when it last said so. A claim only orders the waiters, so a lost or torn one does no harm.
+_SIGNATURE_BYTES = 16
+_CLAIM = struct.Struct("dd")
+_NO_CLAIM = bytes(_CLAIM.size)
+_CLAIM_SECONDS = 0.1  # After that, its waiter has died, been stopped or given up.
 
 
 class Turnstile:
-    """Whoever waits holds the gate, so the holder cannot take the lock again after its turn."""
-
     def __init__(self, folder: Path, name: str, timeout_ms: int) -> None:
         self._description = f"the {name} lock in {folder}"
         self._timeout_seconds = timeout_ms / 1000
-        self._signature = os.urandom(16)
+        self._signature = os.urandom(_SIGNATURE_BYTES)
         self._turn_ends = 0.0
         try:
-            self._gate, self._lock = (
-                os.open(folder / f"{name}.{part}", os.O_RDWR | os.O_CREAT, 0o600)
-                for part in ("gate", "lock")
-            )
+            self._lock = os.open(folder / f"{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise Unavailable(f"cannot write to {folder}: {error.strerror}") from error
 
     def __enter__(self) -> None:
         now = time.monotonic()
-        if now < self._turn_ends and self.try_take():
-            return
-        deadline = now + self._timeout_seconds
-        try:
-            self._wait_for(self._gate, deadline, _GATE_POLL_SECONDS)
-            self._wait_for(self._lock, deadline, _LOCK_POLL_SECONDS)
-        finally:
-            fcntl.flock(self._gate, fcntl.LOCK_UN)
-        self._turn_ends = time.monotonic() + _TURN_SECONDS
+        if not (now < self._turn_ends and self.try_take()):
+            self._wait_in_line(came=now)
+            self._turn_ends = time.monotonic() + _TURN_SECONDS
 
     def __exit__(self, *_: object) -> None:
         self.release()
@@ -51,7 +48,7 @@ class Turnstile:
 
     def sign(self) -> bool:
         """While it is held. True if no other holder has signed since we did."""
-        if os.pread(self._lock, len(self._signature), 0) == self._signature:
+        if os.pread(self._lock, _SIGNATURE_BYTES, 0) == self._signature:
             return True
         os.pwrite(self._lock, self._signature, 0)
         return False
@@ -60,17 +57,30 @@ class Turnstile:
         return try_lock(self._lock, fcntl.LOCK_EX)
 
     def close(self) -> None:
-        os.close(self._gate)
         os.close(self._lock)
 
-    def _wait_for(self, descriptor: int, deadline: float, pause: float) -> None:
+    def _wait_in_line(self, came: float) -> None:
         # A blocking flock cannot time out.
-        while not try_lock(descriptor, fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
+        while True:
+            stored = os.pread(self._lock, _CLAIM.size, _SIGNATURE_BYTES)
+            theirs_came, renewed = _CLAIM.unpack(stored.ljust(_CLAIM.size, b"\0"))
+            now = time.monotonic()
+            is_behind = theirs_came < came and 0 <= now - renewed < _CLAIM_SECONDS
+            if not is_behind:
+                if self.try_take():
+                    self._claim(_NO_CLAIM)
+                    return
+                self._claim(_CLAIM.pack(came, now))
+            if now - came > self._timeout_seconds:
                 raise Unavailable(
-                    f"another process has held {self._description} for {self._timeout_seconds:g} s"
+                    f"waited {self._timeout_seconds:g} s for {self._description}, "
+                    "which other processes hold"
                 )
-            time.sleep(pause)
+            time.sleep(_LATER_POLL_SECONDS if is_behind else _NEXT_POLL_SECONDS)
+
+    def _claim(self, claim: bytes) -> None:
+        with suppress(OSError):  # Such as a full disk.
+            os.pwrite(self._lock, claim, _SIGNATURE_BYTES)
 
 
 def try_lock(descriptor: int, kind: int) -> bool:

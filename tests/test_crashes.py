@@ -59,6 +59,7 @@ def test_ctrl_c_at_any_point_of_a_commit_loses_no_later_result(scene, monkeypatc
         if event in ("call", "c_return") and next(calls) == point:
             raise KeyboardInterrupt
 
+    monkeypatch.setattr("ledger.locks._TURN_SECONDS", 0)  # Each commit takes the longer way in.
     for point in itertools.count():
         run, calls = f"run-{point}", itertools.count()
         scene.given(plan(run=run), ticket(run, run=run), advance(run, "RUNNING"))

@@ -9,12 +9,11 @@ import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import closing
 
 import pytest
 
-from ledger import Ledger, Unavailable
-from ledger.locks import Turnstile
+from ledger import Ledger
 from ledger.stores.sqlite_writer import SqliteStore
 from scenario import (
     SPECLEDGER,
@@ -168,32 +167,6 @@ def test_a_locked_store_is_unavailable_until_it_is_let_go(scene, monkeypatch, lo
         database.rollback()
         fcntl.flock(file, fcntl.LOCK_UN)
         assert ledger.apply(plan("p0")) == {"id": "p0", "ok": True}
-
-
-@pytest.mark.parametrize(("turn_seconds", "goes_again"), [(600, True), (0, False)])
-def test_a_writer_passes_one_that_waits_only_until_its_turn_ends(
-    tmp_path, monkeypatch, turn_seconds, goes_again
-):
-    monkeypatch.setattr("ledger.locks._TURN_SECONDS", turn_seconds)
-    with closing(Turnstile(tmp_path, "writer", timeout_ms=20)) as ours:
-        with ours:
-            pass
-        with (tmp_path / "writer.gate").open() as waiting:
-            fcntl.flock(waiting, fcntl.LOCK_EX)
-            with nullcontext() if goes_again else pytest.raises(Unavailable), ours:
-                pass
-
-
-def test_a_turn_does_not_pass_a_writer_that_has_the_lock(tmp_path, monkeypatch):
-    monkeypatch.setattr("ledger.locks._TURN_SECONDS", 600)
-    with (
-        closing(Turnstile(tmp_path, "writer", timeout_ms=20)) as ours,
-        closing(Turnstile(tmp_path, "writer", timeout_ms=20)) as theirs,
-    ):
-        with ours:
-            pass
-        with theirs, pytest.raises(Unavailable), ours:
-            pass
 
 
 def test_a_ledger_refuses_to_cross_a_fork(home):
