@@ -113,7 +113,8 @@ def _print_report(report: "Report") -> None:
     if report.carried_over:
         output.say(
             f"From earlier runs: {len(report.carried_over):,}, which this statement does not show. "
-            "A complete one, from their time until now, closes those that are gone."
+            "A complete one, from their `occurred_at` in `breaks list --json` until now, "
+            "closes those that are gone."
         )
     if report.shuts:
         verb = "This run shut" if report.reconciliation else "A recorded run would shut"

@@ -236,6 +236,33 @@ def test_a_corrected_statement_for_the_same_window_closes_its_break(books):
     assert books.reconcile(terms=window).closed == [found["key"]]
 
 
+def test_a_corrected_statement_closes_a_break_that_was_posted_on_a_later_day(books):
+    window = {"since": books.clock.now + wait(hours=1), "until": books.clock.now + DAY}
+    [found] = books.reconcile(terms=window, paid="p-paid/paid,applied,800,EUR").breaks
+
+    assert books.reconcile(terms=window).closed == [found["key"]]
+
+
+def test_correcting_a_later_window_does_not_close_what_an_earlier_one_found(books):
+    mapping = {"columns": {"time": "at"}}
+    write_settings(books.home, "downstreams.bank", tools=["seat"], statement=mapping)
+    file, start = books.home / "bank.csv", books.clock.now - 9 * DAY
+
+    def is_open(amount, day, since, until):
+        at = start + (day + 0.5) * DAY
+        file.write_text(f"id,state,amount,unit,at\npaid,applied,{amount},EUR,{at.isoformat()}")
+        reconciler = Reconciler(Home(books.home), "bank", str(file))
+        window = {"since": start + since * DAY, "until": until and start + until * DAY}
+        report = reconciler.run(reconciler.terms(grace=wait(), complete=True, **window))
+        return "amount_mismatch" in [found["kind"] for found in report.breaks]
+
+    assert is_open(120, day=0, since=0, until=1)
+    assert is_open(500, day=1, since=1, until=2)
+    assert is_open(80, day=1, since=1, until=2)
+    assert is_open(80, day=1, since=1, until=None)
+    assert not is_open(80, day=1, since=0, until=2)
+
+
 def test_silence_in_the_same_window_closes_no_leak(books):
     window = {"since": books.clock.now - 3 * DAY, "until": books.clock.now - DAY}
     [found] = books.reconcile(terms=window, gone="gone,applied,100,EUR").breaks
