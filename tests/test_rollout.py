@@ -171,6 +171,39 @@ def test_the_list_spares_what_was_resumed_and_keeps_a_refused_undo(scene):
     assert scene.rows("SELECT net FROM net_effects") == [(0,)]
 
 
+def owed(scene):
+    rows = cli_json(scene.home, "rollout", "cleanup")
+    return [(row["action"], row["amount"]) for row in rows]
+
+
+@pytest.mark.parametrize("refused_first", [False, True])
+def test_an_earlier_undo_is_listed_if_it_is_refused_after_the_violation(scene, refused_first):
+    scene.given(ready(hold("h")), decide(), promote("h", id="p"), record("p/h", "applied"))
+    scene.given(compensate("p/h"), claim("p/h/undo/1"))
+    steps = [violation("seat"), record("p/h/undo/1", "failed", attempt=1)]
+    scene.given(*(reversed(steps) if refused_first else steps))
+
+    assert owed(scene) == ([] if refused_first else [("compensate again", 100)])
+
+
+def test_what_was_applied_while_withheld_is_listed_until_all_of_it_is_undone(scene):
+    scene.given(ready(hold("h")), decide(), promote("h", id="p"), violation("seat"))
+    scene.given(record("p/h", "applied", amount=60))
+    assert owed(scene) == [("compensate", 60)]
+
+    scene.given(compensate("p/h", amount=1), record("p/h/undo/1", "applied"))
+    assert owed(scene) == [("compensate", 59)]
+
+    scene.given(compensate("p/h", amount=9), claim("p/h/undo/2"))
+    assert owed(scene) == [("compensate", 50), ("deliver", 9)]
+
+    scene.given(record("p/h/undo/2", "failed", attempt=1))
+    assert owed(scene) == [("compensate again", 59)]
+
+    scene.given(compensate("p/h"), record("p/h/undo/3", "applied"))
+    assert owed(scene) == []
+
+
 @pytest.mark.parametrize("what", ["holds", "effects"])
 def test_a_list_goes_by_either_name_of_a_tool_and_warns_of_a_typo(scene, what):
     scene.given(ready(hold("h")), decide(), promote("h"))

@@ -18,23 +18,26 @@ WITH exposed AS (
     WHERE applied.position > first_reported AND effect IN (
         SELECT effect FROM effect_transitions WHERE state IN ('withheld', 'pending', 'unknown')
         GROUP BY effect HAVING arg_max(state, position) = 'withheld')
-      AND effect NOT IN (SELECT undoes FROM effects WHERE undoes IS NOT NULL AND state != 'failed')
 ), undos AS (
     -- One that failed with no attempt was cancelled, which is an operator's own decision.
-    SELECT effect, undoes, coalesce(amount, 1) AS amount, position
-    FROM effects JOIN exposed USING (ticket)
-    WHERE undoes IS NOT NULL AND break IS NULL AND position > first_reported
-      AND (state != 'failed' OR attempts > 0)
+    SELECT effect, undoes, coalesce(effects.amount, 1) AS amount, effects.position,
+           failed.position AS failed_position
+    FROM effects JOIN exposed USING (ticket) LEFT JOIN log.effect_failed AS failed USING (effect)
+    WHERE undoes IS NOT NULL AND break IS NULL
+      AND (state != 'failed' OR (attempts > 0 AND failed.position > first_reported))
 ), intended AS (
     SELECT undoes, position, sum(amount) OVER (PARTITION BY undoes ORDER BY position) AS total
     FROM (SELECT undoes, amount, position FROM undos
           UNION ALL
-          SELECT undoes, -amount, failed.position
-          FROM undos JOIN log.effect_failed AS failed USING (effect))
+          SELECT undoes, -amount, failed_position FROM undos WHERE failed_position IS NOT NULL)
 ), refused AS (
     -- The most that was ever being given back, less what still is.
-    SELECT undoes AS effect, (max(total) - arg_max(total, position))::BIGINT AS owed
-    FROM intended GROUP BY undoes HAVING owed > 0
+    SELECT undoes AS effect, max(total) - arg_max(total, position) AS shortfall
+    FROM intended GROUP BY undoes HAVING shortfall > 0
+), owing AS (
+    SELECT effect, ticket, unit, position, shortfall IS NOT NULL AS was_refused,
+           if(effect IN (FROM unapproved), net - undoing, shortfall)::BIGINT AS owed
+    FROM net_effects LEFT JOIN refused USING (effect)
 ), work AS (
     SELECT if(is_refunded, 'confirm', 'release') AS action,
            hold AS id, hold AS ticket, amount, unit,
@@ -50,15 +53,10 @@ WITH exposed AS (
            if(attempts = 0, 'it was never sent', 'it may have been sent'), position
     FROM effects JOIN exposed USING (ticket) WHERE state = 'withheld'
     UNION ALL
-    SELECT 'compensate', effect, ticket, amount, unit, violation,
-           'it was applied while withheld', position
-    FROM effects JOIN exposed USING (ticket)
-    WHERE undoes IS NULL AND is_shut AND effect IN (FROM unapproved)
-    UNION ALL
-    SELECT 'compensate again', effect, ticket, if(unit IS NULL, NULL, owed), unit, violation,
-           'its undo was refused', position
-    FROM effects JOIN exposed USING (ticket) JOIN refused USING (effect)
-    WHERE is_shut AND effect NOT IN (FROM unapproved)
+    SELECT if(was_refused, 'compensate again', 'compensate'), effect, ticket,
+           if(unit IS NULL, NULL, owed), unit, violation,
+           if(was_refused, 'its undo was refused', 'it was applied while withheld'), position
+    FROM owing JOIN exposed USING (ticket) WHERE is_shut AND owed > 0
     UNION ALL
     SELECT 'compensate break', key, ticket, excess, unit, violation,
            'it was applied there, and never promoted', position
