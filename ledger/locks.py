@@ -19,7 +19,7 @@ _LATER_POLL_SECONDS = 0.002
 _SIGNATURE_BYTES = 16
 _CLAIM = struct.Struct("dd")
 _NO_CLAIM = bytes(_CLAIM.size)
-_CLAIM_SECONDS = 0.1  # After that, its waiter has died, been stopped or given up.
+_CLAIM_SECONDS = 0.1  # After that, its waiter has died or been stopped.
 
 
 class Turnstile:
@@ -72,6 +72,8 @@ class Turnstile:
                     return
                 self._claim(_CLAIM.pack(came, now))
             if now - came > self._timeout_seconds:
+                if not is_behind:
+                    self._claim(_NO_CLAIM)
                 raise Unavailable(
                     f"waited {self._timeout_seconds:g} s for {self._description}, "
                     "which other processes hold"

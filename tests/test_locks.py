@@ -4,6 +4,7 @@ import struct
 import threading
 import time
 from contextlib import ExitStack, closing, nullcontext
+from unittest.mock import patch
 
 import pytest
 
@@ -20,7 +21,8 @@ def turnstile(tmp_path):
 
 
 def leave_a_claim(holder, waiter):
-    with holder, pytest.raises(Unavailable, match=r"waited 0\.02 s for the writer lock"), waiter:
+    dying = patch("time.sleep", side_effect=SystemExit)
+    with holder, dying, pytest.raises(SystemExit), waiter:
         pass
 
 
@@ -35,8 +37,9 @@ def test_waiters_are_served_in_the_order_that_they_came(turnstile, monkeypatch):
 
     def let_them_poll(names):
         for name in names:
-            enough = polls.get(name, 0) + 3
+            enough, deadline = polls.get(name, 0) + 3, time.monotonic() + 30
             while polls.get(name, 0) < enough:
+                assert time.monotonic() < deadline, f"{name} is not waiting"
                 sleep(0.001)
 
     def wait(name, lock):
@@ -67,7 +70,7 @@ def test_a_holder_passes_a_waiter_only_until_its_turn_ends(
 ):
     monkeypatch.setattr("ledger.locks._TURN_SECONDS", turn_seconds)
     monkeypatch.setattr("ledger.locks._CLAIM_SECONDS", 600)
-    leave_a_claim(ours := turnstile(), turnstile())
+    leave_a_claim(ours := turnstile(), turnstile(60_000))
 
     with nullcontext() if goes_again else pytest.raises(Unavailable), ours:
         assert not turnstile().try_take()
@@ -83,8 +86,17 @@ def test_a_turn_does_not_pass_another_holder(turnstile, monkeypatch):
         pass
 
 
+def test_a_waiter_that_gives_up_leaves_no_claim(turnstile, monkeypatch):
+    monkeypatch.setattr("ledger.locks._CLAIM_SECONDS", 600)
+    with turnstile(), pytest.raises(Unavailable, match=r"waited 0\.02 s for the"), turnstile():
+        pass
+
+    with turnstile():
+        assert not turnstile().try_take()
+
+
 def test_a_waiter_that_is_gone_holds_nobody_up(turnstile):
-    leave_a_claim(turnstile(), turnstile())
+    leave_a_claim(turnstile(), turnstile(60_000))
 
     with turnstile(5_000):
         assert not turnstile().try_take()
