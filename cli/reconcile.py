@@ -113,7 +113,7 @@ def _print_report(report: "Report") -> None:
     if report.carried_over:
         output.say(
             f"From earlier runs: {len(report.carried_over):,}, which this statement does not show. "
-            "A complete one, from their `occurred_at` in `breaks list --json` until now, "
+            "A complete one that goes back far enough, as one with no --since does, "
             "closes those that are gone."
         )
     if report.shuts:

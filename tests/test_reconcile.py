@@ -236,8 +236,10 @@ def test_a_corrected_statement_for_the_same_window_closes_its_break(books):
     assert books.reconcile(terms=window).closed == [found["key"]]
 
 
-def test_a_corrected_statement_closes_a_break_that_was_posted_on_a_later_day(books):
-    window = {"since": books.clock.now + wait(hours=1), "until": books.clock.now + DAY}
+@pytest.mark.parametrize("length", [DAY, None])
+def test_a_corrected_statement_closes_a_break_that_was_posted_on_a_later_day(books, length):
+    since = books.clock.now - wait(hours=30)
+    window = {"since": since, "until": length and since + length}
     [found] = books.reconcile(terms=window, paid="p-paid/paid,applied,800,EUR").breaks
 
     assert books.reconcile(terms=window).closed == [found["key"]]
@@ -261,6 +263,28 @@ def test_correcting_a_later_window_does_not_close_what_an_earlier_one_found(book
     assert is_open(80, day=1, since=1, until=2)
     assert is_open(80, day=1, since=1, until=None)
     assert not is_open(80, day=1, since=0, until=2)
+
+
+def test_undoing_a_later_and_smaller_excess_does_not_close_a_break(books):
+    first, second = ({"since": books.clock.now - n * DAY} for n in (9, 8))
+    smaller = {"paid": "p-paid/paid,applied,90,EUR"}
+    books.reconcile(terms=first, paid="p-paid/paid,applied,500,EUR")
+    [found] = books.reconcile(terms=second, **smaller).breaks
+    undo = books.ledger.compensate_break(found["key"], "x").effect
+    books.given(record(undo, "applied"))
+    undone = {"undone": f"{undo},applied,10,EUR"}
+
+    assert books.reconcile(terms=second, **undone).carried_over == [found["key"]]
+    assert books.reconcile(terms=second, **undone, **smaller).carried_over == [found["key"]]
+    assert books.reconcile(terms=first, **undone, **smaller).closed == [found["key"]]
+
+
+def test_a_charge_with_no_time_may_lie_anywhere_in_the_window_that_found_it(books):
+    wider, narrower = ({"since": books.clock.now - n * DAY} for n in (9, 8))
+    [found] = books.reconcile(terms=wider, declined="declined,applied,100,EUR").breaks
+
+    assert books.reconcile(terms=narrower).carried_over == [found["key"]]
+    assert books.reconcile(terms=wider).closed == [found["key"]]
 
 
 def test_silence_in_the_same_window_closes_no_leak(books):
