@@ -27,6 +27,8 @@ _COMMANDS = {
     "resume or cancel": "effects resume --reason REASON -- {id}  # or: effects cancel",
     "compensate": "compensate --reason REASON -- {id}",
     "compensate again": "compensate --reason REASON {amount}-- {id}",
+    "compensate what was taken": "compensate --reason REASON --amount AMOUNT -- {id}",
+    "refund by hand": "breaks accept --until DATE --reason REASON -- {id}  # once it is refunded",
     "compensate break": "compensate --reason REASON --break {id}",
     "deliver": "worker --once  # or, once done by hand: effects confirm --ref REF -- {id}",
 }

@@ -204,6 +204,41 @@ def test_what_was_applied_while_withheld_is_listed_until_all_of_it_is_undone(sce
     assert owed(scene) == []
 
 
+def test_an_amount_in_doubt_is_left_to_the_operator(scene):
+    scene.given(ready(hold("h")), decide(), promote("h", id="p"), violation("seat"))
+    scene.given(record("p/h", "applied"), report_break("p/h", "amount_mismatch", ticket="h"))
+    assert owed(scene) == [("compensate what was taken", None)]
+
+    scene.given(compensate("p/h", amount=60), record("p/h/undo/1", "applied"))
+    assert owed(scene) == []
+
+
+def test_a_leak_is_listed_once_and_until_all_of_it_is_given_back(scene):
+    def give_back(amount):
+        queued = scene.ledger.compensate_break("bank/unpromoted_effect/h", "x", amount=amount)
+        scene.given(record(queued.effect, "applied"))
+
+    leak = {"ticket": "h", "excess": 100, "unit": "EUR"}
+    scene.given(hold("h"), violation("seat"))
+    scene.given(report_break("h", **leak), report_break("h", source="card", **leak))
+    assert owed(scene) == [("compensate break", 100)]
+
+    give_back(1)
+    assert owed(scene) == [("compensate break", 99)]
+
+    give_back(99)
+    assert owed(scene) == [("confirm", 100)]
+
+
+def test_a_leak_in_another_unit_is_refunded_by_hand(scene):
+    scene.given(hold("h"), violation("seat"), report_break("h", ticket="h"))
+    [row] = cli_json(scene.home, "rollout", "cleanup")
+    assert row["action"] == "refund by hand"
+
+    cli(scene.home, *shlex.split(row["command"].replace("DATE", "2999-01-01"), comments=True)[1:])
+    assert "refund by hand" not in dict(owed(scene))
+
+
 @pytest.mark.parametrize("what", ["holds", "effects"])
 def test_a_list_goes_by_either_name_of_a_tool_and_warns_of_a_typo(scene, what):
     scene.given(ready(hold("h")), decide(), promote("h"))

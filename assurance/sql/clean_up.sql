@@ -7,11 +7,19 @@ WITH exposed AS (
     FROM exposed_tickets JOIN violations AS report USING (violation) GROUP BY ticket
 ), stopped AS (
     SELECT ticket, command AS violation FROM log.ticket_discarded WHERE cause = 'report_violation'
+), break_undos AS (
+    SELECT ticket, sum(coalesce(amount, 1)) AS promised,
+           sum(coalesce(amount, 1)) FILTER (state = 'applied') AS given
+    FROM effects WHERE break IS NOT NULL AND state != 'failed' GROUP BY ticket
 ), leaks AS (
-    FROM breaks WHERE kind = 'unpromoted_effect' AND state != 'closed'
+    -- Two sources may show the same charge.
+    SELECT *, (excess - coalesce(promised, 0))::BIGINT AS owed
+    FROM breaks LEFT JOIN break_undos USING (ticket)
+    WHERE kind = 'unpromoted_effect' AND state != 'closed'
+    QUALIFY row_number() OVER (PARTITION BY ticket ORDER BY excess DESC NULLS LAST, key) = 1
 ), refunded AS (
-    SELECT DISTINCT ticket AS hold, true AS is_refunded
-    FROM effects WHERE break IS NOT NULL AND state = 'applied'
+    SELECT ticket AS hold, true AS is_refunded FROM break_undos
+    WHERE given >= coalesce((SELECT excess FROM leaks WHERE leaks.ticket = break_undos.ticket), 1)
 ), unapproved AS (
     SELECT effect FROM effects JOIN exposed USING (ticket)
     JOIN log.effect_applied AS applied USING (effect)
@@ -34,10 +42,17 @@ WITH exposed AS (
     -- The most that was ever being given back, less what still is.
     SELECT undoes AS effect, max(total) - arg_max(total, position) AS shortfall
     FROM intended GROUP BY undoes HAVING shortfall > 0
+), doubted AS (
+    -- Less may have been taken. Only the operator knows how much, and says so with an undo.
+    SELECT effect, undone + undoing = 0 AND effect NOT IN (SELECT effect FROM refused) AS needs_amount
+    FROM net_effects WHERE unit IS NOT NULL AND effect IN (FROM unapproved) AND ticket IN (
+        SELECT ticket FROM breaks WHERE state != 'closed' AND excess IS NULL
+          AND kind IN ('amount_mismatch', 'missing_downstream'))
 ), owing AS (
-    SELECT effect, ticket, unit, position, shortfall IS NOT NULL AS was_refused,
-           if(effect IN (FROM unapproved), net - undoing, shortfall)::BIGINT AS owed
-    FROM net_effects LEFT JOIN refused USING (effect)
+    SELECT effect, ticket, unit, position, needs_amount, shortfall IS NOT NULL AS was_refused,
+           if(effect IN (FROM unapproved EXCEPT SELECT effect FROM doubted),
+              net - undoing, shortfall)::BIGINT AS owed
+    FROM net_effects LEFT JOIN refused USING (effect) LEFT JOIN doubted USING (effect)
 ), work AS (
     SELECT if(is_refunded, 'confirm', 'release') AS action,
            hold AS id, hold AS ticket, amount, unit,
@@ -58,10 +73,16 @@ WITH exposed AS (
            if(was_refused, 'its undo was refused', 'it was applied while withheld'), position
     FROM owing JOIN exposed USING (ticket) WHERE is_shut AND owed > 0
     UNION ALL
-    SELECT 'compensate break', key, ticket, excess, unit, violation,
+    SELECT 'compensate what was taken', effect, ticket, NULL, unit, violation,
+           'it was applied while withheld, and a break says that less may have been taken', position
+    FROM owing JOIN exposed USING (ticket) WHERE is_shut AND needs_amount
+    UNION ALL
+    SELECT 'compensate break', key, ticket, owed, unit, violation,
            'it was applied there, and never promoted', position
-    FROM leaks JOIN exposed USING (ticket)
-    WHERE NOT EXISTS (FROM effects WHERE break = key AND state != 'failed')
+    FROM leaks JOIN exposed USING (ticket) WHERE owed > 0
+    UNION ALL
+    SELECT 'refund by hand', key, ticket, NULL, NULL, violation, detail, position
+    FROM leaks JOIN exposed USING (ticket) WHERE excess IS NULL AND state != 'accepted'
     UNION ALL
     SELECT 'deliver', effect, ticket, amount, unit, violation,
            'this undo is queued, and not yet applied', position
