@@ -66,14 +66,14 @@ class Turnstile:
             theirs_came, renewed = _CLAIM.unpack(stored.ljust(_CLAIM.size, b"\0"))
             now = time.monotonic()
             is_behind = theirs_came < came and 0 <= now - renewed < _CLAIM_SECONDS
+            is_late = now - came > self._timeout_seconds
             if not is_behind:
                 if self.try_take():
-                    self._claim(_NO_CLAIM)
+                    if any(stored):
+                        self._claim(_NO_CLAIM)
                     return
-                self._claim(_CLAIM.pack(came, now))
-            if now - came > self._timeout_seconds:
-                if not is_behind:
-                    self._claim(_NO_CLAIM)
+                self._claim(_NO_CLAIM if is_late else _CLAIM.pack(came, now))
+            if is_late:
                 raise Unavailable(
                     f"waited {self._timeout_seconds:g} s for {self._description}, "
                     "which other processes hold"
