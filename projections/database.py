@@ -38,6 +38,8 @@ VIEWS = (
     "net_effects",
     "reconciliations",
     "breaks",
+    "break_undos",
+    "doubted_effects",
     "job_runs",
     "decisions",
     "policy_changes",

@@ -7,10 +7,6 @@ WITH exposed AS (
     FROM exposed_tickets JOIN violations AS report USING (violation) GROUP BY ticket
 ), stopped AS (
     SELECT ticket, command AS violation FROM log.ticket_discarded WHERE cause = 'report_violation'
-), break_undos AS (
-    SELECT ticket, sum(coalesce(amount, 1)) AS promised,
-           sum(coalesce(amount, 1)) FILTER (state = 'applied') AS given
-    FROM effects WHERE break IS NOT NULL AND state != 'failed' GROUP BY ticket
 ), leaks AS (
     -- Two sources may show the same charge.
     SELECT *, (excess - coalesce(promised, 0))::BIGINT AS owed
@@ -42,17 +38,12 @@ WITH exposed AS (
     -- The most that was ever being given back, less what still is.
     SELECT undoes AS effect, max(total) - arg_max(total, position) AS shortfall
     FROM intended GROUP BY undoes HAVING shortfall > 0
-), doubted AS (
-    -- Less may have been taken. Only the operator knows how much, and says so with an undo.
-    SELECT effect, undone + undoing = 0 AND effect NOT IN (SELECT effect FROM refused) AS needs_amount
-    FROM net_effects WHERE unit IS NOT NULL AND effect IN (FROM unapproved) AND ticket IN (
-        SELECT ticket FROM breaks WHERE state != 'closed' AND excess IS NULL
-          AND kind IN ('amount_mismatch', 'missing_downstream'))
 ), owing AS (
-    SELECT effect, ticket, unit, position, needs_amount, shortfall IS NOT NULL AS was_refused,
-           if(effect IN (FROM unapproved EXCEPT SELECT effect FROM doubted),
+    -- Where less may have been taken, only the operator knows how much, and says so with an undo.
+    SELECT effect, ticket, unit, position, shortfall IS NOT NULL AS was_refused,
+           if(effect IN (FROM unapproved EXCEPT SELECT effect FROM doubted_effects),
               net - undoing, shortfall)::BIGINT AS owed
-    FROM net_effects LEFT JOIN refused USING (effect) LEFT JOIN doubted USING (effect)
+    FROM net_effects LEFT JOIN refused USING (effect)
 ), work AS (
     SELECT if(is_refunded, 'confirm', 'release') AS action,
            hold AS id, hold AS ticket, amount, unit,
@@ -75,7 +66,8 @@ WITH exposed AS (
     UNION ALL
     SELECT 'compensate what was taken', effect, ticket, NULL, unit, violation,
            'it was applied while withheld, and a break says that less may have been taken', position
-    FROM owing JOIN exposed USING (ticket) WHERE is_shut AND needs_amount
+    FROM doubted_effects JOIN exposed USING (ticket) ANTI JOIN refused USING (effect)
+    WHERE is_shut AND effect IN (FROM unapproved) AND undone + undoing = 0
     UNION ALL
     SELECT 'compensate break', key, ticket, owed, unit, violation,
            'it was applied there, and never promoted', position

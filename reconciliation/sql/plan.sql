@@ -5,22 +5,17 @@ WITH chosen AS (
     SELECT effect FROM log.effect_queued
     WHERE command = $promotion
        OR ticket IN (SELECT ticket FROM exposed_tickets WHERE violation = $violation)
-), break_undos AS (
-    SELECT ticket, sum(coalesce(amount, 1)) AS undone FROM effects
-    WHERE break IS NOT NULL AND state != 'failed' GROUP BY ticket
 )
 SELECT effect AS target, false AS is_break, effects.ticket, effects.tool, effects.unit,
        net - undoing AS remaining, applied_at AS "at", net_effects.position,
        CASE WHEN state IS NULL THEN 'not_found' WHEN undoes IS NOT NULL THEN 'it is an undo'
             WHEN state != 'applied' THEN 'it is ' || state
             WHEN remaining = 0 THEN 'it is already compensated'
-            WHEN NOT $has_amount AND effects.unit IS NOT NULL AND effects.ticket IN (
-                SELECT ticket FROM breaks WHERE state != 'closed' AND excess IS NULL
-                  AND kind IN ('amount_mismatch', 'missing_downstream'))
+            WHEN NOT $has_amount AND effect IN (SELECT effect FROM doubted_effects)
                 THEN 'a break says that less may have been taken, so give --amount' END AS obstacle
 FROM chosen LEFT JOIN effects USING (effect) LEFT JOIN net_effects USING (effect)
 UNION ALL
-SELECT key, true, ticket, tool, unit, excess - coalesce(undone, 0) AS remaining,
+SELECT key, true, ticket, tool, unit, excess - coalesce(promised, 0) AS remaining,
        coalesce(occurred_at, first_seen_at), position,
        CASE WHEN state IS NULL THEN 'not_found' WHEN state = 'closed' THEN 'it is closed'
             WHEN excess IS NULL THEN 'it took nothing that can be undone'
