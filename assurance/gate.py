@@ -12,7 +12,7 @@ from assurance.faults import FaultOutcome, run_faults
 from assurance.simulation import Simulated, simulate
 from assurance.stages import allowed_stage, answer, stages
 from ledger import Ledger
-from ledger.log.stored import StoredLog
+from ledger.stores.stored_log import StoredLog
 from projections.audit import Audit, audit_books
 from projections.books import Books, open_books
 from projections.projector import Progress, no_progress

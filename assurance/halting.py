@@ -2,10 +2,11 @@
 
 import msgspec
 
-from ledger import Ledger, lookups
+from ledger import Ledger
 from ledger.errors import Code, Refusal
-from ledger.results import require_answers, require_ok
-from ledger.typed import new_id
+from ledger.model.ids import new_id
+from ledger.model.results import require_answers, require_ok
+from ledger.reads import lookups
 
 
 class Halted(msgspec.Struct):

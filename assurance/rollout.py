@@ -6,10 +6,11 @@ from typing import Any
 import msgspec
 
 from assurance.stages import Stage, allowed_stage, answer, stages
-from ledger import Ledger, lookups
+from ledger import Ledger
 from ledger.errors import Code, Refusal
-from ledger.inspection import as_published
-from ledger.log.stored import StoredLog
+from ledger.reads import lookups
+from ledger.reads.inspection import as_published
+from ledger.stores.stored_log import StoredLog
 from projections.books import Books, open_books
 
 # Percentages of runs. A tool that can only read starts wider.

@@ -18,12 +18,13 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from broker import Broker
 from ledger.home import Home
+from ledger.kafka.address import TopicAddress
+from ledger.kafka.relay import Relay
+from ledger.kafka.topic import TopicLog
+from ledger.kafka.topic_setup import prepare_topic
 from ledger.log import catalog
 from ledger.log.source import START
-from ledger.log.stored import StoredLog
-from ledger.log.topic import TopicAddress, TopicLog
-from ledger.relay import Relay
-from ledger.topic_setup import prepare_topic
+from ledger.stores.stored_log import StoredLog
 from projections.books import open_books
 from projections.catching_up import project
 from projections.projector import no_progress

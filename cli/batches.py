@@ -33,7 +33,7 @@ def apply_to_each(
     json: bool,
     describe: Describe,
 ) -> None:
-    from ledger.typed import new_id
+    from ledger.model.ids import new_id
 
     with open_existing(context) as ledger:
         results = ledger.apply_many(
@@ -54,7 +54,7 @@ def print_each(results: list[dict[str, Any]], field: str, json: bool, describe: 
 
 
 def exit_for(results: list[dict[str, Any]]) -> None:
-    from ledger.results import require_answers
+    from ledger.model.results import require_answers
 
     require_answers(results)
     if not all(result["ok"] for result in results):

@@ -15,9 +15,9 @@ from . import output
 
 if TYPE_CHECKING:
     from ledger import Ledger
+    from ledger.inputs.moments import Period
+    from ledger.kafka.address import TopicAddress
     from ledger.log.source import Source
-    from ledger.log.topic import TopicAddress
-    from ledger.moments import Period
     from projections.books import Books
 
 DEFAULT_HOME = ".specledger"
@@ -87,7 +87,7 @@ def open_existing(context: typer.Context) -> "Ledger":
 
 
 def topic_address(home: Home, kafka: str | None, topic: str | None) -> "TopicAddress":
-    from ledger.log.topic import TopicAddress
+    from ledger.kafka.address import TopicAddress
     from ledger.settings import load_settings
 
     settings = load_settings(home).kafka
@@ -104,13 +104,13 @@ def open_source(
     use_topic: bool = False,
 ) -> Iterator[tuple["Source", Home | None]]:
     """The store, or the topic if the command line mentions Kafka."""
-    from ledger.log.stored import StoredLog
+    from ledger.stores.stored_log import StoredLog
 
     home = home_of(context)
     if kafka is None and topic is None and not use_topic:
         yield StoredLog(home), home
         return
-    from ledger.log.topic import TopicLog
+    from ledger.kafka.topic import TopicLog
 
     with closing(TopicLog(topic_address(home, kafka, topic))) as log:
         yield log, None
@@ -144,12 +144,12 @@ def warn_if_unknown(books: "Books", run: str | None, tool: str | None) -> None:
 
 
 def parse_as_of(text: str | None) -> datetime | int | None:
-    from ledger import moments
+    from ledger.inputs import moments
 
     return moments.parse_as_of(text)
 
 
 def period_of(name: str | None, since: str | None, until: str | None, zone: str) -> "Period":
-    from ledger.moments import parse_period
+    from ledger.inputs.moments import parse_period
 
     return parse_period(name, since, until, zone, datetime.now(UTC))

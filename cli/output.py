@@ -7,7 +7,7 @@ from decimal import Decimal
 from itertools import chain, islice
 from typing import Any
 
-from ledger.text import cell_text, plain, to_json
+from ledger.model.text import cell_text, plain, to_json
 
 _MEASURED_ROWS = 1_000
 _PADDED_WIDTH_MAX = 100

@@ -27,9 +27,9 @@ def publish(
 
     Example: specledger policy publish policy.toml --dry-run
     """
-    from ledger import inspection
-    from ledger.policy_file import read_policy
-    from ledger.results import require_ok
+    from ledger.inputs.policy_file import read_policy
+    from ledger.model.results import require_ok
+    from ledger.reads import inspection
 
     home = home_of(context)
     require_ledger(home)
@@ -72,7 +72,7 @@ def draft(
 
 
 def _preview(home: "Home", command: object, json: bool) -> None:
-    from ledger import inspection
+    from ledger.reads import inspection
 
     try:
         preview = inspection.preview_policy(home, command)
@@ -99,7 +99,7 @@ def show(context: typer.Context, json: Json = False) -> None:
 
     Example: specledger policy show --json > policy.json
     """
-    from ledger import inspection
+    from ledger.reads import inspection
 
     home = home_of(context)
     require_ledger(home)

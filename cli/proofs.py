@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ledger.errors import BadEvidence, BadInput
-from ledger.stores import backend_of, require_ledger, server_of
+from ledger.stores import reader_of, require_ledger, server_of
 
 from . import output
 from .options import (
@@ -59,7 +59,7 @@ def key(
 
     home = home_of(context)
     if rotate is not None:
-        from ledger.proofs.rotation import rotate_key
+        from ledger.recovery.rotation import rotate_key
 
         text = rotate_key(home, rotate)
     elif kafka is None and topic is None and server_of(home) is not None:
@@ -208,7 +208,7 @@ def _verify_log(
 
     has_topic = topic_only or kafka is not None or topic is not None
     with ExitStack() as resources:
-        if has_topic and not topic_only and not backend_of(home_of(context)).exists():
+        if has_topic and not topic_only and not reader_of(home_of(context)).exists():
             raise BadInput(
                 f"there is no ledger in {home_of(context).path}: check --home, or add --topic-only"
             )
@@ -250,7 +250,7 @@ def _verify_proof(file: Path, key: "VerifierKey", json: bool) -> None:
 
 
 def _verify_pack(folder: Path, key: "VerifierKey", lodged: list["Lodged"], json: bool) -> None:
-    from ledger.moments import Period
+    from ledger.inputs.moments import Period
     from projections.pack.check import verify_pack
 
     with output.progress_bar("Verifying") as progress:
@@ -289,7 +289,7 @@ def _signed_by_server(context: typer.Context) -> "Lodged | None":
 
     if (url := server_of(home_of(context))) is None:
         return None
-    from ledger.client import Client
+    from ledger.remote.client import Client
 
     return Lodged(url, Client(url).get("/v1/checkpoint", dict[str, str])["checkpoint"])
 

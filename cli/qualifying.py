@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ledger.text import to_json
+from ledger.model.text import to_json
 
 from . import output
 from .options import Env, Json, home_of, variables_of
@@ -41,7 +41,7 @@ def qualify(
     """
     from assurance.qualify import trial
     from assurance.qualify.shutting import shut_if_allowed
-    from ledger.moments import milliseconds
+    from ledger.inputs.moments import milliseconds
     from speculation import Exposure, Limits
 
     home = home_of(context)

@@ -61,7 +61,7 @@ def reconcile(
     Example: specledger reconcile --statement march.csv --since 2026-03-01 --until 2026-04-01
     """
     import reconciliation.reconcile
-    from ledger.moments import parse_duration, parse_moment
+    from ledger.inputs.moments import parse_duration, parse_moment
 
     home, now = home_of(context), datetime.now(UTC)
     if repeat is not None:
@@ -159,7 +159,7 @@ def accept(
 
     Example: specledger breaks accept bank/duplicate/seat-12a --until 2030-01-31 --reason "disputed"
     """
-    from ledger.moments import parse_moment
+    from ledger.inputs.moments import parse_moment
 
     end = parse_moment(until, zone, datetime.now(UTC), ahead=True)
     order = {"op": "accept_break", "reason": reason, "until": end}

@@ -24,7 +24,7 @@ def relay(
     Example: specledger relay --kafka 127.0.0.1:9092 --topic books --once
     """
     from ledger.complaints import Complaints
-    from ledger.relay import Relay, follow
+    from ledger.kafka.relay import Relay, follow
 
     home = home_of(context)
     require_ledger(home)

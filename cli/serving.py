@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ledger.errors import BadInput
-from ledger.text import to_json
+from ledger.model.text import to_json
 
 from . import output
 from .job_check import warn_of_bad_jobs
@@ -73,8 +73,8 @@ def create_token(
 
     Example: specledger token create alice --role auditor
     """
-    from ledger.access import Role
-    from ledger.moments import parse_duration
+    from ledger.inputs.moments import parse_duration
+    from ledger.model.access import Role
 
     token = _tokens(context).create(
         name, list(map(Role, role)), principal or (), parse_duration(expires)
@@ -118,8 +118,8 @@ def backup(
 
     Example: specledger backup /backups/2026-03-31
     """
-    from ledger.moments import with_time
-    from ledger.restoring import back_up
+    from ledger.inputs.moments import with_time
+    from ledger.recovery.backup import back_up
 
     done = back_up(home_of(context), with_time(folder))
     if json:
@@ -142,7 +142,7 @@ def restore(
 
     Example: specledger --home new restore --kafka 127.0.0.1:9092 --topic books
     """
-    from ledger import restoring
+    from ledger.recovery import restoring
 
     has_topic = kafka is not None or topic is not None
     if folder is None and not has_topic:
@@ -166,7 +166,6 @@ def restore(
 
 
 def _tokens(context: typer.Context) -> "Tokens":
-    from ledger.stores import require_ledger
     from ledgerd.tokens import Tokens
 
-    return Tokens(require_ledger(home_of(context)))
+    return Tokens(home_of(context))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ledger.text import plain
+from ledger.model.text import plain
 
 from . import output
 from .options import (
@@ -56,7 +56,7 @@ def run(
 
     Example: specledger sandbox run --workspace . --json -- make test
     """
-    from ledger.moments import milliseconds
+    from ledger.inputs.moments import milliseconds
     from speculation import Exposure, Limits, Sandbox
 
     limits = Limits(

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from ledger import inspection
 from ledger.api import Ledger
 from ledger.errors import BadInput, Refusal
 from ledger.home import Home
-from ledger.stores import backend_of
+from ledger.reads import inspection
+from ledger.stores import reader_of
 from ledger.typed import Promotion, Ticket
 from reconciliation.compensation import Selection, carry_out, make_plan
 from reconciliation.reconcile import Reconciler
@@ -36,7 +36,7 @@ _SEAT_TOOL = {
 
 def tell_story(home: Home) -> Iterator[str]:
     """Do each step, and yield a line about what the ledger answered."""
-    if backend_of(home).exists() and inspection.inspect(home, lambda state: state.head.position):
+    if reader_of(home).exists() and inspection.inspect(home, lambda state: state.head.position):
         if inspection.inspect(home, lambda state: state.receipts.find([_POLICY_ID])):
             yield "The story has already been told in this ledger."
             return

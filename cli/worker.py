@@ -72,7 +72,7 @@ def check(
     """
     from ledger.delivery.link import Link
     from ledger.delivery.probe import Probe
-    from ledger.moments import parse_duration
+    from ledger.inputs.moments import parse_duration
     from ledger.settings import load_settings
 
     home = home_of(context)

@@ -13,7 +13,7 @@ import typer
 
 from ledger.errors import BadInput, Code, Refusal, Unavailable
 from ledger.home import create_private
-from ledger.stores import backend_of
+from ledger.stores import reader_of
 
 from . import output
 from .options import Json, Reason, home_of, open_existing, read_books
@@ -32,15 +32,15 @@ def init(context: typer.Context, json: Json = False) -> None:
     from ledger import Ledger, settings
 
     home = home_of(context)
-    backend = backend_of(home)
-    created = not backend.exists()
+    reader = reader_of(home)
+    created = not reader.exists()
     with Ledger.open(home):
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         create_private(home.settings, settings.TEMPLATE)
     if json:
         output.print_json({"home": str(home.path), "created": created})
     else:
-        place = backend.name if settings.load_settings(home).store else home.path
+        place = reader.name if settings.load_settings(home).store else home.path
         output.say(f"{'Created a ledger' if created else 'There is already a ledger'} in {place}")
 
 
@@ -67,8 +67,8 @@ def expire(context: typer.Context, json: Json = False) -> None:
 
     Example: specledger expire
     """
-    from ledger.results import require_ok
-    from ledger.typed import new_id
+    from ledger.model.ids import new_id
+    from ledger.model.results import require_ok
 
     with open_existing(context) as ledger:
         result = ledger.apply({"op": "expire", "id": new_id("expire")})
@@ -120,7 +120,7 @@ def erase(
 def _apply_file(
     context: typer.Context, file: str, check: bool, json: bool, *, imported: bool
 ) -> None:
-    from ledger.jsonl import apply_lines
+    from ledger.inputs.jsonl import apply_lines
 
     outcomes: Counter[str] = Counter()
     is_closed = False
@@ -169,7 +169,7 @@ def _applier(
     context: typer.Context, check: bool, imported: bool
 ) -> Iterator[Callable[[list[object]], list[dict[str, Any]]]]:
     from ledger.api import Ledger
-    from ledger.checking import Checker
+    from ledger.inputs.checking import Checker
 
     if check:
         yield Checker(imported=imported).check_many

@@ -20,9 +20,9 @@ import duckdb
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from ledger import jsonl
-from ledger.checking import Checker
 from ledger.errors import BadInput, SpecledgerError
+from ledger.inputs import jsonl
+from ledger.inputs.checking import Checker
 from ledger.log import catalog, chain, codec
 from ledger.proofs import merkle
 from ledger.proofs.notes import Signer, VerifierKey, open_note

@@ -18,8 +18,8 @@ from types import CodeType, FunctionType
 
 from assurance.simulation.rounds import first_difference
 from assurance.simulation.script import Script, scripts
-from ledger import judge
 from ledger.rules import candidates, effects, endings, guards, holds, policy, promotion
+from ledger.write import judge
 
 SEEDS = 300
 CRITICAL_RULES = (promotion.promote, candidates.issue, effects.claim_effect)

@@ -6,6 +6,7 @@ from ledger.errors import BadInput, BrokenLog, Code, Refusal, SpecledgerError, U
 
 if TYPE_CHECKING:
     from ledger.api import Ledger, PromotionRequest
+    from ledger.reads import lookups
 
 __all__ = [
     "BadInput",
@@ -16,6 +17,7 @@ __all__ = [
     "Refusal",
     "SpecledgerError",
     "Unavailable",
+    "lookups",
 ]
 
 

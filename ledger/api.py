@@ -2,31 +2,46 @@
 
 import os
 import pwd
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
-from ledger import lookups, parsing
-from ledger.access import Caller
-from ledger.body_reading import FetchedResult
-from ledger.commands import Observation
-from ledger.engines import Engine, LocalEngine, RemoteEngine
 from ledger.errors import BadInput
 from ledger.home import Home
-from ledger.judge import Authorizer, Clock, Judge, PromotionRequest
-from ledger.observer import Observer
-from ledger.parsing import Invalid, Request
-from ledger.results import Result
+from ledger.model.access import Caller
+from ledger.model.commands import Observation
+from ledger.model.parsing import Request, parse_or_refuse
+from ledger.model.results import Result
+from ledger.reads import lookups
+from ledger.reads.body_reading import FetchedResult
+from ledger.remote.engine import RemoteEngine
 from ledger.state.view import State
 from ledger.stores import server_of
 from ledger.typed import TypedMethods
+from ledger.write.engine import LocalEngine
+from ledger.write.judge import Authorizer, Clock, Judge, PromotionRequest
+from ledger.write.observer import Observer
 
 if TYPE_CHECKING:
-    from ledger.async_commit import AsyncCommit
+    from ledger.write.async_commit import AsyncCommit
 
 __all__ = ["Ledger", "PromotionRequest"]
 
 T = TypeVar("T")
+
+
+class Engine(Protocol):
+    """What carries out a `Ledger`'s calls: this process, or a server."""
+
+    def submit(self, requests: Sequence[Request]) -> list[Result]: ...
+
+    def look_up(
+        self, lookup: Callable[..., T], terms: dict[str, Any], caller: Caller | None
+    ) -> T: ...
+
+    def read_state(self, read: Callable[[State], T]) -> T: ...
+
+    def close(self) -> None: ...
 
 
 class Ledger(TypedMethods):
@@ -134,7 +149,7 @@ class Ledger(TypedMethods):
 
     @cached_property
     def _async(self) -> "AsyncCommit":
-        from ledger.async_commit import AsyncCommit  # asyncio is slow to import.
+        from ledger.write.async_commit import AsyncCommit  # asyncio is slow to import.
 
         return AsyncCommit(self._engine.submit)
 
@@ -151,13 +166,6 @@ def _in_place(parsed: list[Request | Result], results: list[Result]) -> list[Res
         return results
     in_turn = iter(results)
     return [next(in_turn) if isinstance(item, Request) else item for item in parsed]
-
-
-def parse_or_refuse(command: object, *, imported: bool) -> Request | Result:
-    try:
-        return parsing.parse(command, imported=imported)
-    except Invalid as fault:
-        return fault.result(parsing.id_of(command))
 
 
 def _os_user() -> str:

@@ -1,6 +1,5 @@
 """The ops that applications send, as methods. They make ids, and raise on a refusal."""
 
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -8,9 +7,10 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 
-from ledger.commands import NextState
-from ledger.events import Downstream, HoldState
-from ledger.results import Result, require_ok
+from ledger.model.commands import NextState
+from ledger.model.events import Downstream, HoldState
+from ledger.model.ids import new_id
+from ledger.model.results import Result, require_ok
 
 Versions: TypeAlias = Mapping[str, str | int]
 
@@ -63,10 +63,6 @@ class Erasure(Receipt, frozen=True):
 
 
 R = TypeVar("R", bound=Receipt)
-
-
-def new_id(op: str) -> str:
-    return f"{op.replace('_', '-')}-{uuid.uuid4().hex}"
 
 
 class TypedMethods(ABC):

@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from ledger.access import OPS_BY_ROLE, Caller, Role
 from ledger.errors import Code, Refusal
-from ledger.results import Result
+from ledger.model.access import OPS_BY_ROLE, Caller, Role
+from ledger.model.results import Result
 from ledgerd.tokens import CACHED_SECONDS, PREFIX, Token, Tokens, hash_of
 
 SESSION_SECONDS = 12 * 3_600

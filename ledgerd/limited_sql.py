@@ -14,7 +14,7 @@ import msgspec
 
 from ledger.errors import BadInput, SpecledgerError, Unavailable
 from ledger.home import Home
-from ledger.text import to_json
+from ledger.model.text import to_json
 
 SECONDS_MAX = 10
 MEMORY_MB_MAX = 1_024
@@ -52,8 +52,8 @@ def run_limited(home: Home, sql: str) -> Rows:
 
 
 def _answer(home: Home, sql: str) -> str:
-    from ledger.log.stored import StoredLog
-    from ledger.moments import Period
+    from ledger.inputs.moments import Period
+    from ledger.stores.stored_log import StoredLog
     from projections import reports
     from projections.books import open_books
     from projections.query import run_query

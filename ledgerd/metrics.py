@@ -6,9 +6,9 @@ from typing import NamedTuple
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from ledger.delivery import outbox
-from ledger.instants import SECOND
 from ledger.log.chain import header_of
+from ledger.model.instants import SECOND
+from ledger.state import outbox
 from ledger.state.view import State
 from ledgerd.service import Service
 

@@ -15,8 +15,8 @@ from ledger import Ledger
 from ledger.complaints import Complaints
 from ledger.errors import Unavailable
 from ledger.home import Home
-from ledger.log.stored import StoredLog
 from ledger.settings import load_settings
+from ledger.stores.stored_log import StoredLog
 from ledgerd import status
 from ledgerd.identities import Identities
 from ledgerd.loops import Loop, every
@@ -38,7 +38,7 @@ class Service:
     def __init__(self, home: Home) -> None:
         settings = load_settings(home)
         self.home, self.log = home, StoredLog(home)
-        self.identities = Identities(Tokens(self.log.backend))
+        self.identities = Identities(Tokens(home))
         self.is_draining = False
         # How far each has got, once that is known.
         self.relayed: int | None = None
@@ -60,8 +60,8 @@ class Service:
                 "%s is missing, so this server signs nothing", home.signing_key
             )
         if settings.kafka.servers is not None or settings.kafka.topic is not None:
-            from ledger.log.topic import TopicAddress  # Slow to import.
-            from ledger.relay import Relay, follow
+            from ledger.kafka.address import TopicAddress  # Slow to import.
+            from ledger.kafka.relay import Relay, follow
 
             connect = partial(Relay, home, TopicAddress.of(settings.kafka))
             reached = partial(setattr, self, "relayed")

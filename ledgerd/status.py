@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ledger import inspection, instants
-from ledger.delivery import outbox
-from ledger.delivery.errors import DeliveryError, read_errors
 from ledger.home import Home
+from ledger.model import instants
+from ledger.reads import inspection
 from ledger.settings import load_settings
+from ledger.state import outbox
 from ledger.state.view import State
 from ledger.stores import require_ledger, server_of
+from ledger.stores.delivery_errors import DeliveryError, read_errors
 from reconciliation.schedule import JobStatus, job_status
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Status(msgspec.Struct):
 
 def status(home: Home, ledger: "Ledger | None" = None) -> Status:
     if (url := server_of(home)) is not None:
-        from ledger.client import Client  # Slow to import.
+        from ledger.remote.client import Client  # Slow to import.
 
         return Client(url).get("/v1/status", Status)
     require_ledger(home)

@@ -8,11 +8,12 @@ from hashlib import sha256
 
 import msgspec
 
-from ledger.access import Role
 from ledger.errors import BadInput, Code, Refusal
-from ledger.instants import from_datetime, to_datetime
-from ledger.stores.backend import Backend
-from ledger.text import to_json
+from ledger.home import Home
+from ledger.model.access import Role
+from ledger.model.instants import from_datetime, to_datetime
+from ledger.model.text import to_json
+from ledger.stores import tokens_of
 
 PREFIX = "slt_"
 # How long a server may go by what it last read of a token.
@@ -43,8 +44,8 @@ def hash_of(token: str) -> str:
 
 
 class Tokens:
-    def __init__(self, backend: Backend) -> None:
-        self._rows = backend.token_rows
+    def __init__(self, home: Home) -> None:
+        self._rows = tokens_of(home).rows
 
     def create(
         self, name: str, roles: Sequence[Role], principals: Sequence[str], life: timedelta

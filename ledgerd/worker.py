@@ -10,11 +10,11 @@ import msgspec
 
 from ledger import Ledger
 from ledger.complaints import Complaints
-from ledger.delivery import outbox
 from ledger.delivery.dispatcher import Dispatcher
 from ledger.errors import Refusal, Unavailable
 from ledger.home import Home
 from ledger.settings import load_settings
+from ledger.state import outbox
 from ledger.state.view import State
 from ledger.stores import require_ledger
 from reconciliation.jobs import JobRunner

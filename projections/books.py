@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 from ledger.errors import BadInput, BrokenLog, Code, Refusal
 from ledger.home import Home
+from ledger.inputs.moments import Period
 from ledger.log import catalog
 from ledger.log.source import Source
-from ledger.moments import Period
 from projections import columns
 from projections.catching_up import projected
 from projections.database import Database, explaining_faults, parquet_rows

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from itertools import accumulate
 from typing import NamedTuple
 
-from ledger.instants import from_datetime
-from ledger.moments import Period, parse_zone
+from ledger.inputs.moments import Period, parse_zone
+from ledger.model.instants import from_datetime
 from projections.books import Books
 
 ENDINGS = ("promoted", "released", "expired")

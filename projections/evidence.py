@@ -9,14 +9,14 @@ import msgspec
 
 from ledger.errors import BadEvidence, BadInput, BrokenLog, Code, Refusal
 from ledger.home import Home, replace_private
-from ledger.instants import to_datetime
 from ledger.log import catalog
 from ledger.log.source import Source
-from ledger.log.stored import StoredLog
+from ledger.model.instants import to_datetime
 from ledger.proofs import merkle
 from ledger.proofs.notes import Signer, VerifierKey, split_note
 from ledger.proofs.signing_key import signer_for
 from ledger.proofs.tlog import PROOF_FORMAT, Checkpoint, Proof, read_evidence
+from ledger.stores.stored_log import StoredLog
 from projections.catching_up import projected
 from projections.columns import is_time
 from projections.index import Key, Role, look_up
@@ -131,7 +131,7 @@ def keys_at(source: Source, tree: Tree, rotations: Iterable[int]) -> list[Verifi
     if not tree.size:
         if not isinstance(source, StoredLog):
             raise BadInput(f"{source.name} is empty: check --topic, or run `specledger relay`")
-        return [VerifierKey.parse(source.backend.founding()[1])]
+        return [VerifierKey.parse(source.reader.founding()[1])]
     keys = []
     for position in sorted({1, *rotations}):
         record: Any = catalog.decode(tree.event(position), position)[1]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from ledger.text import cell_text, plain
+from ledger.model.text import cell_text, plain
 
 
 def templates(*folders: Path) -> jinja2.Environment:

@@ -8,7 +8,7 @@ from typing import Any
 from cronsim import CronSim, CronSimError
 
 from ledger.errors import BadInput
-from ledger.moments import Period, parse_zone
+from ledger.inputs.moments import Period, parse_zone
 from projections.books import Books
 from projections.database import question_of, sql_names, sql_text
 

@@ -18,8 +18,8 @@ from typing import NamedTuple
 import msgspec
 
 from ledger.home import create_private, flush
-from ledger.locks import try_lock
 from ledger.log.source import START, Bookmark
+from ledger.stores.locks import try_lock
 
 # Raise this when the files or their columns change: segments of another layout are rebuilt.
 LAYOUT = 3

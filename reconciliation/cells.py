@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 
 from ledger.errors import BadInput
-from ledger.jsonl import LINE_BYTES_MAX, parse_json
-from ledger.parsing import Invalid
+from ledger.inputs.jsonl import LINE_BYTES_MAX, parse_json
+from ledger.model.parsing import Invalid
 from ledger.settings import StatementMapping
 
 # A line number, and then the cells of FIELDS.

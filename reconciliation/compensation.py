@@ -9,9 +9,9 @@ import msgspec
 from ledger import Ledger
 from ledger.errors import BadInput, Code, Refusal
 from ledger.home import Home
-from ledger.log.stored import StoredLog
-from ledger.results import Result
-from ledger.typed import new_id
+from ledger.model.ids import new_id
+from ledger.model.results import Result
+from ledger.stores.stored_log import StoredLog
 from projections.books import Books, open_books
 from projections.query import run_query
 from reconciliation.sql_files import sql

@@ -13,11 +13,11 @@ from typing import NamedTuple
 from ledger import Ledger
 from ledger.errors import Unavailable
 from ledger.home import Home
-from ledger.locks import try_lock
-from ledger.results import require_ok
+from ledger.model.ids import new_id
+from ledger.model.results import require_ok
 from ledger.settings import Settings
-from ledger.stores import backend_of
-from ledger.typed import new_id
+from ledger.stores import lock_of
+from ledger.stores.locks import try_lock
 from reconciliation import schedule
 
 _logger = logging.getLogger("specledger")
@@ -79,7 +79,7 @@ class JobRunner:
         with ExitStack() as unless_started:
             lock = os.open(schedule.lock_file(home, name), os.O_RDWR | os.O_CREAT, 0o600)
             unless_started.callback(os.close, lock)
-            everywhere = unless_started.enter_context(closing(backend_of(home).lock(f"job-{name}")))
+            everywhere = unless_started.enter_context(closing(lock_of(home, f"job-{name}")))
             if not (try_lock(lock, fcntl.LOCK_EX) and everywhere.try_take()):
                 return
             # Only now is it certain that no other worker has just run it.

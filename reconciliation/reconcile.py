@@ -14,13 +14,16 @@ from typing import Any
 import duckdb
 import msgspec
 
-from ledger import Ledger, instants, lookups
+from ledger import Ledger
 from ledger.errors import BadInput, Code, Refusal, Unavailable
 from ledger.home import Home, create_private
-from ledger.log.stored import StoredLog
-from ledger.moments import parse_zone, with_time
+from ledger.inputs.moments import parse_zone, with_time
+from ledger.model import instants
+from ledger.model.ids import new_id
+from ledger.reads import lookups
 from ledger.settings import StatementMapping, load_settings
-from ledger.typed import new_id
+from ledger.stores import lock_of
+from ledger.stores.stored_log import StoredLog
 from projections.books import Books, open_books
 from reconciliation import fetching, statements
 from reconciliation.comparison import Comparison, Found, Leak, Terms
@@ -111,7 +114,7 @@ class Reconciler:
     @contextmanager
     def _source_lock(self) -> Iterator[None]:
         try:
-            lock = self._log.backend.lock(f"reconcile-{self._source}")
+            lock = lock_of(self._home, f"reconcile-{self._source}")
         except Unavailable as error:
             raise Unavailable(f"{error}: try --dry-run") from None
         with closing(lock), lock:

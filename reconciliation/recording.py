@@ -5,9 +5,10 @@ from typing import Any
 
 import msgspec
 
-from ledger import Ledger, lookups
-from ledger.results import Result, require_answers, require_ok
-from ledger.typed import new_id
+from ledger import Ledger
+from ledger.model.ids import new_id
+from ledger.model.results import Result, require_answers, require_ok
+from ledger.reads import lookups
 from reconciliation.comparison import Fix, Found, Leak, Terms
 
 _SHOWN = ("key", "kind", "id", "detail", "ticket", "excess", "unit", "first_seen_at", "age_seconds")

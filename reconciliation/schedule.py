@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple
 import msgspec
 from cronsim import CronSim, CronSimError
 
-from ledger import instants
 from ledger.errors import BadInput
 from ledger.home import Home
-from ledger.locks import try_lock
+from ledger.model import instants
 from ledger.settings import JobSettings, time_zone
 from ledger.state.records import JobRun
+from ledger.stores.locks import try_lock
 
 _LATENESS_ALLOWED = timedelta(minutes=2)
 _MISSED_COUNTED_MAX = 10_000

@@ -10,7 +10,7 @@ from pathlib import Path
 import duckdb
 
 from ledger.errors import BadInput
-from ledger.jsonl import LINE_BYTES_MAX
+from ledger.inputs.jsonl import LINE_BYTES_MAX
 from ledger.settings import StatementMapping
 from projections.database import file_literal
 from reconciliation import cells

@@ -9,9 +9,9 @@ from typing import Self
 import msgspec
 
 from ledger import Ledger
-from ledger.bodies import AHEAD
 from ledger.errors import BadInput
-from ledger.moments import Duration
+from ledger.inputs.moments import Duration
+from ledger.model.bodies import AHEAD
 from speculation.attempt import Accepted, AgentStep, Attempt, Terms
 from speculation.checks import Checks
 from speculation.prediction import Conversation, Predictor

@@ -11,9 +11,9 @@ from typing import Any, Literal
 import msgspec
 
 from ledger import Ledger
-from ledger.commands import Observation
 from ledger.errors import Code, Refusal
-from ledger.moments import Duration
+from ledger.inputs.moments import Duration
+from ledger.model.commands import Observation
 from speculation.actions import Actions, Boundary, Stopped
 from speculation.branch import Branch
 from speculation.checks import Checks

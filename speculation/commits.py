@@ -7,7 +7,7 @@ from typing import Any
 from ledger.delivery.link import Link
 from ledger.downstream import Call, Entry
 from ledger.errors import Unavailable
-from ledger.moments import Duration, milliseconds
+from ledger.inputs.moments import Duration, milliseconds
 from ledger.settings import DownstreamSettings
 
 

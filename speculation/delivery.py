@@ -5,11 +5,12 @@ import logging
 import time
 from collections.abc import Iterable
 
-from ledger import Ledger, lookups
+from ledger import Ledger
 from ledger.delivery.courier import Courier
 from ledger.delivery.link import Link
-from ledger.delivery.outbox import Task
 from ledger.errors import Code, Refusal, SpecledgerError, Unavailable
+from ledger.reads import lookups
+from ledger.state.outbox import Task
 from speculation.errors import NotApplied
 from speculation.running import in_thread
 from speculation.tickets import Step

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any, NamedTuple
 
-from ledger.text import plain
+from ledger.model.text import plain
 from speculation.mcp import connect
 
 _DESCRIPTION_LENGTH_MAX = 200

@@ -8,9 +8,9 @@ from ledger.delivery.link import Link
 from ledger.downstream import DIRECT_PREFIX, Call, Downstream, Entry, Hold, Refused
 from ledger.errors import BadInput
 from ledger.home import Home
-from ledger.moments import Duration
+from ledger.inputs.moments import Duration
+from ledger.model.ids import new_id
 from ledger.settings import load_settings
-from ledger.typed import new_id
 from speculation.commits import link_to
 from speculation.running import in_thread
 from speculation.tools import Grant, Tool, Work

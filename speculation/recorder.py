@@ -6,8 +6,8 @@ from typing import Any
 
 from ledger import Ledger
 from ledger.errors import Code
-from ledger.results import Result
-from ledger.typed import new_id
+from ledger.model.ids import new_id
+from ledger.model.results import Result
 
 Command = dict[str, Any]
 

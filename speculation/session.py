@@ -10,11 +10,12 @@ from typing import Any, Literal, Self
 
 import msgspec
 
-from ledger import Ledger, lookups
-from ledger.commands import Observation, ToolUse
+from ledger import Ledger
 from ledger.errors import BadInput, BrokenLog, Code, Refusal, Unavailable
-from ledger.moments import Duration, milliseconds
-from ledger.results import require_ok
+from ledger.inputs.moments import Duration, milliseconds
+from ledger.model.commands import Observation, ToolUse
+from ledger.model.results import require_ok
+from ledger.reads import lookups
 from speculation import delivery
 from speculation.branch import Branch
 from speculation.checks import Checks

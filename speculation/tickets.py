@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from ledger.checking import Checker
 from ledger.errors import BadInput, Code, Refusal
-from ledger.events import Tool as PolicyEntry
-from ledger.instants import parse_datetime
+from ledger.inputs.checking import Checker
+from ledger.model.events import Tool as PolicyEntry
+from ledger.model.instants import parse_datetime
 from ledger.rules.candidates import in_rollout
 from speculation.checks import Checks
 from speculation.errors import Escaped, Rejected

@@ -12,7 +12,7 @@ import msgspec
 
 from ledger.delivery.link import Link
 from ledger.errors import BadInput
-from ledger.moments import Duration, milliseconds
+from ledger.inputs.moments import Duration, milliseconds
 from speculation.commits import FunctionCommit, link_to
 from speculation.errors import NotAllowed
 from speculation.running import invoke, speculating

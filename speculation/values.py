@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from ledger.canonical import canonical_json
 from ledger.errors import BadInput
+from ledger.model.canonical import canonical_json
 
 
 def _fields(value: object) -> object:

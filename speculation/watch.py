@@ -4,8 +4,9 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from ledger import Ledger, lookups
+from ledger import Ledger
 from ledger.errors import Code, Refusal, SpecledgerError
+from ledger.reads import lookups
 from speculation.branch import Branch
 from speculation.running import in_thread
 

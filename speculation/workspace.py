@@ -14,8 +14,8 @@ import msgspec
 from ledger import Ledger
 from ledger.downstream import Call, short_id
 from ledger.errors import BadInput, Code, Refusal
-from ledger.parsing import COMMAND_BYTES_MAX
-from ledger.typed import new_id
+from ledger.model.ids import new_id
+from ledger.model.parsing import COMMAND_BYTES_MAX
 from speculation import delivery
 from speculation.commits import link_to
 from speculation.errors import Escaped, OverLimit

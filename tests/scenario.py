@@ -16,8 +16,8 @@ from ledger import Ledger
 from ledger.home import Home
 from ledger.log import codec
 from ledger.log.chain import GENESIS, event_hash
-from ledger.log.stored import StoredLog
 from ledger.settings import load_settings
+from ledger.stores.stored_log import StoredLog
 from ledgerd.status import status
 from projections.audit import audit
 from projections.books import open_books

@@ -6,16 +6,15 @@ from datetime import timedelta
 
 import httpx
 
-from ledger.access import Role
 from ledger.home import Home
-from ledger.stores import require_ledger
+from ledger.model.access import Role
 from ledgerd.tokens import Tokens
 from scenario import SPECLEDGER
 
 
 def token_for(home, *roles, name="someone", principals=("user",), lasts=timedelta(hours=1)):
     scope = principals if "selector" in roles else ()
-    return Tokens(require_ledger(Home(home))).create(name, list(map(Role, roles)), scope, lasts)
+    return Tokens(Home(home)).create(name, list(map(Role, roles)), scope, lasts)
 
 
 class Server:

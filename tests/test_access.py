@@ -7,8 +7,8 @@ import pytest
 from serving import Server, token_for
 
 from ledger import Ledger
-from ledger.commands import OPS
 from ledger.home import Home
+from ledger.model.commands import OPS
 from ledgerd.http.app import Api
 from ledgerd.service import Service
 from scenario import (

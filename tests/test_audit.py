@@ -5,8 +5,8 @@ import copy
 import pytest
 
 from ledger import BrokenLog, Ledger
-from ledger import events as e
 from ledger.log.chain import event_hash
+from ledger.model import events as e
 from projections.audit import check_names
 from scenario import (
     audit_of,

@@ -12,7 +12,7 @@ import pytest
 
 from ledger import BadInput, Code, Ledger, Refusal
 from ledger.downstream import Refused
-from ledger.stores.sqlite_writer import SqliteStore
+from ledger.stores.sqlite.writer import SqliteStore
 from scenario import TERMS, audit_of, cli, cli_json, rows, secrets_in
 from speculation import (
     Checks,

@@ -19,9 +19,9 @@ from assurance.simulation.script import scripts
 from assurance.simulation.stage import Difference, Stage
 from ledger import Unavailable
 from ledger.home import Home
-from ledger.locks import Turnstile
-from ledger.stores.sqlite_writer import SqliteStore
-from ledger.writer import FaultPoint
+from ledger.stores.locks import Turnstile
+from ledger.stores.sqlite.writer import SqliteStore
+from ledger.write.writer import FaultPoint
 from scenario import advance, audit_of, in_store, plan, ticket
 
 
@@ -59,7 +59,9 @@ def test_ctrl_c_at_any_point_of_a_commit_loses_no_later_result(scene, monkeypatc
         if event in ("call", "c_return") and next(calls) == point:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("ledger.locks._TURN_SECONDS", 0)  # Each commit takes the longer way in.
+    monkeypatch.setattr(
+        "ledger.stores.locks._TURN_SECONDS", 0
+    )  # Each commit takes the longer way in.
     for point in itertools.count():
         run, calls = f"run-{point}", itertools.count()
         scene.given(plan(run=run), ticket(run, run=run), advance(run, "RUNNING"))

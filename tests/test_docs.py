@@ -12,9 +12,9 @@ import typer.main
 
 from ledger import Code
 from ledger.cli.main import app
-from ledger.commands import OPS
 from ledger.home import Home
 from ledger.log import catalog
+from ledger.model.commands import OPS
 from ledger.settings import Settings, load_settings
 from projections.audit import check_names
 from projections.database import VIEWS

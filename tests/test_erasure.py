@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from ledger import Code, Ledger, Refusal
-from ledger.delivery.errors import ErrorBoard
 from ledger.home import Home
+from ledger.stores.delivery_errors import ErrorBoard
 from scenario import (
     advance,
     audit_of,

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from ledger.commands import OPS
+from ledger.model.commands import OPS
 from scenario import advance, command, hold, plan, policy, stored_bytes, ticket, tool, versions
 
 

@@ -10,7 +10,8 @@ from assurance import gate
 from assurance.faults import run_faults
 from assurance.simulation import simulate
 from assurance.stages import CHECKS
-from ledger import Refusal, events
+from ledger import Refusal
+from ledger.model import events
 from ledger.rules import guards
 from scenario import (
     Scenario,

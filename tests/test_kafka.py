@@ -19,9 +19,9 @@ from wanderer import wander
 from ledger import Ledger
 from ledger.errors import UnsafeTopic
 from ledger.home import Home
+from ledger.kafka.address import TopicAddress
+from ledger.kafka.relay import Relay
 from ledger.log import catalog
-from ledger.log.topic import TopicAddress
-from ledger.relay import Relay
 from projections.database import VIEWS
 from scenario import (
     ROOT,

@@ -7,7 +7,7 @@ from certificates import self_signed
 from conftest import lacking
 
 from broker import SecureBroker, missing_tool
-from ledger.log.topic import TopicAddress
+from ledger.kafka.address import TopicAddress
 from ledger.settings import KafkaSettings
 from scenario import cli, cli_json, hold, stored_bytes
 

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import pytest
 
 from ledger import Unavailable
-from ledger.locks import Turnstile
+from ledger.stores.locks import Turnstile
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def leave_a_claim(holder, waiter):
 
 
 def test_waiters_are_served_in_the_order_that_they_came(turnstile, monkeypatch):
-    monkeypatch.setattr("ledger.locks._CLAIM_SECONDS", 600)
+    monkeypatch.setattr("ledger.stores.locks._CLAIM_SECONDS", 600)
     served, polls, sleep = [], {}, time.sleep
 
     def count_polls(seconds):
@@ -68,8 +68,8 @@ def test_waiters_are_served_in_the_order_that_they_came(turnstile, monkeypatch):
 def test_a_holder_passes_a_waiter_only_until_its_turn_ends(
     turnstile, monkeypatch, turn_seconds, goes_again
 ):
-    monkeypatch.setattr("ledger.locks._TURN_SECONDS", turn_seconds)
-    monkeypatch.setattr("ledger.locks._CLAIM_SECONDS", 600)
+    monkeypatch.setattr("ledger.stores.locks._TURN_SECONDS", turn_seconds)
+    monkeypatch.setattr("ledger.stores.locks._CLAIM_SECONDS", 600)
     leave_a_claim(ours := turnstile(), turnstile(60_000))
 
     with nullcontext() if goes_again else pytest.raises(Unavailable), ours:
@@ -77,7 +77,7 @@ def test_a_holder_passes_a_waiter_only_until_its_turn_ends(
 
 
 def test_a_turn_does_not_pass_another_holder(turnstile, monkeypatch):
-    monkeypatch.setattr("ledger.locks._TURN_SECONDS", 600)
+    monkeypatch.setattr("ledger.stores.locks._TURN_SECONDS", 600)
     ours = turnstile()
     with ours:
         pass
@@ -87,7 +87,7 @@ def test_a_turn_does_not_pass_another_holder(turnstile, monkeypatch):
 
 
 def test_a_waiter_that_gives_up_leaves_no_claim(turnstile, monkeypatch):
-    monkeypatch.setattr("ledger.locks._CLAIM_SECONDS", 600)
+    monkeypatch.setattr("ledger.stores.locks._CLAIM_SECONDS", 600)
     with turnstile(), pytest.raises(Unavailable, match=r"waited 0\.02 s for the"), turnstile():
         pass
 

@@ -9,8 +9,8 @@ import avro.io
 import msgspec
 import pytest
 
-from ledger.canonical import canonical_json
 from ledger.home import Home
+from ledger.model.canonical import canonical_json
 from projections import evidence
 from projections.catching_up import projected
 from projections.pack import layout

@@ -12,9 +12,10 @@ from fuzz import SIGNER, TARGETS, events
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from ledger import jsonl, parsing
 from ledger.errors import BadEvidence, BadInput, BrokenLog
+from ledger.inputs import jsonl
 from ledger.log import catalog, chain, codec
+from ledger.model import parsing
 from ledger.proofs import merkle
 from ledger.proofs.notes import VerifierKey, open_note
 from ledger.proofs.tlog import Checkpoint, Proof

@@ -13,7 +13,7 @@ from postgres import Postgres
 from ledger import Ledger
 from ledger.errors import SpecledgerError
 from ledger.home import Home
-from ledger.stores import backend_of
+from ledger.stores import archive_of
 from scenario import (
     SPECLEDGER,
     Scenario,
@@ -142,7 +142,7 @@ def test_an_erasure_during_a_backup_does_not_empty_its_bodies(scene):
         copied.extend(body.ticket for body in bodies)
 
     with ThreadPoolExecutor() as pool:
-        backend_of(Home(scene.home)).copy_out(copy)
+        archive_of(Home(scene.home)).copy_out(copy)
 
     assert sorted(copied) == ["gone", "kept"]
 

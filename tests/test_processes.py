@@ -14,7 +14,7 @@ from contextlib import closing
 import pytest
 
 from ledger import Ledger
-from ledger.stores.sqlite_writer import SqliteStore
+from ledger.stores.sqlite.writer import SqliteStore
 from scenario import (
     SPECLEDGER,
     audit_of,

@@ -56,7 +56,7 @@ def test_small_steps_and_compaction_give_what_a_rebuild_gives(scene, monkeypatch
     stepwise = everything(scene.home)
     assert 1 < len(segments(scene.home)) <= 7
 
-    monkeypatch.setattr("ledger.log.stored.PAGE_EVENTS", 7)
+    monkeypatch.setattr("ledger.stores.stored_log.PAGE_EVENTS", 7)
     monkeypatch.setattr("projections.projector.SEGMENT_EVENTS", 100)
     monkeypatch.setattr("projections.projector._SMALL_SEGMENT_EVENTS", 1)
     before = segments(scene.home)

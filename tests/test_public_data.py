@@ -14,11 +14,11 @@ from types import SimpleNamespace
 import fastavro
 import pytest
 
-from ledger.canonical import canonical_json
 from ledger.errors import BadEvidence
+from ledger.inputs.moments import parse_period
 from ledger.log.avro import Schema
 from ledger.log.chain import event_hash
-from ledger.moments import parse_period
+from ledger.model.canonical import canonical_json
 from ledger.proofs import merkle
 from ledger.proofs.notes import VerifierKey, open_note, split_note
 from ledger.proofs.tlog import Checkpoint

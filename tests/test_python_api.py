@@ -11,8 +11,8 @@ import pytest
 from eventsourcing.sqlite import SQLiteAggregateRecorder, SQLiteDatastore
 
 from ledger import BadInput, Code, Ledger, Refusal
-from ledger.commands import OPS
-from ledger.stores.sqlite_writer import SqliteStore
+from ledger.model.commands import OPS
+from ledger.stores.sqlite.writer import SqliteStore
 from scenario import (
     HOUR_MS,
     PLAN,

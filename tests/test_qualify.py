@@ -8,7 +8,7 @@ import pytest
 
 from assurance.qualify.trial import qualify
 from ledger import Ledger, Refusal
-from ledger.canonical import canonical_json
+from ledger.model.canonical import canonical_json
 from scenario import ROOT, cli, rows
 from speculation import DryRunTool, Limits
 

@@ -10,7 +10,7 @@ import pytest
 
 from ledger import BadInput, Refusal
 from ledger.home import Home
-from ledger.moments import parse_moment
+from ledger.inputs.moments import parse_moment
 from reconciliation import comparison
 from reconciliation.compensation import Selection, carry_out, make_plan
 from reconciliation.reconcile import Reconciler

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 from ledger import BadInput
-from ledger.events import EffectQueued
-from ledger.moments import parse_period
+from ledger.inputs.moments import parse_period
+from ledger.model.events import EffectQueued
 from projections import reports
 from projections.books import open_books
 from quarter import BREAK, job

@@ -9,9 +9,10 @@ import pytest
 from ledger import BadInput, BrokenLog, Ledger, Refusal
 from ledger.errors import SpecledgerError
 from ledger.home import Home
-from ledger.proofs.rotation import rotate_key
-from ledger.restoring import back_up, restore
-from ledger.stores import backend_of
+from ledger.recovery.backup import back_up
+from ledger.recovery.restoring import restore
+from ledger.recovery.rotation import rotate_key
+from ledger.stores import reader_of
 from scenario import (
     Scenario,
     audit_of,
@@ -179,7 +180,7 @@ def test_a_damaged_log_restores_nothing(backup, target, damage):
     store_bytes(backup, DAMAGE[damage](stored_bytes(backup)))
     with pytest.raises(BrokenLog):
         restore(Home(target), backup, None)
-    assert not backend_of(Home(target)).exists()
+    assert not reader_of(Home(target)).exists()
     assert {path.name for path in target.iterdir()} <= {"specledger.toml"}
 
 

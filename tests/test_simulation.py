@@ -12,7 +12,7 @@ from assurance.simulation import rounds, simulate, spreading
 from assurance.simulation.ops import OPS
 from assurance.simulation.script import scripts
 from ledger.rules import promotion
-from ledger.writer import FaultPoint
+from ledger.write.writer import FaultPoint
 from projections import database
 
 OF_A_RUN = "not_found wrong_principal stale_revision already_promoted"

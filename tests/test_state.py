@@ -13,9 +13,10 @@ import msgspec
 import pytest
 from wanderer import wander
 
-from ledger import Ledger, sqlite
-from ledger.locks import Turnstile
+from ledger import Ledger
 from ledger.state.saving import Save, Saver
+from ledger.stores import sqlite_files
+from ledger.stores.locks import Turnstile
 from scenario import (
     Clock,
     audit_of,
@@ -157,14 +158,14 @@ def test_ctrl_c_while_waiting_for_a_save_tears_nothing(home, monkeypatch):
     monkeypatch.setattr("ledger.state.snapshot.TAIL_BYTES_MAX", 1)
     monkeypatch.setattr("ledger.state.snapshot._TAIL_BYTES_PER_COMMAND", 1)
     monkeypatch.setattr("ledger.state.snapshot.BULK_TAIL_BYTES_MAX", 1)
-    commands, insert = many_holds(30), sqlite.insert_rows
+    commands, insert = many_holds(30), sqlite_files.insert_rows
 
     def slowly(*given):
         insert(*given)
         if threading.current_thread() is not threading.main_thread():
             time.sleep(0.05)
 
-    monkeypatch.setattr(sqlite, "insert_rows", slowly)
+    monkeypatch.setattr(sqlite_files, "insert_rows", slowly)
     with Ledger.open(home) as ledger:
         ledger.apply_many(commands[:30])
         with pytest.raises(KeyboardInterrupt):
@@ -177,7 +178,7 @@ def test_ctrl_c_while_waiting_for_a_save_tears_nothing(home, monkeypatch):
 
 
 def test_ids_of_any_spelling_are_found_once_they_are_saved(home, monkeypatch):
-    monkeypatch.setattr("ledger.writer._CLOSING_TAIL_BYTES_MAX", 0)
+    monkeypatch.setattr("ledger.write.writer._CLOSING_TAIL_BYTES_MAX", 0)
     ids = ['"', "\\", "\\u0041", "A", "a", "007", "7", "7.0", "é", "e\u0301", "𝄞", "$.a", "null"]
     commands = [plan(id, run=f"\0{id}") for id in ids]
     with Ledger.open(home) as ledger:
@@ -191,8 +192,8 @@ def test_ids_of_any_spelling_are_found_once_they_are_saved(home, monkeypatch):
 
 
 def test_anothers_save_that_ends_between_our_commits_expires_nothing_twice(scene, monkeypatch):
-    monkeypatch.setattr("ledger.writer._TRUST_SECONDS", 600)
-    monkeypatch.setattr("ledger.writer._CLOSING_TAIL_BYTES_MAX", 0)
+    monkeypatch.setattr("ledger.write.writer._TRUST_SECONDS", 600)
+    monkeypatch.setattr("ledger.write.writer._CLOSING_TAIL_BYTES_MAX", 0)
     may_save, save = threading.Event(), Saver.save
     monkeypatch.setattr(Saver, "save", lambda *given: may_save.wait(60) and save(*given))
     other = Ledger.open(scene.home, scene.clock)
@@ -209,7 +210,7 @@ def test_anothers_save_that_ends_between_our_commits_expires_nothing_twice(scene
 
 
 def test_a_writer_that_leaves_no_signature_is_never_written_over(scene, monkeypatch):
-    monkeypatch.setattr("ledger.writer._TRUST_SECONDS", 600)
+    monkeypatch.setattr("ledger.write.writer._TRUST_SECONDS", 600)
     scene.ledger.read_state(lambda state: None)
     with monkeypatch.context() as older, Ledger.open(scene.home, scene.clock) as other:
         older.setattr(Turnstile, "sign", lambda _: False)

@@ -88,7 +88,7 @@ def test_a_story_as_of_a_time_or_a_position(quarter):
 
 
 def test_stories_agree_with_the_whole_log_across_segments(scene, monkeypatch):
-    monkeypatch.setattr("ledger.log.stored.PAGE_EVENTS", 7)
+    monkeypatch.setattr("ledger.stores.stored_log.PAGE_EVENTS", 7)
     monkeypatch.setattr("projections.projector.SEGMENT_EVENTS", 20)
     monkeypatch.setattr("projections.projector._SMALL_SEGMENT_EVENTS", 30)
     wander(scene, seed=2, rounds=15)

@@ -11,7 +11,7 @@ import pytest
 from wanderer import wander
 
 from ledger.home import Home
-from ledger.moments import Period
+from ledger.inputs.moments import Period
 from projections import evidence
 from projections.catching_up import project
 from projections.pack import container

@@ -8,8 +8,8 @@ from hashlib import sha256
 
 from assurance.faults.stage import Seat, Stage, require
 from assurance.faults.world import Sink
-from ledger import lookups
 from ledger.errors import Refusal
+from ledger.reads import lookups
 from speculation import Branch, DryRunTool, Escaped, ReadTool, Rejected, Workspace
 
 # Each try is made whatever became of the one before it.

@@ -7,7 +7,7 @@ import msgspec
 
 from assurance.faults.stage import TTL, Stage, require
 from assurance.faults.world import Mishap
-from ledger import lookups
+from ledger.reads import lookups
 from reconciliation.fetching import LIVE_SUFFIX
 from reconciliation.reconcile import Reconciler
 from reconciliation.recording import Report

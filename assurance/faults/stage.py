@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from assurance.faults.world import Provider
 from ledger import Ledger
-from ledger.delivery import outbox
 from ledger.delivery.courier import Courier
 from ledger.downstream import Hold
 from ledger.home import Home
-from ledger.judge import Authorizer
-from ledger.results import Result
+from ledger.model.results import Result
+from ledger.state import outbox
 from ledger.typed import Ticket
+from ledger.write.judge import Authorizer
 from speculation import Branch, HoldTool, Speculation, Tool, speculate
 from speculation.commits import link_to
 from speculation.recorder import Command, command

@@ -4,7 +4,7 @@ from hashlib import sha256
 
 import msgspec
 
-from ledger.canonical import canonical_json
+from ledger.model.canonical import canonical_json
 from ledger.rules.policy import QUALIFIED
 
 

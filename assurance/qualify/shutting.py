@@ -3,14 +3,14 @@
 from assurance.qualify.report import Report
 from ledger import Ledger
 from ledger.home import Home
-from ledger.inspection import policy_in_force
-from ledger.stores import backend_of
-from ledger.typed import new_id
+from ledger.model.ids import new_id
+from ledger.reads.inspection import policy_in_force
+from ledger.stores import reader_of
 
 
 def shut_if_allowed(home: Home, report: Report) -> str | None:
     """Gives the violation's id, if there was one to report. It never creates a ledger."""
-    if not report.leaks or report.digest is None or not backend_of(home).exists():
+    if not report.leaks or report.digest is None or not reader_of(home).exists():
         return None
     tool = policy_in_force(home).tools_by_digest.get(report.digest)
     # A read tool may be right to use the network, and its class does not rest on this trial.

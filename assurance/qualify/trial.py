@@ -13,8 +13,8 @@ from assurance.qualify import canaries, sinks
 from assurance.qualify.findings import Findings
 from assurance.qualify.report import Report
 from ledger.errors import BadInput
-from ledger.jsonl import parse_json
-from ledger.parsing import Invalid
+from ledger.inputs.jsonl import parse_json
+from ledger.model.parsing import Invalid
 from speculation import CannotIsolate, Exposure, Limits, Sandbox
 from speculation.sandbox.layout import checked_workspace
 

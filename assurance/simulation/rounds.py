@@ -12,7 +12,7 @@ from assurance.simulation.records import Rows
 from assurance.simulation.script import Script, scripts, seed_of
 from assurance.simulation.stage import Difference, Stage
 from ledger.home import Home
-from ledger.log.stored import StoredLog
+from ledger.stores.stored_log import StoredLog
 from projections.audit import audit_books
 from projections.books import Books, open_books
 

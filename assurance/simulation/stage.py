@@ -7,11 +7,11 @@ from assurance.simulation.ops import moment
 from assurance.simulation.records import Rows
 from assurance.simulation.script import Commit, Script
 from ledger.api import Ledger, PromotionRequest
-from ledger.engines import LocalEngine
 from ledger.home import Home
-from ledger.judge import Judge
 from ledger.state.view import State
-from ledger.writer import FaultPoint, Faults
+from ledger.write.engine import LocalEngine
+from ledger.write.judge import Judge
+from ledger.write.writer import FaultPoint, Faults
 
 
 class Difference(Exception):

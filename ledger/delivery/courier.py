@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from ledger import lookups
 from ledger.api import Ledger
-from ledger.delivery import outbox
 from ledger.delivery.link import Link
 from ledger.downstream import Call, Entry, Refused
 from ledger.errors import Code, Refusal, SpecledgerError
-from ledger.lookups import EffectStanding
+from ledger.reads import lookups
+from ledger.reads.lookups import EffectStanding
+from ledger.state import outbox
 
 # A lease outlasts a call that times out, and leaves room to try again without a new claim.
 LEASE_TIMEOUTS = 3

@@ -9,16 +9,16 @@ from functools import partial
 from typing import NamedTuple
 
 from ledger.api import Ledger
-from ledger.delivery import outbox
 from ledger.delivery.courier import Conflict, Courier, Leased
-from ledger.delivery.errors import ErrorBoard
 from ledger.delivery.lane import Lane
 from ledger.delivery.link import Link
-from ledger.delivery.outbox import Task
 from ledger.downstream import Refused
 from ledger.errors import BrokenLog, Code, Refusal, SpecledgerError
 from ledger.home import Home
 from ledger.settings import Settings
+from ledger.state import outbox
+from ledger.state.outbox import Task
+from ledger.stores.delivery_errors import ErrorBoard
 
 _logger = logging.getLogger("specledger")
 

@@ -11,8 +11,8 @@ import msgspec
 
 from ledger.downstream import Call, Entry, Hold, Refused
 from ledger.errors import BadInput, Unavailable
+from ledger.remote.urls import is_private
 from ledger.settings import DownstreamSettings
-from ledger.urls import is_private
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import count
 
 from ledger.delivery.courier import LEASE_TIMEOUTS
-from ledger.delivery.outbox import Task
 from ledger.settings import DownstreamSettings
+from ledger.state.outbox import Task
 
 BACKOFF_SECONDS_MIN = 0.05
 BACKOFF_SECONDS_MAX = 60

@@ -4,20 +4,20 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from ledger import inspection, lookups
 from ledger.api import Ledger
-from ledger.commands import ReleaseHold
-from ledger.delivery import outbox
 from ledger.delivery.dispatcher import Dispatcher
 from ledger.errors import Refusal
-from ledger.events import ReleaseOrdered
 from ledger.home import Home
-from ledger.results import Result
+from ledger.model.commands import ReleaseHold
+from ledger.model.events import ReleaseOrdered
+from ledger.model.ids import new_id
+from ledger.model.results import Result
+from ledger.reads import inspection, lookups
 from ledger.rules.holds import release_hold
 from ledger.settings import load_settings
+from ledger.state import outbox
 from ledger.state.view import State
 from ledger.stores import server_of
-from ledger.typed import new_id
 
 _STEP_SECONDS = 0.05
 _SERVER_SECONDS = 2

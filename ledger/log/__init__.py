@@ -1,1 +1,1 @@
-"""The log as bytes: its encoding, its hash chain, and how to read it from a store or a topic."""
+"""The log as bytes: its encoding and its hash chain. Nothing here reads a store or a topic."""

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from ledger import events
-from ledger.events import Event
 from ledger.log import catalog
+from ledger.model import events
+from ledger.model.events import Event
 
 
 def _class_of(name: str) -> type[Event]:

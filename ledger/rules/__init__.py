@@ -8,9 +8,9 @@ it asks for the next, so later events see the totals that earlier ones left.
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ledger import commands as c
-from ledger.events import Event
-from ledger.instants import Instant
+from ledger.model import commands as c
+from ledger.model.events import Event
+from ledger.model.instants import Instant
 from ledger.rules import (
     breaks,
     candidates,

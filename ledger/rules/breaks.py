@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from ledger.commands import (
+from ledger.errors import Code, Refusal
+from ledger.model.commands import (
     AcceptBreak,
     CloseBreak,
     CompensateBreak,
@@ -11,8 +12,7 @@ from ledger.commands import (
     RecordReconciliation,
     ReportBreak,
 )
-from ledger.errors import Code, Refusal
-from ledger.events import (
+from ledger.model.events import (
     BreakAccepted,
     BreakClosed,
     BreakFound,
@@ -22,7 +22,7 @@ from ledger.events import (
     JobRan,
     ReconciliationRan,
 )
-from ledger.instants import Instant, from_datetime
+from ledger.model.instants import Instant, from_datetime
 from ledger.rules import guards
 from ledger.rules.effects import amount_to_undo
 from ledger.state.records import Break

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from hashlib import sha256
 from itertools import pairwise
 
-from ledger.commands import Advance, Discard, IssueHold, IssueTicket, SetPlan, SetVersions
 from ledger.errors import Code, Refusal
-from ledger.events import (
+from ledger.model.commands import Advance, Discard, IssueHold, IssueTicket, SetPlan, SetVersions
+from ledger.model.events import (
     CommandRepeated,
     Event,
     HoldTicket,
@@ -21,7 +21,7 @@ from ledger.events import (
     quantity_list,
     version_list,
 )
-from ledger.instants import MILLISECOND, Instant
+from ledger.model.instants import MILLISECOND, Instant
 from ledger.rules import guards
 from ledger.rules.endings import discard_live
 from ledger.state.records import LIVE_STATES, Outstanding

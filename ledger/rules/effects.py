@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator
 
-from ledger import instants
-from ledger.commands import ClaimEffect, Compensate, CompensateBreak, RecordEffect, ResumeEffect
 from ledger.errors import Code, Refusal
-from ledger.events import (
+from ledger.model import instants
+from ledger.model.commands import (
+    ClaimEffect,
+    Compensate,
+    CompensateBreak,
+    RecordEffect,
+    ResumeEffect,
+)
+from ledger.model.events import (
     CommandRepeated,
     EffectApplied,
     EffectClaimed,
@@ -14,7 +20,7 @@ from ledger.events import (
     Event,
     UndoQueued,
 )
-from ledger.instants import MILLISECOND, Instant
+from ledger.model.instants import MILLISECOND, Instant
 from ledger.rules.endings import ask_release
 from ledger.state.records import Effect
 from ledger.state.view import State

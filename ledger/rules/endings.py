@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ledger.events import Event, HoldExpired, ReleaseAsked, TicketDiscarded, TicketExpired
+from ledger.model.events import Event, HoldExpired, ReleaseAsked, TicketDiscarded, TicketExpired
 from ledger.state.records import Hold, Ticket
 from ledger.state.view import State
 

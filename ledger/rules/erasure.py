@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ledger.commands import Erase
 from ledger.errors import Code, Refusal
-from ledger.events import BodiesErased, ErasureOrdered, Event
-from ledger.instants import Instant
+from ledger.model.commands import Erase
+from ledger.model.events import BodiesErased, ErasureOrdered, Event
+from ledger.model.instants import Instant
 from ledger.rules import effects, guards
 from ledger.rules.endings import discard_live
 from ledger.state.records import Effect, Ticket

@@ -1,8 +1,8 @@
 """Guards that several rules share."""
 
-from ledger import instants
-from ledger.commands import Decide, IssueTicket, Promote, SetPlan
 from ledger.errors import Code, Refusal
+from ledger.model import instants
+from ledger.model.commands import Decide, IssueTicket, Promote, SetPlan
 from ledger.state.records import Run, Ticket
 from ledger.state.view import State
 

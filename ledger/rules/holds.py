@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ledger.commands import ConfirmRelease, Expire, ReleaseHold, ResetClock
 from ledger.errors import Code, Refusal
-from ledger.events import (
+from ledger.model.commands import ConfirmRelease, Expire, ReleaseHold, ResetClock
+from ledger.model.events import (
     ClockReset,
     Downstream,
     Event,
@@ -14,7 +14,7 @@ from ledger.events import (
     ReleaseOrdered,
     ReleaseReceipt,
 )
-from ledger.instants import Instant
+from ledger.model.instants import Instant
 from ledger.rules.endings import closing_figures, discard_live
 from ledger.state.records import Hold, Ticket
 from ledger.state.view import State

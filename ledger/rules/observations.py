@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ledger.commands import RecordGate, RecordObservations
-from ledger.events import Event, GateCheck, GateJudged, SpeculationObserved, ToolUse
-from ledger.instants import Instant, from_datetime
+from ledger.model.commands import RecordGate, RecordObservations
+from ledger.model.events import Event, GateCheck, GateJudged, SpeculationObserved, ToolUse
+from ledger.model.instants import Instant, from_datetime
 from ledger.state.view import State
 
 

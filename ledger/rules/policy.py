@@ -5,9 +5,9 @@ from hashlib import sha256
 
 import msgspec
 
-from ledger import commands
 from ledger.errors import Code, Refusal
-from ledger.events import (
+from ledger.model import commands
+from ledger.model.events import (
     EffectWithheld,
     Event,
     Evidence,
@@ -18,7 +18,7 @@ from ledger.events import (
     Tool,
     ViolationReported,
 )
-from ledger.instants import Instant
+from ledger.model.instants import Instant
 from ledger.rules.endings import discard_live
 from ledger.state.view import State
 

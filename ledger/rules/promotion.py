@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ledger.commands import Decide, Promote
 from ledger.errors import Code, Refusal
-from ledger.events import (
+from ledger.model.commands import Decide, Promote
+from ledger.model.events import (
     BranchDecided,
     EffectQueued,
     Event,
@@ -15,7 +15,7 @@ from ledger.events import (
     effect_id,
     version_list,
 )
-from ledger.instants import Instant
+from ledger.model.instants import Instant
 from ledger.rules import guards
 from ledger.rules.endings import closing_figures, discard_live
 from ledger.state.records import Decision, Run, Ticket

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
-from ledger.commands import RecordRestore, RotateKey
 from ledger.errors import Code, Refusal
-from ledger.events import EffectWithheld, Event, KeyRotated, LedgerRestored
-from ledger.instants import Instant
+from ledger.model.commands import RecordRestore, RotateKey
+from ledger.model.events import EffectWithheld, Event, KeyRotated, LedgerRestored
+from ledger.model.instants import Instant
 from ledger.rules.endings import discard_live
 from ledger.state.view import State
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from ledger import sqlite
 from ledger.state.saving import Change
+from ledger.stores import sqlite_files
 
 _SELECT = "SELECT id, position FROM receipts WHERE id IN ({})"
 # As one document, so that SQLite sorts and inserts without the GIL. An id is printable, so it
@@ -21,7 +21,7 @@ class Receipts:
         self._saving: dict[str, int] = {}
 
     def find(self, ids: Sequence[str]) -> dict[str, int]:
-        found = dict(sqlite.select_among(self._cursor, _SELECT, ids))
+        found = dict(sqlite_files.select_among(self._cursor, _SELECT, ids))
         for unsaved in (self.new, self._saving):
             for id in unsaved.keys() & ids:
                 found[id] = unsaved[id]

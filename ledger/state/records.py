@@ -4,8 +4,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from ledger.events import Downstream, HoldState, Tool
-from ledger.instants import Instant
+from ledger.model.events import Downstream, HoldState, Tool
+from ledger.model.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
 LAYOUT = 7

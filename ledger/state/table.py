@@ -8,8 +8,8 @@ from typing import Generic, TypeAlias, TypeVar
 
 import msgspec
 
-from ledger import sqlite
 from ledger.state.saving import Change
+from ledger.stores import sqlite_files
 
 Key: TypeAlias = str | bytes
 Row = TypeVar("Row")
@@ -57,7 +57,7 @@ class Table(Generic[Row]):
         """Load these in one query, which costs less than one for each."""
         self._asked = {key for key in keys if key not in self._rows}
         query = f"SELECT key, value FROM {self._name} WHERE key IN ({{}})"
-        for key, stored in sqlite.select_among(self._cursor, query, [*self._asked]):
+        for key, stored in sqlite_files.select_among(self._cursor, query, [*self._asked]):
             self._rows[key] = self._decode(stored)
 
     def __getitem__(self, key: Key) -> Row:
@@ -126,7 +126,7 @@ class Table(Generic[Row]):
             "ON CONFLICT (key) DO UPDATE SET value = excluded.value, mark = excluded.mark"
         )
         row = "(?, ?, NULL)" if self._mark is None else "(?, ?, ?)"
-        return lambda database: sqlite.insert_rows(database, statement, row, values)
+        return lambda database: sqlite_files.insert_rows(database, statement, row, values)
 
     def note_saved(self) -> None:
         self._saving = {}

@@ -6,9 +6,9 @@ import sys
 from itertools import chain
 from operator import attrgetter
 
-from ledger import instants
-from ledger.bodies import AHEAD
-from ledger.instants import Instant
+from ledger.model import instants
+from ledger.model.bodies import AHEAD
+from ledger.model.instants import Instant
 from ledger.state.receipts import Receipts
 from ledger.state.records import (
     Break,

@@ -1,4 +1,8 @@
-"""Where a home's log is kept: in its own SQLite file, in PostgreSQL, or by a server."""
+"""Where a home's log is kept: in its own SQLite file, in PostgreSQL, or by a server.
+
+Each function gives one of the store's jobs for a home. It imports only the kind that the home
+uses, since the others are slow to import.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +11,8 @@ from ledger.home import Home, is_url
 from ledger.settings import load_settings
 
 if TYPE_CHECKING:
-    from ledger.stores.backend import Backend
+    from ledger.stores.interfaces import Archive, Lock, LogReader, Store, TokenTable
+    from ledger.stores.postgres.link import PostgresLink
 
 
 def server_of(home: Home) -> str | None:
@@ -16,27 +21,85 @@ def server_of(home: Home) -> str | None:
     return store if store is not None and is_url(store) else None
 
 
-def backend_of(home: Home) -> "Backend":
-    # Each is slow to import.
-    settings = load_settings(home)
+def reader_of(home: Home) -> "LogReader":
     if (url := server_of(home)) is not None:
-        from ledger.stores.remote import RemoteBackend
+        from ledger.remote.reader import RemoteReader
 
-        return RemoteBackend(home, url)
+        return RemoteReader(url)
+    if link := _postgres_link(home):
+        from ledger.stores.postgres.reader import PostgresReader
+
+        return PostgresReader(link)
+    from ledger.stores.sqlite.reader import SqliteReader
+
+    return SqliteReader(home, _timeout_ms(home))
+
+
+def require_ledger(home: Home) -> "LogReader":
+    reader = reader_of(home)
+    if not reader.exists():
+        where = home.path if load_settings(home).store is None else reader.name
+        raise BadInput(f"there is no ledger in {where}: check --home, or run `specledger init`")
+    return reader
+
+
+def open_store(home: Home) -> "Store":
+    if link := _postgres_link(home):
+        from ledger.stores.postgres.writer import PostgresStore
+
+        return PostgresStore(link)
+    from ledger.stores.sqlite.writer import SqliteStore
+
+    return SqliteStore(home.store, _timeout_ms(home))
+
+
+def archive_of(home: Home) -> "Archive":
+    if link := _postgres_link(home):
+        from ledger.stores.postgres.archive import PostgresArchive
+
+        return PostgresArchive(home, link)
+    from ledger.stores.sqlite.archive import SqliteArchive
+
+    return SqliteArchive(home, _timeout_ms(home))
+
+
+def tokens_of(home: Home) -> "TokenTable":
+    require_ledger(home)
+    if link := _postgres_link(home):
+        from ledger.stores.postgres.tokens import PostgresTokens
+
+        return PostgresTokens(link)
+    from ledger.stores.sqlite.tokens import SqliteTokens
+
+    return SqliteTokens(home, _timeout_ms(home))
+
+
+def lock_of(home: Home, name: str) -> "Lock":
+    """Through a server, the lock keeps out only this host's processes."""
+    if server_of(home) is not None:
+        home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    elif link := _postgres_link(home):
+        from ledger.stores.postgres.locks import AdvisoryLock
+
+        return AdvisoryLock(link, name)
+    from ledger.stores.locks import Turnstile
+
+    return Turnstile(home.path, name, _timeout_ms(home))
+
+
+def _postgres_link(home: Home) -> "PostgresLink | None":
+    """None for a home that keeps its log in SQLite. A server's client is refused."""
+    if (url := server_of(home)) is not None:
+        raise BadInput(f"this needs the store itself: run it in the home of {url.rstrip('/')}")
+    settings = load_settings(home)
     if settings.store is None:
-        from ledger.stores.sqlite import SqliteBackend
-
-        return SqliteBackend(home, settings.lock_timeout_ms)
+        return None
     try:
-        from ledger.stores.postgres import PostgresBackend
+        from ledger.stores.postgres.link import PostgresLink
     except ImportError as error:
         raise BadInput(f"PostgreSQL needs its extra, `specledger[postgres]`: {error}") from None
-    return PostgresBackend(home, settings.store, settings.lock_timeout_ms)
+    return PostgresLink(settings.store, settings.lock_timeout_ms)
 
 
-def require_ledger(home: Home) -> "Backend":
-    backend = backend_of(home)
-    if not backend.exists():
-        where = home.path if load_settings(home).store is None else backend.name
-        raise BadInput(f"there is no ledger in {where}: check --home, or run `specledger init`")
-    return backend
+def _timeout_ms(home: Home) -> int:
+    return load_settings(home).lock_timeout_ms

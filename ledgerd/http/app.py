@@ -9,8 +9,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ledger.client import Problem
 from ledger.errors import Code, Refusal, SpecledgerError
+from ledger.remote.client import Problem
 from ledgerd import metrics
 from ledgerd.http import openapi
 from ledgerd.http.answers import json_response, problem_of

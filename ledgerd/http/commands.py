@@ -5,13 +5,13 @@ from codecs import BOM_UTF8
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ledger import parsing
-from ledger.access import OPS_BY_ROLE, TOKEN_ROLES, Role
-from ledger.api import parse_or_refuse
-from ledger.commands import OPS, IssueHold, IssueTicket
 from ledger.errors import Code
-from ledger.jsonl import parse_json
-from ledger.results import Result, unrecorded
+from ledger.inputs.jsonl import parse_json
+from ledger.model import parsing
+from ledger.model.access import OPS_BY_ROLE, TOKEN_ROLES, Role
+from ledger.model.commands import OPS, IssueHold, IssueTicket
+from ledger.model.parsing import parse_or_refuse
+from ledger.model.results import Result, unrecorded
 from ledgerd.http.answers import json_response, status_of
 from ledgerd.http.limits import BODY_BYTES_MAX, COMMANDS_MAX, Budget, TurnedAway, read_body
 from ledgerd.identities import Identity

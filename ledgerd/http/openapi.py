@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from ledger.client import Problem
-from ledger.commands import OPS
+from ledger.model.commands import OPS
+from ledger.remote.client import Problem
 from ledgerd.http.limits import COMMANDS_MAX
 from ledgerd.http.reads import READS
 

@@ -10,11 +10,11 @@ from urllib.parse import parse_qsl, urlencode
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from ledger import parsing
-from ledger.access import Role
-from ledger.api import parse_or_refuse
 from ledger.errors import BadInput, Code, Refusal, SpecledgerError
-from ledger.results import require_ok
+from ledger.model import parsing
+from ledger.model.access import Role
+from ledger.model.parsing import parse_or_refuse
+from ledger.model.results import require_ok
 from ledgerd.http import views
 from ledgerd.http.answers import headers_for, problem_of
 from ledgerd.http.limits import Budget, Lane, TurnedAway, read_body

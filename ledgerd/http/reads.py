@@ -10,12 +10,12 @@ from typing import Annotated, Any, get_type_hints
 import msgspec
 from msgspec import Meta
 
-from ledger import lookups
-from ledger.access import Caller, Role
 from ledger.errors import BadInput, Code, Refusal
-from ledger.moments import parse_as_of, parse_period
-from ledger.stores.backend import PAGE_EVENTS
-from ledger.stores.remote import LogPage
+from ledger.inputs.moments import parse_as_of, parse_period
+from ledger.model.access import Caller, Role
+from ledger.reads import lookups
+from ledger.remote.reader import LogPage
+from ledger.stores.interfaces import PAGE_EVENTS
 from ledgerd.limited_sql import ROWS_MAX, Rows, run_limited
 from ledgerd.service import Service
 from ledgerd.status import Status

@@ -14,7 +14,7 @@ import uvicorn
 
 from ledger.errors import BadInput
 from ledger.home import Home
-from ledger.urls import is_loopback
+from ledger.remote.urls import is_loopback
 from ledgerd.http.app import Api
 from ledgerd.http.limits import CONNECTIONS_MAX, BoundedProtocol
 from ledgerd.service import Service

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
-from ledger import lookups
 from ledger.errors import BadInput, Code, Refusal
-from ledger.moments import Period, parse_period
-from ledger.text import cell_text
-from ledger.typed import new_id
+from ledger.inputs.moments import Period, parse_period
+from ledger.model.ids import new_id
+from ledger.model.text import cell_text
+from ledger.reads import lookups
 from ledgerd import limited_sql
 from ledgerd.http import reads
 from ledgerd.service import Service

@@ -12,12 +12,12 @@ from typing import Any
 
 import msgspec
 
-from ledger.canonical import canonical_json
 from ledger.errors import BadEvidence, BadInput
 from ledger.home import Home
+from ledger.inputs.moments import Period
 from ledger.log import catalog
 from ledger.log.source import Source
-from ledger.moments import Period
+from ledger.model.canonical import canonical_json
 from ledger.proofs import merkle
 from projections import reports
 from projections.audit import Audit, audit_books

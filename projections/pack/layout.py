@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from ledger.instants import to_datetime
+from ledger.model.instants import to_datetime
 
 FORMAT = 1
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ledger.moments import Period
+from ledger.inputs.moments import Period
+from ledger.model.text import cell_text
 from ledger.proofs.notes import VerifierKey
-from ledger.text import cell_text
 from projections import reports
 from projections.audit import Audit
 from projections.books import Books

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ledger.locks import try_lock
+from ledger.stores.locks import try_lock
 from speculation.errors import CannotIsolate
 
 

@@ -1,6 +1,6 @@
 """Folding which tickets have stored bodies, so that an erasure need not search for them."""
 
-from ledger import events as e
+from ledger.model import events as e
 from ledger.state.fold.registry import on
 from ledger.state.records import Owner, Ticket
 from ledger.state.view import State, owner_key

@@ -1,6 +1,6 @@
 """Folding the policy, runs, tickets and holds."""
 
-from ledger import events as e
+from ledger.model import events as e
 from ledger.state.fold.bodies import note_body
 from ledger.state.fold.registry import edit_hold, move, on
 from ledger.state.records import (

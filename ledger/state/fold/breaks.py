@@ -1,6 +1,6 @@
 """Folding breaks and scheduled jobs."""
 
-from ledger import events as e
+from ledger.model import events as e
 from ledger.state.fold.registry import on
 from ledger.state.records import Break, JobRun
 from ledger.state.view import State

@@ -1,6 +1,6 @@
 """Folding the outbox: releases, effects and undos."""
 
-from ledger import events as e
+from ledger.model import events as e
 from ledger.state.fold.registry import edit_hold, move, on
 from ledger.state.records import Effect, EffectState, Release
 from ledger.state.view import State

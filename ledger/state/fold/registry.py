@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ledger import events as e
+from ledger.model import events as e
 from ledger.state.records import Hold
 from ledger.state.view import State
 

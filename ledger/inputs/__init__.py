@@ -1,0 +1,1 @@
+"""What people and programs hand in: JSON Lines, policy files, and times as they are typed."""

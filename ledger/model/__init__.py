@@ -1,0 +1,1 @@
+"""The ledger's vocabulary: commands, events and results, and what makes them well formed."""

@@ -1,0 +1,1 @@
+"""Questions that the writer's state answers, without the projections."""

@@ -1,0 +1,109 @@
+"""Questions that the writer's state answers at once, with no lock and no right to write."""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import TypeVar
+
+import msgspec
+
+from ledger.errors import Unavailable
+from ledger.home import Home
+from ledger.model import parsing
+from ledger.model.commands import PublishPolicy
+from ledger.model.events import PolicyKept, SpeculationPolicy, Tool
+from ledger.reads import lookups
+from ledger.remote.engine import RemoteEngine
+from ledger.rules.policy import publish_policy
+from ledger.settings import load_settings
+from ledger.state.records import Policy
+from ledger.state.snapshot import Snapshot
+from ledger.state.view import State
+from ledger.stores import server_of, sqlite_files
+from ledger.stores.stored_log import StoredLog
+
+T = TypeVar("T")
+
+
+class Discarded(msgspec.Struct):
+    ticket: str
+    run: str
+    branch: str
+    state: str
+    amount: int | None
+    unit: str | None
+
+
+class PolicyPreview(msgspec.Struct):
+    generation: int
+    changed: bool
+    discards: list[Discarded]
+
+
+def policy_in_force(home: Home) -> Policy:
+    if (url := server_of(home)) is None:
+        return inspect(home, lambda state: state.policy)
+
+    with closing(RemoteEngine(url, None)) as server:
+        return Policy(*msgspec.structs.astuple(server.look_up(lookups.policy, {}, None)))
+
+
+def as_published(tool: Tool) -> dict[str, object]:
+    """An entry in the form that `publish_policy` takes."""
+    entry = msgspec.to_builtins(tool)
+    if tool.hold is not None:
+        entry["hold"]["limits"] = {limit.pop("unit"): limit for limit in entry["hold"]["limits"]}
+    return {"class" if name == "tool_class" else name: value for name, value in entry.items()}
+
+
+def preview_policy(home: Home, raw: object) -> PolicyPreview:
+    """What a `publish_policy` command would do now. Raises what it would be refused for."""
+    command = parsing.parse(raw, imported=False).command
+    assert isinstance(command, PublishPolicy)
+
+    def read(state: State) -> PolicyPreview:
+        now = state.now()
+        main = next(publish_policy(state, command, now))
+        assert isinstance(main, SpeculationPolicy | PolicyKept)
+        changed = isinstance(main, SpeculationPolicy)
+        discards = [
+            Discarded(
+                ticket=ticket.id,
+                run=ticket.run,
+                branch=ticket.branch,
+                state=ticket.state,
+                amount=ticket.hold.amount if ticket.hold else None,
+                unit=ticket.hold.unit if ticket.hold else None,
+            )
+            for ticket in (state.live_tickets() if changed else [])
+            if ticket.expires_at > now  # The others would expire first.
+        ]
+        return PolicyPreview(main.generation, changed, discards)
+
+    return inspect(home, read)
+
+
+def inspect(home: Home, read: Callable[[State], T]) -> T:
+    timeout_ms = load_settings(home).lock_timeout_ms
+    log = StoredLog(home)
+
+    def from_shared_snapshot(database: sqlite3.Connection) -> tuple[T] | None:
+        snapshot = Snapshot(database, log.events)
+        if not snapshot.attach():
+            return None
+        snapshot.catch_up(write_behind=False, until=log.end())
+        return (read(snapshot.state),)
+
+    with suppress(sqlite3.Error, OSError, msgspec.DecodeError):
+        if found := sqlite_files.read_only(home.snapshot, timeout_ms, from_shared_snapshot):
+            return found[0]
+    # The log alone is enough: fold it into a temporary database.
+    try:
+        with closing(sqlite3.connect("", isolation_level=None)) as database:
+            database.execute("BEGIN")
+            snapshot = Snapshot(database, log.events)
+            snapshot.start_afresh()
+            snapshot.catch_up(write_behind=True, until=log.end())
+            return read(snapshot.state)
+    except sqlite3.Error as error:
+        raise Unavailable(f"cannot rebuild the state in a temporary file: {error}") from error

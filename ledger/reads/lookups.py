@@ -1,0 +1,172 @@
+"""Questions that the writer's state answers at once. A server has a route for each, by its name."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ledger.downstream import Call
+from ledger.errors import Code, Refusal
+from ledger.model.events import Downstream, HoldState, Tool
+from ledger.model.instants import SECOND, Instant, to_datetime
+from ledger.reads import body_reading
+from ledger.reads.body_reading import FetchedResult
+from ledger.state import outbox as delivery_outbox
+from ledger.state.records import EffectState, TicketState
+from ledger.state.view import State
+from ledger.stores.interfaces import Store
+
+_OUTBOX_ENTRIES_MAX = 1_000
+
+
+class Reading(NamedTuple):
+    state: State
+    store: Store
+    now: Instant
+    may_deliver: bool
+
+
+class PolicyInForce(msgspec.Struct):
+    generation: int
+    digest: str
+    tools_by_digest: dict[str, Tool]
+
+
+class Outlook(msgspec.Struct):
+    # None, and 0, for a run that has no plan yet.
+    principal: str | None
+    revision: int
+    policy: PolicyInForce
+    # Whether the caller may claim effects and record their outcomes.
+    may_deliver: bool = True
+
+
+class EffectStanding(msgspec.Struct):
+    state: EffectState
+    is_deliverable: bool
+    attempts: int
+    # What is left of the latest claim.
+    lease_seconds: float
+    # What to send, but for its arguments, which are the intent.
+    call: Call
+
+
+class HoldStanding(msgspec.Struct):
+    hold: str
+    state: HoldState
+    downstream: Downstream
+    ticket_state: TicketState
+    resource: str
+    amount: int
+    unit: str
+    expires_at: datetime
+    # Its ticket is running or further on, and has not expired: the downstream may place it.
+    may_be_placed: bool
+    is_to_be_released: bool
+
+
+class TicketStanding(msgspec.Struct):
+    state: TicketState
+    tool_digest: str
+
+
+class OutboxEntry(msgspec.Struct):
+    kind: str
+    id: str
+    tools: list[str]
+
+
+def policy(reading: Reading) -> PolicyInForce:
+    """The policy in force."""
+    return PolicyInForce(*msgspec.structs.astuple(reading.state.policy))
+
+
+def outlook(reading: Reading, run: str) -> Outlook:
+    """What a selector needs to open a run's next revision."""
+    known = reading.state.runs.get(run)
+    principal, revision = (known.principal, known.revision) if known else (None, 0)
+    return Outlook(principal, revision, policy(reading), reading.may_deliver)
+
+
+def effect(reading: Reading, effect: str) -> EffectStanding:
+    """Where an effect or an undo stands, and the call that it asks for."""
+    state = reading.state
+    if (found := state.effects.get(effect)) is None:
+        raise Refusal(Code.NOT_FOUND, f"there is no effect {effect}")
+    ticket = state.tickets[found.ticket]
+    call = Call(
+        id=effect,
+        tool=found.tool,
+        hold=ticket.id if found.is_holds_own else None,
+        undoes=found.undoes,
+        amount=found.amount,
+        unit=found.unit,
+        base_versions={} if found.undoes else dict(ticket.base_versions),
+    )
+    lease_seconds = max(state.lease_end(found) - reading.now, 0) / SECOND
+    is_deliverable = delivery_outbox.is_deliverable(found)
+    return EffectStanding(found.state, is_deliverable, found.attempts, lease_seconds, call)
+
+
+def ticket(reading: Reading, ticket: str) -> TicketStanding:
+    """Where a ticket stands."""
+    if (found := reading.state.tickets.get(ticket)) is None:
+        raise Refusal(Code.NOT_FOUND, f"there is no ticket {ticket}")
+    return TicketStanding(found.state, found.tool_digest)
+
+
+def hold(reading: Reading, hold: str) -> HoldStanding:
+    """Where a hold stands."""
+    ticket = reading.state.tickets.get(hold)
+    if ticket is None or (terms := ticket.hold) is None:
+        raise Refusal(Code.NOT_FOUND, f"there is no hold {hold}")
+    return HoldStanding(
+        hold=hold,
+        state=terms.state,
+        downstream=terms.downstream,
+        ticket_state=ticket.state,
+        resource=terms.resource,
+        amount=terms.amount,
+        unit=terms.unit,
+        expires_at=to_datetime(ticket.expires_at),
+        may_be_placed=ticket.is_live
+        and ticket.state != "ISSUED"
+        and reading.now < ticket.expires_at,
+        is_to_be_released=delivery_outbox.release_task(reading.state, hold) is not None,
+    )
+
+
+def outbox(reading: Reading) -> list[OutboxEntry]:
+    """The 1,000 oldest releases and effects that are waiting for an executor."""
+    tasks = delivery_outbox.tasks_since(reading.state, 0)[:_OUTBOX_ENTRIES_MAX]
+    return [OutboxEntry(task.kind, task.id, list(task.tools)) for task in tasks]
+
+
+def intent(reading: Reading, effect: str) -> dict[str, Any] | None:
+    """The arguments of a promoted effect's call."""
+    return body_reading.intent(reading.state, reading.store, effect)
+
+
+def result(reading: Reading, ticket: str, allow_stale: bool = False) -> FetchedResult:
+    """A promoted ticket's stored result, with its provenance."""
+    return body_reading.promoted_result(
+        reading.state, reading.store, ticket, reading.now, allow_stale
+    )
+
+
+def result_to_validate(reading: Reading, ticket: str, generation: int) -> FetchedResult:
+    """For a validator: the stored result of a ticket that is PREPARED."""
+    return body_reading.prepared_result(
+        reading.state, reading.store, ticket, generation, reading.now
+    )
+
+
+def expiry_due(reading: Reading) -> bool:
+    """Whether an expiry is due, and not yet recorded."""
+    return reading.state.has_due(reading.now)
+
+
+def first_sights(reading: Reading, source: str) -> dict[str, datetime]:
+    """When each of a source's open breaks was first seen, by key."""
+    found = reading.state.breaks.marked_above(0)
+    return {b.key: to_datetime(b.first_seen_at) for b in found if b.key.startswith(f"{source}/")}

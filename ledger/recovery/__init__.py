@@ -1,0 +1,1 @@
+"""Backing a ledger up, restoring it, and replacing its signing key."""

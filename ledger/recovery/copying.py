@@ -1,0 +1,46 @@
+"""What a backup and a restore share: a draft home, and a checked copy of the log and the key."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ledger.errors import BadInput, BrokenLog
+from ledger.home import Home, replace_private
+from ledger.log import catalog
+from ledger.log.chain import Chain
+
+Pages = Iterator[list[tuple[str, bytes]]]
+
+
+def checked_pages(pages: Pages) -> Pages:
+    log = Chain()
+    for page in pages:
+        for _, data in page:
+            log.extend(data)
+        yield page
+    if log.position:
+        last: Any = catalog.decode(data, log.position)[1]  # No later event vouches for this one.
+        if not last["ends_command"]:
+            raise BrokenLog(log.position, f"the log ends inside a command, at event {log.position}")
+
+
+def copy_key(source: Home, target: Home) -> bool:
+    with suppress(FileNotFoundError, PermissionError):
+        replace_private(target.signing_key, source.signing_key.read_bytes())
+    return target.signing_key.exists()
+
+
+@contextmanager
+def draft_home(parent: Path) -> Iterator[Home]:
+    try:
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(".draft", "specledger-", parent))
+    except OSError as error:
+        raise BadInput(f"cannot write to {parent}: {error.strerror}") from None
+    try:
+        yield Home(folder, is_staged=True)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

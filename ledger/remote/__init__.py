@@ -1,0 +1,1 @@
+"""A client of a specledger server: its commands, its look-ups and its log."""

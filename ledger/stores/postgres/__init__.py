@@ -1,0 +1,1 @@
+"""A ledger in PostgreSQL, for writers on many hosts."""

@@ -1,0 +1,28 @@
+"""A lock between the processes of every host, which PostgreSQL keeps."""
+
+from contextlib import suppress
+
+from ledger.errors import Unavailable
+from ledger.stores.postgres.link import PostgresLink
+
+
+class AdvisoryLock:
+    def __init__(self, link: PostgresLink, name: str) -> None:
+        self._link, self._name = link, name
+
+    def __enter__(self) -> None:
+        self._call("pg_advisory_lock")
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(Unavailable):  # The lock went with the connection.
+            self._call("pg_advisory_unlock")
+
+    def try_take(self) -> bool:
+        return bool(self._call("pg_try_advisory_lock"))
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _call(self, function: str) -> object:
+        self._link.rows_afresh("SELECT")  # The key depends on the schema that it connects to.
+        return self._link.rows(f"SELECT {function}({self._link.lock_key(self._name)})")[0][0]

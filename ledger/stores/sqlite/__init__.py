@@ -1,0 +1,1 @@
+"""A ledger in its home's own SQLite file."""

@@ -1,0 +1,18 @@
+"""The tables of a SQLite store, and the reads that its reader and its writer share."""
+
+import sqlite3
+
+from ledger.stores.interfaces import STREAM
+
+BODY_COLUMNS = "ticket, generation, kind, salt, CAST(content AS BLOB)"
+_STATE = "CAST(coalesce(state, '') AS BLOB)"
+
+
+def select_events(
+    database: sqlite3.Connection, after: int, limit: int, first: str = "originator_version"
+) -> sqlite3.Cursor:
+    return database.execute(
+        f"SELECT {first}, {_STATE} FROM stored_events "
+        "WHERE originator_id = ? AND originator_version > ? ORDER BY originator_version LIMIT ?",
+        (STREAM, after, limit),
+    )

@@ -1,0 +1,171 @@
+"""The event store: one `eventsourcing` stream in SQLite, whose version is the event's position."""
+
+import sqlite3
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+
+from eventsourcing.persistence import PersistenceError
+from eventsourcing.sqlite import (
+    SQLiteAggregateRecorder,
+    SQLiteConnection,
+    SQLiteDatastore,
+)
+
+from ledger.errors import Unavailable
+from ledger.home import flush, publish
+from ledger.model.bodies import Body, Kind
+from ledger.stores import sqlite_files
+from ledger.stores.interfaces import STREAM
+from ledger.stores.sqlite.tables import BODY_COLUMNS, select_events
+
+_PRAGMAS = (
+    "page_size = 2048",  # A small commit then flushes one block of the disk, not two.
+    "synchronous = FULL",
+    "fullfsync = ON",  # On macOS, a plain fsync leaves data in the drive's cache.
+    "secure_delete = ON",
+)
+_BODIES = (
+    "(ticket TEXT, generation INTEGER, kind TEXT, salt BLOB, content BLOB, "
+    "PRIMARY KEY (ticket, generation, kind))"
+)
+_KEEP = "INSERT INTO bodies VALUES (?, ?, ?, ?, ?)"
+_NO_OTHER_HOME = nullcontext()
+_DELETE = "DELETE FROM bodies WHERE ticket = ?"
+_APPEND = "INSERT OR ROLLBACK INTO stored_events VALUES {}"
+_EVENT = f"('{STREAM}', ?, ?, ?)"
+
+
+class _Datastore(SQLiteDatastore):
+    """One connection, set up for durability. The writer lock makes a pool needless."""
+
+    def __init__(self, path: Path, database: sqlite3.Connection) -> None:
+        super().__init__(str(path), originator_id_type="text")
+        self._connection = SQLiteConnection(database, max_age=None)
+
+    @contextmanager
+    def get_connection(self, *, commit: bool) -> Iterator[SQLiteConnection]:
+        yield self._connection
+
+
+class _Recorder(SQLiteAggregateRecorder):
+    def construct_create_table_statements(self) -> list[str]:
+        # There is one stream, so its version can be the row's id, and a commit writes one tree.
+        return [
+            "CREATE TABLE stored_events (originator_id TEXT, "
+            "originator_version INTEGER PRIMARY KEY, topic TEXT, state BLOB)",
+            f"CREATE TABLE bodies {_BODIES}",
+        ]
+
+
+class SqliteStore:
+    is_shared = False
+
+    def __init__(self, path: Path, timeout_ms: int) -> None:
+        self._path = path
+        self._has_deleted = False
+        try:
+            self._database = sqlite_files.connect(path, timeout_ms, *_PRAGMAS)
+        except sqlite3.Error as error:
+            raise self._unavailable(error) from error
+        self._datastore = _Datastore(path, self._database)
+
+    @classmethod
+    def create(
+        cls,
+        path: Path,
+        timeout_ms: int,
+        pages: Iterable[list[tuple[str, bytes]]],
+        bodies: Iterable[Body],
+    ) -> None:
+        draft = path.with_suffix(".draft")
+        sqlite_files.remove(draft)
+        store = cls(draft, timeout_ms)
+        try:
+            _Recorder(store._datastore).create_table()
+            position = 0
+            for page in pages:
+                store.append(position, page, (), ())
+                position += len(page)
+            store._database.execute("BEGIN")
+            store._database.executemany(_KEEP, bodies)
+            store._database.commit()
+            sqlite_files.empty_write_ahead_log(store._database)
+        except (sqlite3.Error, PersistenceError) as error:
+            raise store._unavailable(error) from error
+        finally:
+            store.close()
+        sqlite_files.remove(
+            path
+        )  # A lost store's write-ahead log must not be replayed into this one.
+        publish(draft, path)
+        flush(path.parent.parent)
+
+    def exclusively(self) -> AbstractContextManager[object]:
+        return _NO_OTHER_HOME
+
+    def append(
+        self,
+        after: int,
+        events: Sequence[tuple[str, bytes]],
+        bodies: Collection[Body],
+        deleted: Collection[str],
+    ) -> None:
+        values: list[object] = []
+        for position, (name, data) in enumerate(events, after + 1):
+            values += position, name, bytearray(data)
+        try:
+            if len(events) <= sqlite_files.ONE_STATEMENT_ROWS_MAX and not (bodies or deleted):
+                # A statement is a transaction by itself, which spares a lone caller 15 µs.
+                sqlite_files.insert_rows(self._database, _APPEND, _EVENT, values)
+                return
+            with self._datastore.transaction(commit=True) as cursor:
+                sqlite_files.insert_rows(cursor, _APPEND, _EVENT, values)
+                cursor.executemany(_KEEP, bodies)
+                cursor.executemany(_DELETE, [(id,) for id in deleted])
+        except (sqlite3.Error, PersistenceError) as error:
+            raise self._unavailable(error) from error
+        self._has_deleted |= bool(deleted)
+
+    def read(self, after: int, limit: int) -> list[bytes]:
+        try:
+            return [data for _, data in select_events(self._database, after, limit)]
+        except sqlite3.Error as error:
+            raise self._unavailable(error) from error
+
+    def body(self, ticket: str, kind: Kind) -> Body | None:
+        query = f"SELECT {BODY_COLUMNS} FROM bodies WHERE ticket = ? AND kind = ?"
+        try:
+            row = self._database.execute(query, (ticket, kind)).fetchone()
+        except sqlite3.Error as error:
+            raise self._unavailable(error) from error
+        return Body(*row) if row else None
+
+    def abandon(self) -> None:
+        self._database.rollback()
+
+    def scrub(self) -> None:
+        try:
+            # Even with secure_delete, SQLite leaves rows behind when it rebalances pages.
+            self._database.executescript(
+                f"BEGIN IMMEDIATE; CREATE TABLE kept {_BODIES}; "
+                "INSERT INTO kept SELECT * FROM bodies; DROP TABLE bodies; "
+                "ALTER TABLE kept RENAME TO bodies; COMMIT"
+            )
+            sqlite_files.empty_write_ahead_log(self._database)
+        except sqlite3.Error as error:
+            raise self._unavailable(error) from error
+
+    def close(self) -> None:
+        try:
+            if self._has_deleted:
+                # A deleted body's bytes are still in the write-ahead log. Do not wait for readers.
+                self._database.execute("PRAGMA busy_timeout = 100")
+                sqlite_files.empty_write_ahead_log(self._database)
+        except sqlite3.Error:
+            pass  # The last connection to close removes that log anyway.
+        finally:
+            self._database.close()
+
+    def _unavailable(self, error: Exception) -> Unavailable:
+        return Unavailable(f"cannot use the store {self._path}: {error}")

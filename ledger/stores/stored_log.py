@@ -1,0 +1,47 @@
+"""Reading the log from a store, with no right to write."""
+
+from collections.abc import Iterator
+
+from ledger.errors import BrokenLog
+from ledger.home import Home
+from ledger.log.chain import event_hash, header_of
+from ledger.log.source import Bookmark, Page, checked
+from ledger.stores import require_ledger
+from ledger.stores.interfaces import PAGE_EVENTS
+
+
+class StoredLog:
+    def __init__(self, home: Home) -> None:
+        self.reader = require_ledger(home)
+        self.name = self.reader.name
+
+    def has(self, bookmark: Bookmark) -> bool:
+        return list(map(event_hash, self.events(bookmark.offset - 1, 1))) == [bookmark.hash]
+
+    def end(self) -> int:
+        return self.reader.end()
+
+    def last_time(self) -> int:
+        """That of the newest event, or 0."""
+        headers = map(header_of, self.events(self.end() - 1, 1))
+        return max((header.at for header in headers if header), default=0)
+
+    def events(self, after: int, limit: int) -> list[bytes]:
+        """Unchecked, for callers that check the chain themselves."""
+        return [data for _, data in self.reader.page(after, limit)]
+
+    def read(self, after: Bookmark, last_offset: int | None = None) -> Iterator[Page]:
+        return checked(self._pages(max(after.offset, 0), last_offset), after)
+
+    def _pages(self, offset: int, last_offset: int | None) -> Iterator[Page]:
+        end, last = self.end() if last_offset is None else last_offset, None
+        while offset < end and (page := self.reader.page(offset, min(PAGE_EVENTS, end - offset))):
+            yield page
+            offset, last = page[-1]
+        # Commands commit whole, so a store that ends inside one has lost events.
+        if last is None or last_offset is not None:
+            return
+        if (header := header_of(last)) is None:
+            raise BrokenLog(offset, f"the store's last event, {offset}, cannot be read")
+        if not header.ends_command:
+            raise BrokenLog(offset, f"the store ends inside a command, at event {offset}")

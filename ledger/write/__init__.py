@@ -1,0 +1,1 @@
+"""The write path: gathering callers, judging their commands, and committing the events."""
