@@ -217,17 +217,17 @@ def _verify_log(
             sources.append(resources.enter_context(open_source(context, kafka, topic, True)))
         progress = resources.enter_context(output.progress_bar("Verifying"))
         copy = sources[1][0] if len(sources) > 1 else None
-        verdict = verify(*sources[0], lodged=lodged, key=key, topic=copy, progress=progress)
-    if verdict.ok and not json:
-        output.say(f"Verified {output.count(verdict.position, 'event')}, with root {verdict.root}")
-        if verdict.relayed is not None:
-            waiting = verdict.position - verdict.relayed
-            output.say(f"The topic has the same {verdict.relayed:,}. Not yet relayed: {waiting:,}.")
-        if verdict.signed:
-            output.say(f"A checkpoint signs the first {verdict.signed:,}.")
+        checked = verify(*sources[0], lodged=lodged, key=key, topic=copy, progress=progress)
+    if checked.ok and not json:
+        output.say(f"Verified {output.count(checked.position, 'event')}, with root {checked.root}")
+        if checked.relayed is not None:
+            waiting = checked.position - checked.relayed
+            output.say(f"The topic has the same {checked.relayed:,}. Not yet relayed: {waiting:,}.")
+        if checked.signed:
+            output.say(f"A checkpoint signs the first {checked.signed:,}.")
         if not lodged:
             output.say("Only a checkpoint lodged elsewhere shows that the log was not rewritten.")
-    _finish(verdict, verdict.findings, json)
+    _finish(checked, checked.findings, json)
 
 
 def _verify_proof(file: Path, key: "VerifierKey", json: bool) -> None:
@@ -254,22 +254,22 @@ def _verify_pack(folder: Path, key: "VerifierKey", lodged: list["Lodged"], json:
     from projections.pack.check import verify_pack
 
     with output.progress_bar("Verifying") as progress:
-        verdict = verify_pack(folder, key, lodged, progress)
-    if verdict.ok and not json:
-        events = output.count((verdict.closing or 0) - (verdict.opening or 0), "event")
+        checked = verify_pack(folder, key, lodged, progress)
+    if checked.ok and not json:
+        events = output.count((checked.closing or 0) - (checked.opening or 0), "event")
         output.say(
-            f"Verified {events} {Period(verdict.since, verdict.until, verdict.zone or 'UTC')}."
+            f"Verified {events} {Period(checked.since, checked.until, checked.zone or 'UTC')}."
         )
-        _say_if_open(verdict.is_closed)
+        _say_if_open(checked.is_closed)
         if lodged:
-            output.say(f"A lodged checkpoint signs {verdict.lodged:,} of them.")
-        output.say(f"Its audit reports {output.count(verdict.audit_findings or 0, 'finding')}.")
-    _finish(verdict, verdict.findings, json)
+            output.say(f"A lodged checkpoint signs {checked.lodged:,} of them.")
+        output.say(f"Its audit reports {output.count(checked.audit_findings or 0, 'finding')}.")
+    _finish(checked, checked.findings, json)
 
 
-def _finish(verdict: object, faults: list["Fault"], json: bool) -> None:
+def _finish(checked: object, faults: list["Fault"], json: bool) -> None:
     if json:
-        output.print_json(verdict)
+        output.print_json(checked)
     elif faults:
         for fault in faults:
             where = "" if fault.position is None else f" at {fault.position}"

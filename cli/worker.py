@@ -79,19 +79,19 @@ def check(
     require_ledger(home)
     link = Link.configured(name, load_settings(home).downstream(name), home)
     try:
-        verdict = Probe(link, resource, amount, unit, parse_duration(ttl)).run()
+        report = Probe(link, resource, amount, unit, parse_duration(ttl)).run()
     except Unavailable as error:
         raise Unavailable(f"cannot check downstream {name}: {error}") from None
     if json:
-        output.print_json(verdict)
+        output.print_json(report)
     else:
-        for result in verdict.checks:
+        for result in report.checks:
             output.say(f"{result.name}: {'passed' if result.ok else f'FAILED. {result.detail}'}")
-        if verdict.evidence and verdict.hold:
+        if report.evidence and report.hold:
             output.say()
             output.say("For the tool's entry in the policy:")
-            output.say(f'evidence = [{{ kind = "contract", ref = "{verdict.evidence["ref"]}" }}]')
-            for flag in verdict.hold:
+            output.say(f'evidence = [{{ kind = "contract", ref = "{report.evidence["ref"]}" }}]')
+            for flag in report.hold:
                 output.say(f"hold.{flag} = true")
-    if not verdict.ok:
+    if not report.ok:
         raise typer.Exit(1)

@@ -22,7 +22,7 @@ from projections.segments import SegmentCache
 from projections.tree import Growth, Tree, grow
 
 
-class Verdict(msgspec.Struct):
+class LogVerification(msgspec.Struct):
     ok: bool
     # How many events are sound as far as the chain can tell, and their root.
     position: int
@@ -41,7 +41,7 @@ def verify(
     key: VerifierKey | None = None,
     topic: Source | None = None,
     progress: Progress = no_progress,
-) -> Verdict:
+) -> LogVerification:
     """It changes nothing, not even the cache, which may be the only witness of what was there."""
     # Whatever the log is held to is looked at first, so that a writer cannot make it seem short.
     own = None if home is None else last_checkpoint(home)
@@ -71,7 +71,7 @@ def verify(
             signed = max(signed, _check_signed(tree, [own] if own else [], keys, faults))
     relayed = None if copy is None else copy.agreed
     root = to_base64(tree.subtree(0, tree.size))
-    return Verdict(not faults, tree.size, root, signed, relayed, first_to_last(faults))
+    return LogVerification(not faults, tree.size, root, signed, relayed, first_to_last(faults))
 
 
 class _Rotations:

@@ -10,7 +10,7 @@ import msgspec
 
 from ledger.errors import BadInput, Code, Refusal
 from ledger.inputs.checking import Checker
-from ledger.model.events import Tool as PolicyEntry
+from ledger.model.events import PublishedTool
 from ledger.model.instants import parse_datetime
 from ledger.rules.candidates import in_rollout
 from speculation.checks import Checks
@@ -47,11 +47,11 @@ class Issuer:
         self, recorder: Recorder, plan: dict[str, Any], ttl_ms: int, checks: Checks
     ) -> None:
         self.recorder, self.plan, self.ttl_ms, self.checks = recorder, plan, ttl_ms, checks
-        self.policy: Mapping[str, PolicyEntry] = {}
+        self.policy: Mapping[str, PublishedTool] = {}
         self.is_control = False
         self.may_deliver = True
 
-    def leave_for(self, tool: Tool) -> PolicyEntry:
+    def leave_for(self, tool: Tool) -> PublishedTool:
         """The ledger has the last word. This only spares it refusals that are certain."""
         if (entry := self.policy.get(tool.digest)) is not None:
             tool.needs_approval = entry.needs_approval

@@ -24,7 +24,7 @@ class Check(msgspec.Struct):
     detail: str
 
 
-class Verdict(msgspec.Struct):
+class ProbeReport(msgspec.Struct):
     ok: bool
     checks: list[Check]
     # For the policy's entry. Both are None unless every check passed.
@@ -39,7 +39,7 @@ class Probe:
         self._ttl = ttl
         self._ids: list[str] = []
 
-    def run(self) -> Verdict:
+    def run(self) -> ProbeReport:
         """Raises `Unavailable` if the downstream cannot be reached: that proves nothing."""
         tests: dict[str, Callable[[], str | None]] = {
             "answers_by_id": self._answers_by_id,
@@ -60,11 +60,11 @@ class Probe:
                 with suppress(SpecledgerError):
                     self._link.release(id)
         if not all(check.ok for check in checks):
-            return Verdict(False, checks, None, None)
+            return ProbeReport(False, checks, None, None)
         when = datetime.now(UTC).isoformat(timespec="seconds")
         ref = f"downstream check {self._link.name} passed at {when}, first probe {self._ids[0]}"
         flags = dict.fromkeys(("auto_expiry", "query_by_id", "idempotent_release"), True)
-        return Verdict(True, checks, {"kind": "contract", "ref": ref}, flags)
+        return ProbeReport(True, checks, {"kind": "contract", "ref": ref}, flags)
 
     def _answers_by_id(self) -> str | None:
         hold = self._new_hold(_LONG_TTL)

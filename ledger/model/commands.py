@@ -65,7 +65,7 @@ class HoldTerms(Fields):
     limits: dict[Name, Limit]
 
 
-class Tool(Fields, kw_only=True):
+class PolicyEntry(Fields, kw_only=True):
     tool: Name
     digest: Name
     tool_class: ToolClass = field(name="class")
@@ -83,7 +83,7 @@ class Tool(Fields, kw_only=True):
 
 
 class PublishPolicy(Command, tag="publish_policy"):
-    tools: list[Tool]
+    tools: list[PolicyEntry]
     expected_generation: Count | None = None
 
     def __post_init__(self) -> None:

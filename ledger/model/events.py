@@ -51,7 +51,7 @@ class HoldTerms(Struct):
     limits: list[Limit]
 
 
-class Tool(Struct):
+class PublishedTool(Struct):
     tool: str
     digest: str
     tool_class: str
@@ -125,7 +125,7 @@ class SpeculationPolicy(Event):
     generation: int
     digest: str
     violation: str | None
-    tools: list[Tool]
+    tools: list[PublishedTool]
 
 
 class PolicyKept(Event):

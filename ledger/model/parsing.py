@@ -12,7 +12,7 @@ import msgspec
 from ledger.errors import Code, SpecledgerError
 from ledger.model import instants
 from ledger.model.access import Caller
-from ledger.model.commands import OPS, Advance, Command, Fields, StoredResult, Tool
+from ledger.model.commands import OPS, Advance, Command, Fields, PolicyEntry, StoredResult
 from ledger.model.results import Result, unrecorded
 
 COMMAND_BYTES_MAX = 256 * 1024
@@ -135,8 +135,10 @@ def _plain(fields: dict[str, Any], kind: type[Fields]) -> dict[str, Any]:
                 resource: str(version) if type(version) is int and abs(version) < 2**63 else version
                 for resource, version in versions.items()
             }
-    if kind is not Tool and isinstance(tools := plain.get("tools"), list | tuple):
-        plain["tools"] = [_plain(tool, Tool) if isinstance(tool, dict) else tool for tool in tools]
+    if kind is not PolicyEntry and isinstance(tools := plain.get("tools"), list | tuple):
+        plain["tools"] = [
+            _plain(tool, PolicyEntry) if isinstance(tool, dict) else tool for tool in tools
+        ]
     return plain
 
 

@@ -11,7 +11,7 @@ from ledger.errors import Unavailable
 from ledger.home import Home
 from ledger.model import parsing
 from ledger.model.commands import PublishPolicy
-from ledger.model.events import PolicyKept, SpeculationPolicy, Tool
+from ledger.model.events import PolicyKept, PublishedTool, SpeculationPolicy
 from ledger.reads import lookups
 from ledger.remote.engine import RemoteEngine
 from ledger.rules.policy import publish_policy
@@ -48,7 +48,7 @@ def policy_in_force(home: Home) -> Policy:
         return Policy(*msgspec.structs.astuple(server.look_up(lookups.policy, {}, None)))
 
 
-def as_published(tool: Tool) -> dict[str, object]:
+def as_published(tool: PublishedTool) -> dict[str, object]:
     """An entry in the form that `publish_policy` takes."""
     entry = msgspec.to_builtins(tool)
     if tool.hold is not None:

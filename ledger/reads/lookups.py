@@ -7,7 +7,7 @@ import msgspec
 
 from ledger.downstream import Call
 from ledger.errors import Code, Refusal
-from ledger.model.events import Downstream, HoldState, Tool
+from ledger.model.events import Downstream, HoldState, PublishedTool
 from ledger.model.instants import SECOND, Instant, to_datetime
 from ledger.reads import body_reading
 from ledger.reads.body_reading import FetchedResult
@@ -29,7 +29,7 @@ class Reading(NamedTuple):
 class PolicyInForce(msgspec.Struct):
     generation: int
     digest: str
-    tools_by_digest: dict[str, Tool]
+    tools_by_digest: dict[str, PublishedTool]
 
 
 class Outlook(msgspec.Struct):

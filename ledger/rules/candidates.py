@@ -11,12 +11,12 @@ from ledger.model.events import (
     Event,
     HoldTicket,
     PlanSet,
+    PublishedTool,
     ResultStored,
     SpeculationTicket,
     TicketAdvanced,
     TicketDropped,
     TicketPrepared,
-    Tool,
     VersionsReported,
     quantity_list,
     version_list,
@@ -146,12 +146,12 @@ def discard(state: State, command: Discard, now: Instant) -> Iterator[Event]:
     yield from discard_live([ticket], command.op)
 
 
-def in_rollout(run: str, tool: Tool) -> bool:
+def in_rollout(run: str, tool: PublishedTool) -> bool:
     digest = sha256(f"{run}\n{tool.digest}".encode()).digest()
     return int.from_bytes(digest[:8], "big") % 100 < tool.traffic
 
 
-def _total_within_limits(state: State, tool: Tool, command: IssueHold) -> Outstanding:
+def _total_within_limits(state: State, tool: PublishedTool, command: IssueHold) -> Outstanding:
     assert tool.hold is not None
     amount, unit = command.amount, command.unit
     for limit in tool.hold.limits:

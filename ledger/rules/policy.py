@@ -14,8 +14,8 @@ from ledger.model.events import (
     HoldTerms,
     Limit,
     PolicyKept,
+    PublishedTool,
     SpeculationPolicy,
-    Tool,
     ViolationReported,
 )
 from ledger.model.instants import Instant
@@ -81,7 +81,7 @@ def report_violation(
     yield from discard_live(state.live_tickets(), command.op)
 
 
-def _check_evidence(tool: Tool) -> None:
+def _check_evidence(tool: PublishedTool) -> None:
     kinds = {
         evidence.kind
         for evidence in tool.evidence
@@ -104,7 +104,7 @@ def _check_evidence(tool: Tool) -> None:
     raise Refusal(Code.INSUFFICIENT_EVIDENCE, f"to be {tool.tool_class}, {tool.tool} needs {lack}")
 
 
-def _check_not_shut(state: State, tool: Tool) -> None:
+def _check_not_shut(state: State, tool: PublishedTool) -> None:
     for report in state.shut_by(alias=tool.tool, digest=tool.digest):
         if report is not None and report not in tool.reinstate:
             raise Refusal(
@@ -114,12 +114,14 @@ def _check_not_shut(state: State, tool: Tool) -> None:
             )
 
 
-def _next_generation(state: State, tools: list[Tool], violation: str | None) -> SpeculationPolicy:
+def _next_generation(
+    state: State, tools: list[PublishedTool], violation: str | None
+) -> SpeculationPolicy:
     digest = sha256(msgspec.json.encode(tools, order="sorted")).hexdigest()
     return SpeculationPolicy(state.policy.generation + 1, f"sha256:{digest}", violation, tools)
 
 
-def _entry(tool: commands.Tool) -> Tool:
+def _entry(tool: commands.PolicyEntry) -> PublishedTool:
     terms = None
     if (hold := tool.hold) is not None:
         limits = [
@@ -127,7 +129,7 @@ def _entry(tool: commands.Tool) -> Tool:
             for unit, limit in sorted(hold.limits.items())
         ]
         terms = HoldTerms(hold.auto_expiry, hold.query_by_id, hold.idempotent_release, limits)
-    return Tool(
+    return PublishedTool(
         tool=tool.tool,
         digest=tool.digest,
         tool_class=tool.tool_class,

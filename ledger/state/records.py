@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from ledger.model.events import Downstream, HoldState, Tool
+from ledger.model.events import Downstream, HoldState, PublishedTool
 from ledger.model.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
@@ -46,7 +46,7 @@ class Head(Record):
 class Policy(Record):
     generation: int
     digest: str
-    tools_by_digest: dict[str, Tool]
+    tools_by_digest: dict[str, PublishedTool]
 
 
 class Decision(Record):

@@ -28,7 +28,7 @@ _PAGE_EVENTS = 10_000
 _LITTER = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*|\.~lock\..*#|~\$.*")
 
 
-class PackVerdict(msgspec.Struct):
+class PackVerification(msgspec.Struct):
     ok: bool
     findings: list[Fault]
     since: datetime | None = None
@@ -45,14 +45,14 @@ class PackVerdict(msgspec.Struct):
 
 def verify_pack(
     folder: Path, key: VerifierKey, lodged: Sequence[Lodged] = (), progress: Progress = no_progress
-) -> PackVerdict:
+) -> PackVerification:
     if not any((folder / name).exists() for name in (layout.MANIFEST, layout.EVENTS)):
         raise BadInput(f"{folder} is not a pack: give the folder that has {layout.MANIFEST}")
     faults: list[Fault] = []
     with _noting(faults):
         manifest = _open_manifest(folder, key)
     if faults:
-        return PackVerdict(False, faults)
+        return PackVerification(False, faults)
     _check_files(folder, manifest, faults)
     is_closed, vouched = False, 0
     with _noting(faults):
@@ -62,7 +62,7 @@ def verify_pack(
         for each in lodged:
             pack.check_lodged(each, roots)
             vouched = max(vouched, min(each.open(key).size, manifest.closing) - manifest.opening)
-    return PackVerdict(
+    return PackVerification(
         not faults, first_to_last(faults), manifest.since, manifest.until, manifest.zone,
         manifest.opening, manifest.closing, is_closed, manifest.findings, vouched,
     )  # fmt: skip
