@@ -9,6 +9,7 @@ from harness import in_processes, timed
 from histories import POLICY, Command
 
 from ledger import Ledger
+from ledger.reads import questions
 
 CALLERS, BATCH = 16, 1_000
 
@@ -69,8 +70,8 @@ def seconds_for(way: str, home: Path, holds: Holds) -> float:
         with Ledger.open(home) as ledger:
             ledger.apply_many([POLICY])
             ledger.expire()
-            by_state = ledger.read_state(lambda state: dict(state.head.holds_by_state))
-        return [by_state.get(state, 0) for state in ("outstanding", "promoted", "released")]
+            by_state = ledger.ask(questions.summary).holds
+        return [by_state[state] for state in ("outstanding", "promoted", "released")]
 
     outstanding, promoted, released = counts()
     seconds = unchecked_seconds(way, home, holds)

@@ -21,6 +21,7 @@ from histories import POLICY, build, made_up_holds
 from reading_scale import HOLDS
 
 from ledger import Ledger
+from ledger.reads import questions
 
 WAYS = {"one_caller": 3_000, "async_callers": 10_000, "threads": 6_000, "batches": 30_000}
 ROUNDS = 3
@@ -84,12 +85,12 @@ def wave(count: int, is_expiry: bool) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as folder:
         in_process(partial(issue, Path(folder), count, 3))
         with Ledger.open(folder, lambda: later) as ledger:
-            before = ledger.read_state(lambda state: state.head.position)
+            before = ledger.ask(questions.position)
             end = partial(ledger.report_violation, "seat", "drill", "")
             seconds = timed(ledger.expire if is_expiry else end)
-            head = ledger.read_state(lambda state: state.head)
-    assert (head.live_tickets, head.unverified_holds) == (0, count)
-    return seconds, head.position - before
+            after = ledger.ask(questions.summary)
+    assert (after.live_tickets, after.unverified) == (0, count)
+    return seconds, after.position - before
 
 
 def main(kept: Path, scratch: Path) -> None:

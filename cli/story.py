@@ -6,7 +6,7 @@ from datetime import timedelta
 from ledger.api import Ledger
 from ledger.errors import BadInput, Refusal
 from ledger.home import Home
-from ledger.reads import inspection
+from ledger.reads import inspection, questions
 from ledger.stores import reader_of
 from ledger.typed import Promotion, Ticket
 from reconciliation.compensation import Selection, carry_out, make_plan
@@ -36,8 +36,8 @@ _SEAT_TOOL = {
 
 def tell_story(home: Home) -> Iterator[str]:
     """Do each step, and yield a line about what the ledger answered."""
-    if reader_of(home).exists() and inspection.inspect(home, lambda state: state.head.position):
-        if inspection.inspect(home, lambda state: state.receipts.find([_POLICY_ID])):
+    if reader_of(home).exists() and inspection.inspect(home, questions.position):
+        if inspection.inspect(home, questions.has_receipt, _POLICY_ID):
             yield "The story has already been told in this ledger."
             return
         raise BadInput(f"{home.path} holds a real ledger, and the demo would stay in it for ever")

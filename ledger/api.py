@@ -4,7 +4,7 @@ import os
 import pwd
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 
 from ledger.errors import BadInput
 from ledger.home import Home
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Ledger", "PromotionRequest"]
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -128,9 +129,11 @@ class Ledger(TypedMethods):
         """For specledger's own use: the answer to one of `ledger.lookups`."""
         return self._engine.look_up(lookup, terms, caller)
 
-    def read_state(self, read: Callable[[State], T]) -> T:
-        """For specledger's own use: the state, caught up and still, while `read` runs."""
-        return self._engine.read_state(read)
+    def ask(
+        self, question: Callable[Concatenate[State, P], T], /, *terms: P.args, **named: P.kwargs
+    ) -> T:
+        """For specledger's own use: the answer to one of `ledger.reads.questions`."""
+        return self._engine.read_state(lambda state: question(state, *terms, **named))
 
     async def submit_async(self, parsed: list[Request | Result]) -> list[Result]:
         """For specledger's own use: commands that are parsed already, or refused already."""

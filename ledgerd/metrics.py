@@ -8,8 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from ledger.log.chain import header_of
 from ledger.model.instants import SECOND
-from ledger.state import outbox
-from ledger.state.view import State
+from ledger.reads import questions
 from ledgerd.service import Service
 
 
@@ -51,10 +50,7 @@ def _metrics(service: Service, responses: Mapping[int, int]) -> Iterator[Metric]
 
 
 def _oldest_seconds(service: Service) -> float:
-    def oldest(state: State) -> tuple[int | None, int]:
-        return outbox.oldest_position(state), state.now()
-
-    position, now = service.ledger.read_state(oldest)
+    position, now = service.ledger.ask(questions.oldest_waiting)
     events = [] if position is None else service.log.events(position - 1, 1)
     return (
         max((now - header.at) / SECOND for header in map(header_of, events) if header)

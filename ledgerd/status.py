@@ -1,24 +1,20 @@
 """Where a ledger stands and what needs attention, with no lock and no right to write."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from ledger.home import Home
 from ledger.model import instants
-from ledger.reads import inspection
+from ledger.reads import inspection, questions
 from ledger.settings import load_settings
-from ledger.state import outbox
-from ledger.state.view import State
 from ledger.stores import require_ledger, server_of
 from ledger.stores.delivery_errors import DeliveryError, read_errors
 from reconciliation.schedule import JobStatus, job_status
 
 if TYPE_CHECKING:
     from ledger import Ledger
-
-_HOLD_STATES = ("promoted", "released", "expired", "outstanding")
-_EFFECT_STATES = ("pending", "withheld", "unknown", "applied", "failed")
 
 
 class LoopStatus(msgspec.Struct):
@@ -55,27 +51,23 @@ def status(home: Home, ledger: "Ledger | None" = None) -> Status:
         return Client(url).get("/v1/status", Status)
     require_ledger(home)
     jobs, errors = load_settings(home).jobs, read_errors(home)
-
-    def read(state: State) -> Status:
-        head, now = state.head, state.now()
-        holds = {name: head.holds_by_state.get(name, 0) for name in _HOLD_STATES}
-        accepted = [(found.accepted_until or 0) > now for found in state.breaks.marked_above(0)]
-        return Status(
-            home=str(home.path),
-            ledger_id=head.ledger_id,
-            position=head.position,
-            last_recorded_at=None if head.time is None else instants.to_text(head.time),
-            import_open=not head.import_closed,
-            policy_generation=state.policy.generation,
-            live_tickets=head.live_tickets,
-            holds={"issued": sum(holds.values()), **holds},
-            unverified=head.unverified_holds,
-            effects={name: head.effects_by_state.get(name, 0) for name in _EFFECT_STATES},
-            expiry_due=state.has_due(now),
-            breaks={"open": accepted.count(False), "accepted": accepted.count(True)},
-            refusals=dict(head.refusals_by_code),
-            stuck=[error for error in errors if outbox.is_open(state, error.id)],
-            jobs=[job_status(home, name, job, state.jobs.get(name)) for name, job in jobs.items()],
-        )
-
-    return inspection.inspect(home, read) if ledger is None else ledger.read_state(read)
+    ask = partial(inspection.inspect, home) if ledger is None else ledger.ask
+    found = ask(questions.summary, [error.id for error in errors], jobs)
+    last = found.last_recorded_at
+    return Status(
+        home=str(home.path),
+        ledger_id=found.ledger_id,
+        position=found.position,
+        last_recorded_at=None if last is None else instants.to_text(last),
+        import_open=found.import_open,
+        policy_generation=found.policy_generation,
+        live_tickets=found.live_tickets,
+        holds=found.holds,
+        unverified=found.unverified,
+        effects=found.effects,
+        expiry_due=found.expiry_due,
+        breaks=found.breaks,
+        refusals=found.refusals,
+        stuck=[error for error in errors if error.id in found.open_deliveries],
+        jobs=[job_status(home, name, job, found.last_job_runs[name]) for name, job in jobs.items()],
+    )

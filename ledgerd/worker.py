@@ -13,9 +13,8 @@ from ledger.complaints import Complaints
 from ledger.delivery.dispatcher import Dispatcher
 from ledger.errors import Refusal, Unavailable
 from ledger.home import Home
+from ledger.reads import questions
 from ledger.settings import load_settings
-from ledger.state import outbox
-from ledger.state.view import State
 from ledger.stores import require_ledger
 from reconciliation.jobs import JobRunner
 
@@ -85,7 +84,7 @@ class Worker:
 
     def _run_once(self, stop: threading.Event) -> None:
         # It must end even while others keep writing.
-        self._last_origin = self._ledger.read_state(lambda state: state.head.position)
+        self._last_origin = self._ledger.ask(questions.position)
         self._poll()
         while self._dispatcher.waiting and not stop.is_set():
             self._deliver_for_a_while()
@@ -115,12 +114,7 @@ class Worker:
             dispatcher.step(left)
 
     def _poll(self) -> None:
-        if self._ledger.read_state(lambda state: state.has_due(state.now())):
+        if self._ledger.ask(questions.is_expiry_due):
             self._expired += self._ledger.expire().expired
-
-        def new_tasks(state: State) -> tuple[int, list[outbox.Task]]:
-            position, seen = state.head.position, self._seen_position
-            return position, outbox.tasks_since(state, seen) if position != seen else []
-
-        self._seen_position, tasks = self._ledger.read_state(new_tasks)
+        self._seen_position, tasks = self._ledger.ask(questions.outbox_news, self._seen_position)
         self._dispatcher.add(task for task in tasks if task.origin <= self._last_origin)

@@ -15,6 +15,7 @@ from ledger.errors import Unavailable
 from ledger.home import Home
 from ledger.model.ids import new_id
 from ledger.model.results import require_ok
+from ledger.reads import questions
 from ledger.settings import Settings
 from ledger.stores import lock_of
 from ledger.stores.locks import try_lock
@@ -70,7 +71,7 @@ class JobRunner:
             running.locks.close()
 
     def _served(self, name: str) -> datetime:
-        last = self._ledger.read_state(lambda state: state.jobs.get(name))
+        last = self._ledger.ask(questions.last_job_run, name)
         return self._first_owed if last is None else schedule.served_until(self._home, last)
 
     def _start(self, name: str, now: datetime) -> None:

@@ -12,8 +12,8 @@ from cronsim import CronSim, CronSimError
 from ledger.errors import BadInput
 from ledger.home import Home
 from ledger.model import instants
+from ledger.reads.questions import JobRun
 from ledger.settings import JobSettings, time_zone
-from ledger.state.records import JobRun
 from ledger.stores.locks import try_lock
 
 _LATENESS_ALLOWED = timedelta(minutes=2)

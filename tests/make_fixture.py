@@ -17,6 +17,7 @@ from ledger.home import Home
 from ledger.log import catalog, codec
 from ledger.proofs.notes import VerifierKey
 from ledger.proofs.signing_key import new_key
+from ledger.reads import questions
 
 QUERIES = [
     "SELECT ticket, run, branch, state, generation FROM tickets ORDER BY ticket",
@@ -101,7 +102,7 @@ LIVE = [
 
 
 def rotate_key(ledger, home):
-    name = f"specledger/{ledger.read_state(lambda state: state.head.ledger_id)}"
+    name = f"specledger/{ledger.ask(questions.ledger_id)}"
     key = VerifierKey(name, new_key(draft := home.path / "next.key"))
     draft.replace(home.signing_key)
     command = s.command("rotate_key", verifier_key=str(key), reason="a yearly change")

@@ -8,12 +8,14 @@ import sqlite3
 import threading
 import time
 from datetime import timedelta
+from operator import attrgetter
 
 import msgspec
 import pytest
 from wanderer import wander
 
 from ledger import Ledger
+from ledger.reads import questions
 from ledger.state.saving import Save, Saver
 from ledger.stores import sqlite_files
 from ledger.stores.locks import Turnstile
@@ -141,7 +143,7 @@ def test_commands_go_on_while_a_save_waits_and_its_failure_loses_nothing(home, m
         raise sqlite3.OperationalError("disk I/O error")
 
     with Ledger.open(home) as ledger:
-        ledger.read_state(lambda state: None)
+        ledger.ask(questions.position)
         with monkeypatch.context() as slow:
             slow.setattr(Save, "write", failing)
             assert all(result["ok"] for result in ledger.apply_many(commands[:120]))
@@ -185,7 +187,7 @@ def test_ids_of_any_spelling_are_found_once_they_are_saved(home, monkeypatch):
         assert ledger.apply_many(commands) == [{"id": id, "ok": True} for id in ids]
 
     with Ledger.open(home) as ledger:
-        assert ledger.read_state(lambda state: state.receipts.new) == {}
+        assert ledger.ask(attrgetter("receipts.new")) == {}
         assert all(result["replayed"] for result in ledger.apply_many(commands))
         strangers = [plan(run=f"\0{id}", principal="other") for id in ids]
         assert {result["code"] for result in ledger.apply_many(strangers)} == {"wrong_principal"}
@@ -200,7 +202,7 @@ def test_anothers_save_that_ends_between_our_commits_expires_nothing_twice(scene
     other.apply(hold("h", ttl_ms=1_000))
     (closing := threading.Thread(target=other.close)).start()
     with Ledger.open(scene.home, scene.clock) as ours:
-        assert ours.read_state(lambda state: state.head.live_tickets) == 1
+        assert ours.ask(questions.summary).live_tickets == 1
         may_save.set()
         closing.join()
         scene.clock.now += timedelta(seconds=1)
@@ -211,7 +213,7 @@ def test_anothers_save_that_ends_between_our_commits_expires_nothing_twice(scene
 
 def test_a_writer_that_leaves_no_signature_is_never_written_over(scene, monkeypatch):
     monkeypatch.setattr("ledger.write.writer._TRUST_SECONDS", 600)
-    scene.ledger.read_state(lambda state: None)
+    scene.ledger.ask(questions.position)
     with monkeypatch.context() as older, Ledger.open(scene.home, scene.clock) as other:
         older.setattr(Turnstile, "sign", lambda _: False)
         other.apply(ticket("theirs"))

@@ -14,7 +14,7 @@ from ledger.delivery.courier import Courier
 from ledger.downstream import Hold
 from ledger.home import Home
 from ledger.model.results import Result
-from ledger.state import outbox
+from ledger.reads import questions
 from ledger.typed import Ticket
 from ledger.write.judge import Authorizer
 from speculation import Branch, HoldTool, Speculation, Tool, speculate
@@ -131,7 +131,7 @@ class Stage:
     def deliver(self) -> None:
         """Whatever is in the outbox, as a worker would."""
         courier = Courier(self.ledger, link_to("provider", self.provider, PATIENCE))
-        for task in self.ledger.read_state(lambda state: outbox.tasks_since(state, 0)):
+        for task in self.ledger.ask(questions.outbox_news, 0).tasks:
             courier.deliver(task)
 
     def require_only_booked(self, winner: Seat) -> str:

@@ -8,7 +8,7 @@ from assurance.simulation.records import Rows
 from assurance.simulation.script import Commit, Script
 from ledger.api import Ledger, PromotionRequest
 from ledger.home import Home
-from ledger.state.view import State
+from ledger.reads import questions
 from ledger.write.engine import LocalEngine
 from ledger.write.judge import Judge
 from ledger.write.writer import FaultPoint, Faults
@@ -40,8 +40,7 @@ class Stage(Faults):
         """Return the log's position before the drain."""
         for commit in script.commits:
             self.commit(commit)
-        ledger = self._handle(1)
-        position = ledger.read_state(lambda state: _check_state(state, script.rows))
+        position = _check_state(self._handle(1), script.rows)
         self.commit(script.drain)
         return position
 
@@ -89,19 +88,9 @@ class Stage(Faults):
         return self._commit.authorizer == "yes"
 
 
-def _check_state(state: State, rows: Rows) -> int:
+def _check_state(ledger: Ledger, rows: Rows) -> int:
+    position, records = ledger.ask(questions.records, rows)
     for (table, id), expected in rows.items():
-        if (found := _row(state, table, id)) != expected:
+        if (found := records[table, id]) != expected:
             raise Difference(f"the state has {id} in {table} as {found}, and the model {expected}")
-    return state.head.position
-
-
-def _row(state: State, table: str, id: str) -> tuple[object, ...] | None:
-    if table == "effects" and (effect := state.effects.get(id)):
-        return effect.state, effect.attempts, effect.tool
-    ticket = state.tickets.get(id)
-    if table == "tickets" and ticket:
-        return ticket.state, ticket.generation, ticket.run, ticket.branch
-    if table == "holds" and ticket and (hold := ticket.hold):
-        return hold.state, hold.amount, hold.unit, hold.downstream, hold.receipt
-    return None
+    return position

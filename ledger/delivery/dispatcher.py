@@ -15,8 +15,8 @@ from ledger.delivery.link import Link
 from ledger.downstream import Refused
 from ledger.errors import BrokenLog, Code, Refusal, SpecledgerError
 from ledger.home import Home
+from ledger.reads import questions
 from ledger.settings import Settings
-from ledger.state import outbox
 from ledger.state.outbox import Task
 from ledger.stores.delivery_errors import ErrorBoard
 
@@ -44,7 +44,7 @@ class Dispatcher:
         self._outcomes = queue.SimpleQueue()
         self._errors = ErrorBoard(home)
         ids = self._errors.failures
-        settled = ledger.read_state(lambda state: [i for i in ids if not outbox.is_open(state, i)])
+        settled = set(ids) - ledger.ask(questions.open_deliveries, ids)
         for id in settled:
             self._errors.clear(id)
 

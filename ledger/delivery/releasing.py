@@ -88,7 +88,7 @@ def _await_server(ledger: Ledger, asked: list[Result]) -> None:
 def _deliver(
     ledger: Ledger, home: Home, asked: list[Result], progress: Callable[[int, int], None]
 ) -> None:
-    tasks = ledger.read_state(lambda state: [outbox.release_task(state, r["hold"]) for r in asked])
+    tasks = ledger.ask(lambda state: [outbox.release_task(state, r["hold"]) for r in asked])
     with closing(Dispatcher(ledger, home, load_settings(home), patient=False)) as dispatcher:
         dispatcher.add(filter(None, tasks))
         total = dispatcher.waiting
@@ -105,4 +105,4 @@ def _deliver(
             if hold.downstream == "asked" and result["hold"] not in dispatcher.unbound:
                 result["error"] = errors.get(result["hold"], "it was asked for again meanwhile")
 
-    ledger.read_state(update)
+    ledger.ask(update)

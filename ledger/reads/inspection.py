@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import msgspec
 
@@ -22,6 +22,7 @@ from ledger.state.view import State
 from ledger.stores import server_of, sqlite_files
 from ledger.stores.stored_log import StoredLog
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -83,7 +84,9 @@ def preview_policy(home: Home, raw: object) -> PolicyPreview:
     return inspect(home, read)
 
 
-def inspect(home: Home, read: Callable[[State], T]) -> T:
+def inspect(
+    home: Home, question: Callable[Concatenate[State, P], T], /, *terms: P.args, **named: P.kwargs
+) -> T:
     timeout_ms = load_settings(home).lock_timeout_ms
     log = StoredLog(home)
 
@@ -92,7 +95,7 @@ def inspect(home: Home, read: Callable[[State], T]) -> T:
         if not snapshot.attach():
             return None
         snapshot.catch_up(write_behind=False, until=log.end())
-        return (read(snapshot.state),)
+        return (question(snapshot.state, *terms, **named),)
 
     with suppress(sqlite3.Error, OSError, msgspec.DecodeError):
         if found := sqlite_files.read_only(home.snapshot, timeout_ms, from_shared_snapshot):
@@ -104,6 +107,6 @@ def inspect(home: Home, read: Callable[[State], T]) -> T:
             snapshot = Snapshot(database, log.events)
             snapshot.start_afresh()
             snapshot.catch_up(write_behind=True, until=log.end())
-            return read(snapshot.state)
+            return question(snapshot.state, *terms, **named)
     except sqlite3.Error as error:
         raise Unavailable(f"cannot rebuild the state in a temporary file: {error}") from error

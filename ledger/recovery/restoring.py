@@ -19,6 +19,7 @@ from ledger.model.bodies import Body
 from ledger.model.ids import new_id
 from ledger.proofs.notes import VerifierKey
 from ledger.proofs.signing_key import signer_for
+from ledger.reads import questions
 from ledger.recovery.copying import Pages, checked_pages, copy_key, draft_home
 from ledger.stores import archive_of, reader_of
 from ledger.stores.interfaces import LogReader
@@ -91,8 +92,7 @@ def _signs(home: Home, key: VerifierKey) -> bool:
 def _publish(draft: Home, home: Home, ledger: Ledger) -> None:
     def is_kept(body: Body) -> bool:
         """The topic may have gone on to say that its ticket lost, or that it was erased."""
-        ticket = ledger.read_state(lambda state: state.tickets.get(body.ticket))
-        return ticket is not None and ticket.keeps_bodies
+        return ledger.ask(questions.keeps_bodies, body.ticket)
 
     with closing(Turnstile(home.path, "writer", _TIMEOUT_MS)) as lock, lock:
         _require_none(home)

@@ -1,0 +1,133 @@
+"""What specledger's own loops and commands ask of the writer's state.
+
+Ask one with `Ledger.ask`, or without the writer's lock with `inspection.inspect`. Unlike the
+look-ups, these have no route on a server.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+
+from ledger.model.instants import Instant
+from ledger.state import outbox
+from ledger.state.outbox import Task
+from ledger.state.records import JobRun as JobRun
+from ledger.state.view import State
+
+RecordKey: TypeAlias = tuple[str, str]
+
+_HOLD_STATES = ("promoted", "released", "expired", "outstanding")
+_EFFECT_STATES = ("pending", "withheld", "unknown", "applied", "failed")
+
+
+class Summary(msgspec.Struct):
+    ledger_id: str | None
+    position: int
+    last_recorded_at: Instant | None
+    import_open: bool
+    policy_generation: int
+    live_tickets: int
+    holds: dict[str, int]
+    unverified: int
+    effects: dict[str, int]
+    expiry_due: bool
+    breaks: dict[str, int]
+    refusals: dict[str, int]
+    # Of the deliveries and jobs that the caller named.
+    open_deliveries: set[str]
+    last_job_runs: dict[str, JobRun | None]
+
+
+class OutboxNews(NamedTuple):
+    position: int
+    tasks: list[Task]
+
+
+class OldestWaiting(NamedTuple):
+    """`position` is the event that put it in the outbox, or None if nothing is waiting."""
+
+    position: int | None
+    now: Instant
+
+
+def summary(state: State, deliveries: Collection[str] = (), jobs: Collection[str] = ()) -> Summary:
+    """The ledger's totals, all as of one position."""
+    head, now = state.head, state.now()
+    holds = {name: head.holds_by_state.get(name, 0) for name in _HOLD_STATES}
+    accepted = [(found.accepted_until or 0) > now for found in state.breaks.marked_above(0)]
+    return Summary(
+        ledger_id=head.ledger_id,
+        position=head.position,
+        last_recorded_at=head.time,
+        import_open=not head.import_closed,
+        policy_generation=state.policy.generation,
+        live_tickets=head.live_tickets,
+        holds={"issued": sum(holds.values()), **holds},
+        unverified=head.unverified_holds,
+        effects={name: head.effects_by_state.get(name, 0) for name in _EFFECT_STATES},
+        expiry_due=state.has_due(now),
+        breaks={"open": accepted.count(False), "accepted": accepted.count(True)},
+        refusals=dict(head.refusals_by_code),
+        open_deliveries=open_deliveries(state, deliveries),
+        last_job_runs={job: last_job_run(state, job) for job in jobs},
+    )
+
+
+def position(state: State) -> int:
+    return state.head.position
+
+
+def ledger_id(state: State) -> str | None:
+    """None until the first event is recorded."""
+    return state.head.ledger_id
+
+
+def has_receipt(state: State, id: str) -> bool:
+    return bool(state.receipts.find([id]))
+
+
+def keeps_bodies(state: State, ticket: str) -> bool:
+    found = state.tickets.get(ticket)
+    return found is not None and found.keeps_bodies
+
+
+def is_expiry_due(state: State) -> bool:
+    return state.has_due(state.now())
+
+
+def last_job_run(state: State, job: str) -> JobRun | None:
+    return state.jobs.get(job)
+
+
+def outbox_news(state: State, after: int) -> OutboxNews:
+    """The releases and effects that have become deliverable after that position, oldest first."""
+    reached = state.head.position
+    return OutboxNews(reached, outbox.tasks_since(state, after) if reached != after else [])
+
+
+def oldest_waiting(state: State) -> OldestWaiting:
+    return OldestWaiting(outbox.oldest_position(state), state.now())
+
+
+def open_deliveries(state: State, ids: Iterable[str]) -> set[str]:
+    """Those of these holds and effects that are still to be delivered."""
+    return {id for id in ids if outbox.is_open(state, id)}
+
+
+def records(
+    state: State, keys: Iterable[RecordKey]
+) -> tuple[int, dict[RecordKey, tuple[object, ...] | None]]:
+    """The position, and the main fields of each (table, id), to compare with a model."""
+    return state.head.position, {key: _record(state, *key) for key in keys}
+
+
+def _record(state: State, table: str, id: str) -> tuple[object, ...] | None:
+    if table == "effects" and (effect := state.effects.get(id)):
+        return effect.state, effect.attempts, effect.tool
+    ticket = state.tickets.get(id)
+    if table == "tickets" and ticket:
+        return ticket.state, ticket.generation, ticket.run, ticket.branch
+    if table == "holds" and ticket and (hold := ticket.hold):
+        return hold.state, hold.amount, hold.unit, hold.downstream, hold.receipt
+    return None
