@@ -11,7 +11,7 @@ from ledger.reads import inspection, questions
 from ledger.settings import load_settings
 from ledger.stores import require_ledger, server_of
 from ledger.stores.delivery_errors import DeliveryError, read_errors
-from reconciliation.schedule import JobStatus, job_status
+from ledgerd.schedule import JobStatus, job_status
 
 if TYPE_CHECKING:
     from ledger import Ledger

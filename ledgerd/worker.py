@@ -16,7 +16,7 @@ from ledger.home import Home
 from ledger.reads import questions
 from ledger.settings import load_settings
 from ledger.stores import require_ledger
-from reconciliation.jobs import JobRunner
+from ledgerd.jobs import JobRunner
 
 _POLL_SECONDS = 0.1
 

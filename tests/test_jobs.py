@@ -9,7 +9,7 @@ from datetime import datetime
 import pytest
 
 from ledger.settings import JobSettings
-from reconciliation.schedule import due
+from ledgerd.schedule import due
 from scenario import SPECLEDGER, cli, cli_json, status_of
 from world import until, write_settings
 

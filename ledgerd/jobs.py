@@ -19,7 +19,7 @@ from ledger.reads import questions
 from ledger.settings import Settings
 from ledger.stores import lock_of
 from ledger.stores.locks import try_lock
-from reconciliation import schedule
+from ledgerd import schedule
 
 _logger = logging.getLogger("specledger")
 
