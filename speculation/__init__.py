@@ -5,18 +5,20 @@ from speculation.ahead import RunAhead
 from speculation.attempt import Accepted
 from speculation.branch import Branch
 from speculation.checks import Checks
-from speculation.errors import CannotIsolate, Escaped, NotAllowed, NotApplied, OverLimit, Rejected
+from speculation.errors import Escaped, NotAllowed, NotApplied, OverLimit, Rejected
+from speculation.files import Files
 from speculation.git import git_versions
 from speculation.holds import HoldTool
 from speculation.patches.executor import PatchExecutor
 from speculation.prediction import Conversation, Predictor
 from speculation.running import speculating
 from speculation.sandbox.box import Outcome, Sandbox
+from speculation.sandbox.errors import CannotIsolate
 from speculation.sandbox.layout import Exposure
 from speculation.sandbox.supervisor import Limits
 from speculation.session import Receipt, Speculation, speculate
 from speculation.tools import DryRunTool, ReadTool, Tool
-from speculation.workspace import Files, Workspace
+from speculation.workspace import Workspace
 
 __all__ = [
     "Accepted", "Actions", "Boundary", "Branch", "CannotIsolate", "Checks", "Conversation",

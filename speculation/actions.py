@@ -6,12 +6,12 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from speculation.branch import Branch
 from speculation.errors import Escaped, NotAllowed, OverLimit, Rejected
+from speculation.files import Files
 from speculation.messages import Message
 from speculation.patches.making import Selection
 from speculation.sandbox.box import Outcome
 from speculation.sandbox.overlay import as_changes
 from speculation.tools import Tool
-from speculation.workspace import Files
 
 T = TypeVar("T")
 

@@ -4,19 +4,18 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Generator, Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from ledger.downstream import Entry
 from ledger.errors import BadInput, Code, Refusal
 from ledger.home import Home
 from speculation.errors import NotAllowed
+from speculation.files import Files
 from speculation.holds import HoldTool
 from speculation.running import UNPROMOTED, invoke
 from speculation.tickets import Issuer, NotSpeculated, Step
 from speculation.tools import Tool, Work
-
-if TYPE_CHECKING:
-    from speculation.workspace import Files, Workspace
+from speculation.workspace import Workspace
 
 State = Literal["running", "waiting", "done", "failed", "stopped"]
 
@@ -71,10 +70,17 @@ class Branch:
         entry: Entry = await self.perform(work)
         return entry
 
-    def sandbox(self, workspace: "Workspace") -> "Files":
+    def sandbox(self, workspace: Workspace) -> Files:
         """This branch's own view of a workspace."""
         if workspace not in self.sandboxes:
-            self.sandboxes[workspace] = workspace.view_for(self)
+            self.sandboxes[workspace] = Files(
+                workspace,
+                None if self.home is None else self.home.path,
+                perform=self.perform,
+                add_step=self._add_step,
+                # In running ahead, an escape is only a boundary.
+                reports_escape=workspace.report_escapes and self.may_wait,
+            )
         return self.sandboxes[workspace]
 
     def spend(self, *, tokens: int) -> None:
@@ -139,7 +145,7 @@ class Branch:
             self._calls.append(caller := asyncio.current_task())
             self._note_change()
             try:
-                return await self.issuer.run(work, self.name, self.steps)
+                return await self._add_step(work)
             except NotSpeculated as why:
                 reason = str(why)
             finally:
@@ -186,6 +192,9 @@ class Branch:
         await asyncio.wait({self._task, *filter(None, self._calls)}, timeout=patience_seconds)
         for files in self.sandboxes.values():
             await files.close()
+
+    async def _add_step(self, work: Work) -> Any:
+        return await self.issuer.run(work, self.name, self.steps)
 
     async def _wait_to_win(self, what: str, reason: str) -> None:
         if self.has_won:

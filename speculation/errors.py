@@ -1,15 +1,7 @@
 """What speculation raises, beside the ledger's own errors."""
 
-from typing import TYPE_CHECKING
-
-from ledger.errors import SpecledgerError, Unavailable
-
-if TYPE_CHECKING:
-    from speculation.sandbox.box import Outcome
-
-
-class CannotIsolate(Unavailable):
-    """This machine cannot sandbox a command, so it was not run."""
+from ledger.errors import SpecledgerError
+from speculation.sandbox.box import Outcome
 
 
 class Rejected(SpecledgerError):
@@ -25,7 +17,7 @@ class Rejected(SpecledgerError):
 
 
 class _CommandUndone(SpecledgerError):
-    def __init__(self, message: str, outcome: "Outcome") -> None:
+    def __init__(self, message: str, outcome: Outcome) -> None:
         super().__init__(message, outcome)
         self.outcome = outcome
 

@@ -10,8 +10,8 @@ from typing import Self
 import msgspec
 
 from ledger.errors import BadInput
-from speculation.errors import CannotIsolate
 from speculation.sandbox import layout, overlay
+from speculation.sandbox.errors import CannotIsolate
 from speculation.sandbox.layout import Exposure
 from speculation.sandbox.overlay import Change, Difference
 from speculation.sandbox.scratch import Scratch, remove_tree

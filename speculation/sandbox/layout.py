@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from ledger.errors import BadInput
-from speculation.errors import CannotIsolate
+from speculation.sandbox.errors import CannotIsolate
 from speculation.sandbox.scratch import root_folder
 
 # At the top of a workspace, these look empty.

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ledger.stores.locks import try_lock
-from speculation.errors import CannotIsolate
+from speculation.sandbox.errors import CannotIsolate
 
 
 class Scratch:

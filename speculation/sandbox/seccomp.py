@@ -4,7 +4,7 @@ import platform
 import struct
 from typing import NamedTuple
 
-from speculation.errors import CannotIsolate
+from speculation.sandbox.errors import CannotIsolate
 
 
 class _Machine(NamedTuple):

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import msgspec
 
 from ledger.errors import BadInput
-from speculation.errors import CannotIsolate
+from speculation.sandbox.errors import CannotIsolate
 from speculation.sandbox.layout import inner_program, program
 from speculation.sandbox.seccomp import seccomp_filter
 from speculation.sandbox.trace import Trace
