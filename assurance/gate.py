@@ -15,7 +15,7 @@ from ledger import Ledger
 from ledger.stores.stored_log import StoredLog
 from projections.audit import Audit, audit_books
 from projections.books import Books, open_books
-from projections.projector import Progress, no_progress
+from projections.cache.projector import Progress, no_progress
 from speculation.tickets import UNREPORTED_ESCAPE
 
 Rows = Sequence[dict[str, Any]]

@@ -15,7 +15,7 @@ from harness import SEAT_TOOL, SPECLEDGER, measure, timed
 from histories import made_up_holds
 
 from ledger import Ledger
-from projections.reports import questions
+from projections.questions.reports import questions
 from speculation import ReadTool, speculate
 
 SHAPES = {"tiny": (2, 2, 2), "awkward": (1_000, 10_000, 500)}

@@ -26,8 +26,8 @@ from ledger.log import catalog
 from ledger.log.source import START
 from ledger.stores.stored_log import StoredLog
 from projections.books import open_books
-from projections.catching_up import project
-from projections.projector import no_progress
+from projections.cache.catching_up import project
+from projections.cache.projector import no_progress
 
 HOLDS = 50_000
 ROWS_PER_INSERT = 50_000

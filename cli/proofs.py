@@ -29,8 +29,8 @@ from .options import (
 
 if TYPE_CHECKING:
     from ledger.proofs.notes import VerifierKey
-    from projections.evidence import Lodged
-    from projections.faults import Fault
+    from projections.evidence.checkpoints import Lodged
+    from projections.evidence.faults import Fault
 
 Checkpoints = Annotated[
     list[Path] | None,
@@ -55,7 +55,7 @@ def key(
 
     Example: specledger key > books.key
     """
-    from projections.evidence import verifier_key
+    from projections.evidence.checkpoints import verifier_key
 
     home = home_of(context)
     if rotate is not None:
@@ -80,13 +80,13 @@ def checkpoint(
 
     Example: specledger checkpoint > 2026-03-31.checkpoint
     """
-    from projections import evidence
+    from projections.evidence import checkpoints
 
     if (signed := _signed_by_server(context)) is not None:
         _print_evidence("checkpoint", signed.note, json)
         return
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
-        note = evidence.checkpoint(*source, home_of(context), progress)
+        note = checkpoints.checkpoint(*source, home_of(context), progress)
     _print_evidence("checkpoint", note, json)
 
 
@@ -107,12 +107,12 @@ def prove(
 
     Example: specledger prove booking > booking.tlog-proof
     """
-    from projections import evidence
+    from projections.evidence import checkpoints, receipts
 
-    given = _signed_by_server(context) if lodged is None else evidence.Lodged.read(lodged)
+    given = _signed_by_server(context) if lodged is None else checkpoints.Lodged.read(lodged)
     against = given or home_of(context)
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
-        proof = evidence.prove(*source, receipt, against, progress)
+        proof = receipts.prove(*source, receipt, against, progress)
     _print_evidence("proof", str(proof), json)
 
 
@@ -134,7 +134,7 @@ def export(
 
     Example: specledger export q1 --period 2026-Q1 --zone Europe/Berlin
     """
-    from projections.pack import export as packs
+    from projections.evidence.pack import export as packs
 
     home = home_of(context)
     if server_of(home) is not None and not home.signing_key.exists():
@@ -204,7 +204,7 @@ def _verify_log(
     topic_only: bool,
     json: bool,
 ) -> None:
-    from projections.verify import verify
+    from projections.evidence.verify import verify
 
     has_topic = topic_only or kafka is not None or topic is not None
     with ExitStack() as resources:
@@ -232,8 +232,8 @@ def _verify_log(
 
 def _verify_proof(file: Path, key: "VerifierKey", json: bool) -> None:
     from ledger.proofs.tlog import read_evidence
-    from projections.evidence import open_proof
-    from projections.faults import Fault
+    from projections.evidence.faults import Fault
+    from projections.evidence.receipts import open_proof
 
     try:
         proved = open_proof(read_evidence(file), key)
@@ -251,7 +251,7 @@ def _verify_proof(file: Path, key: "VerifierKey", json: bool) -> None:
 
 def _verify_pack(folder: Path, key: "VerifierKey", lodged: list["Lodged"], json: bool) -> None:
     from ledger.inputs.moments import Period
-    from projections.pack.check import verify_pack
+    from projections.evidence.pack.check import verify_pack
 
     with output.progress_bar("Verifying") as progress:
         checked = verify_pack(folder, key, lodged, progress)
@@ -285,7 +285,7 @@ def _say_if_open(is_closed: bool) -> None:
 
 
 def _signed_by_server(context: typer.Context) -> "Lodged | None":
-    from projections.evidence import Lodged
+    from projections.evidence.checkpoints import Lodged
 
     if (url := server_of(home_of(context))) is None:
         return None
@@ -295,7 +295,7 @@ def _signed_by_server(context: typer.Context) -> "Lodged | None":
 
 
 def _lodged(files: list[Path] | None) -> list["Lodged"]:
-    from projections.evidence import Lodged
+    from projections.evidence.checkpoints import Lodged
 
     return [Lodged.read(file) for file in files or ()]
 

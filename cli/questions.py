@@ -27,7 +27,7 @@ from .options import (
 from .tables import Destination, Format, FormatOption, Output
 
 if TYPE_CHECKING:
-    from projections.story import Story
+    from projections.questions.story import Story
 
 _PAGE_EVENTS = 100
 _HISTORY_COLUMNS = ("position", "at", "actor", "command", "what")
@@ -73,7 +73,7 @@ def read_story(
     kafka: str | None = None,
     topic: str | None = None,
 ) -> "Story":
-    from projections.story import story_of
+    from projections.questions.story import story_of
 
     point = parse_as_of(as_of)
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
@@ -116,7 +116,7 @@ def history(
 
     Example: specledger history --actor alice --period 2026-Q1 --type releaseOrdered
     """
-    from projections.history import Filter, page_of
+    from projections.questions.history import Filter, page_of
 
     destination, window = (
         Destination(context, format, json, file),
@@ -156,7 +156,7 @@ def report(
 
     Example: specledger report roll-forward --period last-quarter --zone Europe/Berlin
     """
-    from projections import reports
+    from projections.questions import reports
 
     if name is None:
         listed = ({"report": n, "question": q} for n, q in reports.questions().items())
@@ -199,8 +199,8 @@ def query(
 
     Example: specledger query "SELECT state, count(*) FROM holds GROUP BY state"
     """
-    from projections import reports
-    from projections.query import confined
+    from projections.questions import reports
+    from projections.questions.query import confined
 
     if list_views == (sql is not None):
         raise BadInput("give one SELECT, or --list")

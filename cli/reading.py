@@ -9,7 +9,7 @@ from .options import AsOf, Json, Kafka, Once, Topic, open_source, parse_as_of
 
 if TYPE_CHECKING:
     from projections.audit import Audit
-    from projections.projector import Depth
+    from projections.cache.projector import Depth
 
 
 def audit(
@@ -69,7 +69,7 @@ def project(
 
     Example: specledger project --once
     """
-    from projections.catching_up import follow
+    from projections.cache.catching_up import follow
 
     _project(context, "new", json, kafka, topic)
     if not once:
@@ -90,7 +90,7 @@ def rebuild(
 def _project(
     context: typer.Context, depth: "Depth", json: bool, kafka: str | None, topic: str | None
 ) -> None:
-    from projections import catching_up
+    from projections.cache import catching_up
 
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
         position = catching_up.project(*source, depth, progress)

@@ -58,8 +58,8 @@ class Destination:
         (output.say if is_read_by_a_person else output.warn)(line)
 
     def write(self, books: "Books", sql: str) -> None:
-        from projections.query import result_file
-        from projections.tables import write_table
+        from projections.questions.query import result_file
+        from projections.questions.tables import write_table
 
         with on_signal(books.database.interrupt):
             if self.format in (Format.CSV, Format.PARQUET):
@@ -72,7 +72,7 @@ class Destination:
                 self._deliver(result_file(books))
 
     def _print(self, books: "Books", sql: str) -> None:
-        from projections.query import answer_to
+        from projections.questions.query import answer_to
 
         columns, rows = answer_to(books, sql)
         if self.format is Format.JSON:

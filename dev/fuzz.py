@@ -28,7 +28,7 @@ from ledger.proofs import merkle
 from ledger.proofs.notes import Signer, VerifierKey, open_note
 from ledger.proofs.tlog import Checkpoint, Proof
 from ledger.settings import StatementMapping
-from projections.pack import container
+from projections.evidence.pack import container
 from reconciliation import cells, statements
 
 FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
@@ -219,7 +219,7 @@ def fuzz(name: str, options: list[str]) -> None:
     """It ends the process."""
     import atheris
 
-    ours = ("ledger.", "projections.pack", "reconciliation.")
+    ours = ("ledger.", "projections.evidence.pack", "reconciliation.")
     for module in [module for key, module in sys.modules.items() if key.startswith(ours)]:
         owners = (module, *(each for each in vars(module).values() if isinstance(each, type)))
         members = (member for owner in owners for member in vars(owner).values())

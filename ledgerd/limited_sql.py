@@ -54,9 +54,9 @@ def run_limited(home: Home, sql: str) -> Rows:
 def _answer(home: Home, sql: str) -> str:
     from ledger.inputs.moments import Period
     from ledger.stores.stored_log import StoredLog
-    from projections import reports
     from projections.books import open_books
-    from projections.query import run_query
+    from projections.questions import reports
+    from projections.questions.query import run_query
 
     with open_books(StoredLog(home), home) as books:
         books.execute(

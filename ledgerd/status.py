@@ -51,8 +51,8 @@ def status(home: Home, ledger: "Ledger | None" = None) -> Status:
         return Client(url).get("/v1/status", Status)
     require_ledger(home)
     jobs, errors = load_settings(home).jobs, read_errors(home)
-    ask = partial(inspection.inspect, home) if ledger is None else ledger.ask
-    found = ask(questions.summary, [error.id for error in errors], jobs)
+    summary = partial(questions.summary, deliveries=[error.id for error in errors], jobs=jobs)
+    found = inspection.inspect(home, summary) if ledger is None else ledger.ask(summary)
     last = found.last_recorded_at
     return Status(
         home=str(home.path),

@@ -10,8 +10,8 @@ from ledger.errors import BadInput
 from ledger.home import Home
 from ledger.log.source import Source
 from projections.books import AsOf, Books, open_books
+from projections.cache.projector import Progress, no_progress
 from projections.database import sql_names, sql_text
-from projections.projector import Progress, no_progress
 
 FINDINGS_PER_CHECK_MAX = 1_000
 # Past this, DuckDB spills to a temporary folder. Each thread needs a share of it.

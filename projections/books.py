@@ -12,9 +12,9 @@ from ledger.inputs.moments import Period
 from ledger.log import catalog
 from ledger.log.source import Source
 from projections import columns
-from projections.catching_up import projected
+from projections.cache.catching_up import projected
+from projections.cache.projector import Depth, Progress, Projector, no_progress
 from projections.database import Database, explaining_faults, parquet_rows
-from projections.projector import Depth, Progress, Projector, no_progress
 
 # A time or a position.
 AsOf: TypeAlias = datetime | int | None

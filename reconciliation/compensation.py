@@ -13,7 +13,7 @@ from ledger.model.ids import new_id
 from ledger.model.results import Result
 from ledger.stores.stored_log import StoredLog
 from projections.books import Books, open_books
-from projections.query import run_query
+from projections.questions.query import run_query
 from reconciliation.sql_files import sql
 
 

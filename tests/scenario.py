@@ -21,7 +21,7 @@ from ledger.stores.stored_log import StoredLog
 from ledgerd.status import status
 from projections.audit import audit
 from projections.books import open_books
-from projections.query import run_query
+from projections.questions.query import run_query
 from speculation.file_state import version_of
 
 SPECLEDGER = str(Path(sys.executable).with_name("specledger"))

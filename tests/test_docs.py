@@ -18,7 +18,7 @@ from ledger.model.commands import OPS
 from ledger.settings import Settings, load_settings
 from projections.audit import check_names
 from projections.database import VIEWS
-from projections.reports import questions
+from projections.questions.reports import questions
 from scenario import ROOT, SPECLEDGER
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

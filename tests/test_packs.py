@@ -11,11 +11,11 @@ import pytest
 
 from ledger.home import Home
 from ledger.model.canonical import canonical_json
-from projections import evidence
-from projections.catching_up import projected
-from projections.pack import layout
-from projections.pack.check import verify_pack
-from projections.projector import no_progress
+from projections.cache.catching_up import projected
+from projections.cache.projector import no_progress
+from projections.evidence import checkpoints
+from projections.evidence.pack import layout
+from projections.evidence.pack.check import verify_pack
 from scenario import cli, cli_json, hold, plan, release, source, store_bytes, stored_bytes, wait
 
 
@@ -59,7 +59,7 @@ def test_another_ledgers_key_does_not_verify_it(packs, scene):
 
 def notary_of(home):
     with projected(*source(home), "new", no_progress) as (projector, _):
-        return evidence.Notary(Home(home), None, projector)
+        return checkpoints.Notary(Home(home), None, projector)
 
 
 def edit(file, old, new):

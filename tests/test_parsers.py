@@ -20,7 +20,7 @@ from ledger.proofs import merkle
 from ledger.proofs.notes import VerifierKey, open_note
 from ledger.proofs.tlog import Checkpoint, Proof
 from ledger.settings import StatementMapping
-from projections.pack import container
+from projections.evidence.pack import container
 from reconciliation import statements
 
 

@@ -10,11 +10,11 @@ import pytest
 from wanderer import wander
 
 from ledger import BadInput, Ledger
-from projections import parquet
 from projections.books import open_books
-from projections.catching_up import project
+from projections.cache import parquet
+from projections.cache.catching_up import project
 from projections.database import VIEWS
-from projections.query import run_query
+from projections.questions.query import run_query
 from scenario import (
     SPECLEDGER,
     audit_of,
@@ -57,8 +57,8 @@ def test_small_steps_and_compaction_give_what_a_rebuild_gives(scene, monkeypatch
     assert 1 < len(segments(scene.home)) <= 7
 
     monkeypatch.setattr("ledger.stores.stored_log.PAGE_EVENTS", 7)
-    monkeypatch.setattr("projections.projector.SEGMENT_EVENTS", 100)
-    monkeypatch.setattr("projections.projector._SMALL_SEGMENT_EVENTS", 1)
+    monkeypatch.setattr("projections.cache.projector.SEGMENT_EVENTS", 100)
+    monkeypatch.setattr("projections.cache.projector._SMALL_SEGMENT_EVENTS", 1)
     before = segments(scene.home)
     catch_up(scene.home, "rebuild")
 

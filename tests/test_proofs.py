@@ -14,7 +14,7 @@ from ledger.home import Home
 from ledger.log.chain import event_hash
 from ledger.proofs import merkle
 from ledger.proofs.tlog import Checkpoint
-from projections import evidence
+from projections.evidence import checkpoints, receipts
 from scenario import (
     cli,
     cli_json,
@@ -53,17 +53,17 @@ def test_go_verifies_a_checkpoint_and_proofs(home, tmp_path, go_verifier):
 
 
 def test_the_tiled_tree_is_the_plain_one_however_the_cache_grew(home, monkeypatch):
-    monkeypatch.setattr("projections.tree.TILE_EVENTS", 8)
+    monkeypatch.setattr("projections.cache.tree.TILE_EVENTS", 8)
     commands, rng = many_holds(30), random.Random(1)
     with Ledger.open(home) as ledger:
-        key, done = evidence.verifier_key(*source(home)), []
-        assert Checkpoint.open(evidence.checkpoint(*source(home), Home(home)), key).size == 0
+        key, done = checkpoints.verifier_key(*source(home)), []
+        assert Checkpoint.open(checkpoints.checkpoint(*source(home), Home(home)), key).size == 0
         while commands:
             count = rng.randint(1, 9)
             done += ledger.apply_many(commands[:count])
             del commands[:count]
             events = stored_bytes(home)
-            proof = evidence.prove(*source(home), rng.choice(done)["id"], Home(home))
+            proof = receipts.prove(*source(home), rng.choice(done)["id"], Home(home))
 
             assert proof.event == events[proof.position - 1]
             assert proof.check(key)[1:] == (
@@ -93,12 +93,12 @@ def test_a_proof_is_checked_with_no_ledger(scene, tmp_path):
 
 
 def test_no_character_of_a_proof_can_change(scene):
-    text = str(evidence.prove(*source(scene.home), "plan", Home(scene.home)))
-    key = evidence.verifier_key(*source(scene.home))
+    text = str(receipts.prove(*source(scene.home), "plan", Home(scene.home)))
+    key = checkpoints.verifier_key(*source(scene.home))
     for index, character in enumerate(text):
         for other in ("", "B" if character == "A" else "A", "1" if character == "0" else "0"):
             with pytest.raises(BadEvidence):
-                evidence.open_proof(text[:index] + other + text[index + 1 :], key)
+                receipts.open_proof(text[:index] + other + text[index + 1 :], key)
 
 
 def test_evidence_survives_mail_and_editors(scene, tmp_path):

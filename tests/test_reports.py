@@ -11,8 +11,8 @@ import pytest
 from ledger import BadInput
 from ledger.inputs.moments import parse_period
 from ledger.model.events import EffectQueued
-from projections import reports
 from projections.books import open_books
+from projections.questions import reports
 from quarter import BREAK, job
 from scenario import (
     Scenario,

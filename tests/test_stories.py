@@ -5,9 +5,9 @@ from wanderer import wander
 
 from ledger import Refusal
 from ledger.log import catalog
-from projections.catching_up import project
-from projections.projector import no_progress
-from projections.story import story_of
+from projections.cache.catching_up import project
+from projections.cache.projector import no_progress
+from projections.questions.story import story_of
 from quarter import BREAK
 from scenario import ROOT, cli, cli_json, hold, plan, release, rows, source, stored_bytes
 
@@ -89,8 +89,8 @@ def test_a_story_as_of_a_time_or_a_position(quarter):
 
 def test_stories_agree_with_the_whole_log_across_segments(scene, monkeypatch):
     monkeypatch.setattr("ledger.stores.stored_log.PAGE_EVENTS", 7)
-    monkeypatch.setattr("projections.projector.SEGMENT_EVENTS", 20)
-    monkeypatch.setattr("projections.projector._SMALL_SEGMENT_EVENTS", 30)
+    monkeypatch.setattr("projections.cache.projector.SEGMENT_EVENTS", 20)
+    monkeypatch.setattr("projections.cache.projector._SMALL_SEGMENT_EVENTS", 30)
     wander(scene, seed=2, rounds=15)
     project(*source(scene.home), "new", no_progress)
 

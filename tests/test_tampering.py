@@ -12,13 +12,13 @@ from wanderer import wander
 
 from ledger.home import Home
 from ledger.inputs.moments import Period
-from projections import evidence
-from projections.catching_up import project
-from projections.pack import container
-from projections.pack.check import verify_pack
-from projections.pack.export import Order, export
-from projections.projector import no_progress
-from projections.verify import verify
+from projections.cache.catching_up import project
+from projections.cache.projector import no_progress
+from projections.evidence import checkpoints
+from projections.evidence.pack import container
+from projections.evidence.pack.check import verify_pack
+from projections.evidence.pack.export import Order, export
+from projections.evidence.verify import verify
 from scenario import Scenario, source, store_bytes, stored_bytes, stored_events
 
 SEEDS = range(12)
@@ -31,7 +31,7 @@ def original(tmp_path_factory):
     scene = Scenario(folder / "home", datetime(2026, 1, 1, tzinfo=UTC))
     wander(scene, seed=4, rounds=12)
     scene.ledger.close()
-    (folder / "lodged").write_text(evidence.checkpoint(*source(scene.home), Home(scene.home)))
+    (folder / "lodged").write_text(checkpoints.checkpoint(*source(scene.home), Home(scene.home)))
     times = sorted({event.at for event in stored_events(scene.home)})
     since, until = (datetime.fromtimestamp(times[n] / 1e6, UTC) for n in (len(times) // 3, -2))
     export(
@@ -68,7 +68,7 @@ def damaged(events, damage, rng, start=0):
 def test_the_store(copy, damage, witness):
     home, events = copy / "home", stored_bytes(copy / "home")
     (home / "last.checkpoint").unlink()
-    lodged = [evidence.Lodged.read(copy / "lodged")] if witness == "checkpoint" else []
+    lodged = [checkpoints.Lodged.read(copy / "lodged")] if witness == "checkpoint" else []
     if lodged:
         shutil.rmtree(home / "projections")
     assert verify(*source(home), lodged=lodged).ok
@@ -138,7 +138,7 @@ def test_the_caches_files(copy):
 
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_a_packs_events(copy, damage):
-    key = evidence.verifier_key(*source(copy / "home"))
+    key = checkpoints.verifier_key(*source(copy / "home"))
     sound = verify_pack(copy / "pack", key)
     events = stored_bytes(copy / "home")[sound.opening : sound.closing]
     assert sound.ok and sound.is_closed and sound.opening > 0
@@ -152,7 +152,7 @@ def test_a_packs_events(copy, damage):
 
 
 def test_a_packs_files(copy):
-    key = evidence.verifier_key(*source(copy / "home"))
+    key = checkpoints.verifier_key(*source(copy / "home"))
     for file in each_file_damaged(copy / "pack"):
         assert not verify_pack(copy / "pack", key).ok, file
     (copy / "pack/.DS_Store").touch()

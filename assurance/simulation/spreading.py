@@ -11,7 +11,7 @@ from contextlib import closing
 import msgspec
 
 from assurance.simulation.rounds import Failure, run_round
-from projections.projector import Progress, no_progress
+from projections.cache.projector import Progress, no_progress
 
 ROUND_SEEDS = 500
 # More than the cores, since a worker often waits for the disk.

@@ -43,9 +43,8 @@ class Dispatcher:
         self._outcomes: queue.SimpleQueue[tuple[_Route, Task, Future[bool | Leased]]]
         self._outcomes = queue.SimpleQueue()
         self._errors = ErrorBoard(home)
-        ids = self._errors.failures
-        settled = set(ids) - ledger.ask(questions.open_deliveries, ids)
-        for id in settled:
+        failing = set(self._errors.failures)
+        for id in failing - ledger.ask(questions.open_deliveries, failing):
             self._errors.clear(id)
 
     @property

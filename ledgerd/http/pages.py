@@ -21,7 +21,7 @@ from ledgerd.http.limits import Budget, Lane, TurnedAway, read_body
 from ledgerd.http.reads import READERS
 from ledgerd.identities import SESSION_SECONDS, Identity
 from ledgerd.service import Service
-from projections.rendering import templates
+from projections.html.rendering import templates
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 

@@ -19,15 +19,16 @@ from ledger.stores.interfaces import PAGE_EVENTS
 from ledgerd.limited_sql import ROWS_MAX, Rows, run_limited
 from ledgerd.service import Service
 from ledgerd.status import Status
-from projections import evidence, reports
-from projections import history as histories
 from projections.audit import Audit
 from projections.audit import audit as audit_of
 from projections.books import open_books
-from projections.catching_up import project
-from projections.projector import no_progress
-from projections.query import answer_to
-from projections.story import Story, story_of
+from projections.cache.catching_up import project
+from projections.cache.projector import no_progress
+from projections.evidence import checkpoints, receipts
+from projections.questions import history as histories
+from projections.questions import reports
+from projections.questions.query import answer_to
+from projections.questions.story import Story, story_of
 
 Position = Annotated[int, Meta(ge=0, le=2**62)]
 READERS = (Role.AUDITOR, Role.OPERATOR)
@@ -106,17 +107,17 @@ def query(service: Service, sql: str) -> Rows:
 
 def key(service: Service) -> dict[str, str]:
     """The verifier key."""
-    return {"key": str(evidence.verifier_key(service.log, service.home))}
+    return {"key": str(checkpoints.verifier_key(service.log, service.home))}
 
 
 def checkpoint(service: Service) -> dict[str, str]:
     """A signed checkpoint of the whole log."""
-    return {"checkpoint": evidence.checkpoint(service.log, service.home, service.home)}
+    return {"checkpoint": checkpoints.checkpoint(service.log, service.home, service.home)}
 
 
 def proof(service: Service, receipt: str) -> dict[str, str]:
     """A tlog-proof of a command's main event."""
-    return {"proof": str(evidence.prove(service.log, service.home, receipt, service.home))}
+    return {"proof": str(receipts.prove(service.log, service.home, receipt, service.home))}
 
 
 class Read:

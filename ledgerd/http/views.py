@@ -14,12 +14,12 @@ from ledger.reads import lookups
 from ledgerd import limited_sql
 from ledgerd.http import reads
 from ledgerd.service import Service
-from projections import reports
 from projections.books import open_books
-from projections.chart import holds_over_time
 from projections.database import VIEWS, question_of
-from projections.story import Story, story_of
-from projections.tables import write_table
+from projections.html.chart import holds_over_time
+from projections.questions import reports
+from projections.questions.story import Story, story_of
+from projections.questions.tables import write_table
 
 Query = dict[str, str]
 View = Callable[[Service, Query], dict[str, Any]]

@@ -12,7 +12,7 @@ from ledger.errors import BrokenLog
 from ledger.log.chain import event_hash, hashes_of
 from ledger.log.source import START, Bookmark, Page, Source
 from ledger.proofs.merkle import root_of
-from projections.segments import TREE_FILE, Segment
+from projections.cache.segments import TREE_FILE, Segment
 
 TILE_EVENTS = 1_024
 

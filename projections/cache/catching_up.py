@@ -12,9 +12,9 @@ from ledger.complaints import Complaints
 from ledger.errors import Unavailable
 from ledger.home import Home
 from ledger.log.source import Source
-from projections.location import cache_folders
-from projections.projector import Depth, Progress, Projector, no_progress
-from projections.segments import SegmentCache
+from projections.cache.location import cache_folders
+from projections.cache.projector import Depth, Progress, Projector, no_progress
+from projections.cache.segments import SegmentCache
 
 _FOLLOW_SECONDS = 1
 

@@ -16,11 +16,11 @@ from ledger.log.source import Bookmark, Page, checked
 from ledger.proofs import merkle
 from ledger.proofs.notes import VerifierKey, open_note
 from ledger.proofs.tlog import Checkpoint, Proof, read_evidence
-from projections.evidence import Lodged
-from projections.faults import Fault, first_to_last
-from projections.pack import container, layout
-from projections.pack.recount import Recount
-from projections.projector import Progress, no_progress
+from projections.cache.projector import Progress, no_progress
+from projections.evidence.checkpoints import Lodged
+from projections.evidence.faults import Fault, first_to_last
+from projections.evidence.pack import container, layout
+from projections.evidence.pack.recount import Recount
 
 _MANIFEST_BYTES_MAX = 64 * 2**20
 _PAGE_EVENTS = 10_000

@@ -9,7 +9,7 @@ from ledger.log import catalog
 from projections import columns
 from projections.books import Books
 from projections.database import literal
-from projections.excerpt import among
+from projections.questions.excerpt import among
 
 
 class Filter(msgspec.Struct, kw_only=True):

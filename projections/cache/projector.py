@@ -13,11 +13,11 @@ from ledger.home import create_private
 from ledger.log import catalog
 from ledger.log.chain import event_hash, whole_commands
 from ledger.log.source import START, Bookmark, Page, Source
-from projections.segments import TREE_FILE, Segment, SegmentCache
-from projections.tree import Growth, Tree, grow
+from projections.cache.segments import TREE_FILE, Segment, SegmentCache
+from projections.cache.tree import Growth, Tree, grow
 
 if TYPE_CHECKING:
-    from projections.parquet import Frames
+    from projections.cache.parquet import Frames
 
 Progress: TypeAlias = Callable[[int, int], None]
 # Trust the cache as far as it goes; check the chain from the first event; or ignore the cache.
@@ -109,7 +109,7 @@ class Projector:
         return records[count:]
 
     def _add(self, after: Bookmark, records: Page) -> None:
-        from projections import parquet  # Slow to import, and not needed when nothing is new.
+        from projections.cache import parquet  # Slow to import, and not needed when nothing is new.
 
         offset, data = records[-1]
         last = Bookmark(after.position + len(records), event_hash(data), offset)
@@ -130,7 +130,7 @@ class Projector:
         self.run = run
 
     def _merge(self, segments: list[Segment]) -> Segment:
-        from projections import parquet
+        from projections.cache import parquet
 
         frames = parquet.read_frames(segments)
         return self._publish(segments[0].after, segments[-1].last, frames, Growth.of(segments))
@@ -138,7 +138,7 @@ class Projector:
     def _publish(
         self, after: Bookmark, last: Bookmark, frames: "Frames", growth: Growth
     ) -> Segment:
-        from projections import parquet
+        from projections.cache import parquet
 
         def write(folder: Path) -> None:
             parquet.write_frames(folder, after.position, frames)

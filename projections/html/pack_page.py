@@ -5,12 +5,12 @@ from typing import NamedTuple
 from ledger.inputs.moments import Period
 from ledger.model.text import cell_text
 from ledger.proofs.notes import VerifierKey
-from projections import reports
 from projections.audit import Audit
 from projections.books import Books
-from projections.chart import ENDINGS, holds_over_time
-from projections.query import answer_to
-from projections.rendering import templates
+from projections.html.chart import ENDINGS, holds_over_time
+from projections.html.rendering import templates
+from projections.questions import reports
+from projections.questions.query import answer_to
 
 _ROWS_SHOWN = 50
 _TERMS = ("opening", "issued", *ENDINGS, "closing")

@@ -11,11 +11,11 @@ from ledger.errors import Code, Refusal
 from ledger.home import Home
 from ledger.log.source import Source
 from projections.books import AsOf, Books
-from projections.catching_up import projected
+from projections.cache.catching_up import projected
+from projections.cache.index import Key, Role
+from projections.cache.projector import Progress, no_progress
 from projections.database import explaining_faults
-from projections.excerpt import Excerpt, Row, revision_key, subjects_of
-from projections.index import Key, Role
-from projections.projector import Progress, no_progress
+from projections.questions.excerpt import Excerpt, Row, revision_key, subjects_of
 
 # What a command's id names, by its main event. Any other is just a receipt.
 _KINDS = {

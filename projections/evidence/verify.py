@@ -13,13 +13,13 @@ from ledger.log import catalog
 from ledger.log.chain import event_hash
 from ledger.log.source import START, Page, Source
 from ledger.proofs.notes import VerifierKey, to_base64
-from projections.cache_check import CacheCheck
-from projections.evidence import ROTATION, Lodged, keys_at, last_checkpoint
-from projections.faults import Fault, first_to_last
-from projections.location import cache_folders
-from projections.projector import Progress, no_progress
-from projections.segments import SegmentCache
-from projections.tree import Growth, Tree, grow
+from projections.cache.location import cache_folders
+from projections.cache.projector import Progress, no_progress
+from projections.cache.segments import SegmentCache
+from projections.cache.tree import Growth, Tree, grow
+from projections.evidence.cache_check import CacheCheck
+from projections.evidence.checkpoints import ROTATION, Lodged, keys_at, last_checkpoint
+from projections.evidence.faults import Fault, first_to_last
 
 
 class LogVerification(msgspec.Struct):

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from projections import columns
+from projections.cache.index import SUBJECT_FIELDS, Key, Role, look_up
+from projections.cache.segments import Segment
 from projections.database import Database, parquet_rows
-from projections.index import SUBJECT_FIELDS, Key, Role, look_up
-from projections.segments import Segment
 
 # An event's columns, and its `type`.
 Row: TypeAlias = dict[str, Any]

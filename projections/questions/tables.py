@@ -4,7 +4,7 @@ from pathlib import Path
 
 from projections.books import Books
 from projections.database import literal
-from projections.query import blaming_the_query, result_file
+from projections.questions.query import blaming_the_query, result_file
 
 _PLAIN_TYPES = ("INT", "FLOAT", "DOUBLE", "DECIMAL", "BOOLEAN")
 # Spreadsheets run a cell that starts with one of these, even after spaces or in full width.

@@ -7,7 +7,7 @@ from zlib import crc32
 
 import polars as pl
 
-from projections.index import KEY_SHIFT, PLACE_BITS, SUBJECT_FIELDS, Role
+from projections.cache.index import KEY_SHIFT, PLACE_BITS, SUBJECT_FIELDS, Role
 
 
 def index_of(frames: Mapping[str, pl.DataFrame], after: int) -> bytes:

@@ -19,17 +19,18 @@ from ledger.log import catalog
 from ledger.log.source import Source
 from ledger.model.canonical import canonical_json
 from ledger.proofs import merkle
-from projections import reports
 from projections.audit import Audit, audit_books
 from projections.books import Books, open_books
+from projections.cache.projector import Progress, no_progress
+from projections.cache.tree import Tree
 from projections.database import literal, sql_names, sql_text
-from projections.evidence import Lodged, Notary, last_checkpoint, proof_of
-from projections.pack import container, layout
-from projections.pack.page import render_page
-from projections.projector import Progress, no_progress
-from projections.tables import write_table
-from projections.tree import Tree
-from projections.verify import verify
+from projections.evidence.checkpoints import Lodged, Notary, last_checkpoint
+from projections.evidence.pack import container, layout
+from projections.evidence.receipts import proof_of
+from projections.evidence.verify import verify
+from projections.html.pack_page import render_page
+from projections.questions import reports
+from projections.questions.tables import write_table
 
 
 class Order(msgspec.Struct, kw_only=True):

@@ -4,9 +4,9 @@ import msgspec
 
 from ledger.log.chain import event_hash
 from ledger.log.source import Page
-from projections.faults import Fault
-from projections.segments import INDEX_FILE, Segment, SegmentCache, damaged_files
-from projections.tree import Growth, Tree
+from projections.cache.segments import INDEX_FILE, Segment, SegmentCache, damaged_files
+from projections.cache.tree import Growth, Tree
+from projections.evidence.faults import Fault
 
 _REPAIR = "`specledger rebuild` makes it afresh"
 _IF_MEANT = f"If that was meant, as in a restore, {_REPAIR}"
@@ -56,7 +56,7 @@ class CacheCheck:
         return self._faults
 
     def _compare(self, segment: Segment, events: list[bytes]) -> None:
-        from projections import index_writer, parquet  # Slow to import.
+        from projections.cache import index_writer, parquet  # Slow to import.
 
         if not 0 < len(events) == segment.length:
             self._altered(segment, None, "has a manifest that makes no sense")

@@ -1,28 +1,23 @@
-"""Signed checkpoints of a log, and proofs of its receipts."""
+"""Signed checkpoints of a log, and the keys that sign them."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-
-from ledger.errors import BadEvidence, BadInput, BrokenLog, Code, Refusal
+from ledger.errors import BadEvidence, BadInput, BrokenLog
 from ledger.home import Home, replace_private
 from ledger.log import catalog
 from ledger.log.source import Source
-from ledger.model.instants import to_datetime
-from ledger.proofs import merkle
 from ledger.proofs.notes import Signer, VerifierKey, split_note
 from ledger.proofs.signing_key import signer_for
-from ledger.proofs.tlog import PROOF_FORMAT, Checkpoint, Proof, read_evidence
+from ledger.proofs.tlog import PROOF_FORMAT, Checkpoint, read_evidence
 from ledger.stores.stored_log import StoredLog
-from projections.catching_up import projected
-from projections.columns import is_time
-from projections.index import Key, Role, look_up
-from projections.location import is_own
-from projections.projector import Progress, Projector, no_progress
-from projections.tree import Tree
+from projections.cache.catching_up import projected
+from projections.cache.index import Key, Role, look_up
+from projections.cache.location import is_own
+from projections.cache.projector import Progress, Projector, no_progress
+from projections.cache.tree import Tree
 
 ROTATION = "keyRotated.v1"
 
@@ -67,14 +62,6 @@ class Lodged(NamedTuple):
                 "the log was rewritten"
             )
         return checkpoint
-
-
-class Proved(msgspec.Struct):
-    ok: bool
-    position: int
-    size: int
-    type: str
-    event: dict[str, Any]
 
 
 class Notary:
@@ -157,52 +144,3 @@ def checkpoint(
     last = last_checkpoint(keeper)
     with projected(source, home, "new", progress) as (projector, _):
         return Notary(keeper, last, projector).sign_whole(projector.tree())
-
-
-def prove(
-    source: Source,
-    home: Home | None,
-    receipt: str,
-    against: Lodged | Home,
-    progress: Progress = no_progress,
-) -> Proof:
-    """Against a checkpoint, or else a new one that is signed with that home's key."""
-    last = last_checkpoint(against) if isinstance(against, Home) else None
-    with projected(source, home, "new", progress) as (projector, _):
-        tree = projector.tree()
-        hits = look_up(projector.run, [Key(Role.MAIN, receipt)])
-        positions = [hit.position for hit in hits if _is_main(tree, hit.position, receipt)]
-        if not positions:
-            raise Refusal(Code.NOT_FOUND, f"no command has the id {receipt}")
-        # An expiry has no main event. Its hold's comes after its ticket's.
-        position = max(positions)
-        if isinstance(against, Home):
-            notary = Notary(against, last, projector)
-            return proof_of(tree, position, notary.sign_whole(tree), notary.key)
-        keys = keys_of(projector)
-        if (size := against.require_extended(tree, keys).size) < position:
-            raise BadInput(f"{receipt} is event {position}, and {against.path} signs only {size}")
-        return proof_of(tree, position, against.note, against.signer(keys))
-
-
-def proof_of(tree: Tree, position: int, note: str, key: VerifierKey) -> Proof:
-    path = merkle.inclusion_path(position - 1, Checkpoint.open(note, key).size, tree.subtree)
-    return Proof(tree.event(position), position, path, note)
-
-
-def open_proof(text: str, key: VerifierKey) -> Proved:
-    proof = Proof.parse(text)
-    size = proof.check(key).size
-    record: Any
-    name, record = catalog.decode(proof.event, proof.position)
-    event = {
-        field: to_datetime(value) if is_time(field) and value is not None else value
-        for field, value in record.items()
-        if not isinstance(value, bytes)
-    }
-    return Proved(True, proof.position, size, name, event)
-
-
-def _is_main(tree: Tree, position: int, command: str) -> bool:
-    record: Any = catalog.decode(tree.event(position), position)[1]
-    return record["command"] == command and bool(record["content_hash"] or "expired_at" in record)

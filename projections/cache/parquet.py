@@ -17,8 +17,8 @@ from ledger.log import catalog
 from ledger.log.avro import PREFIX_BYTES
 from ledger.log.avro_writer import write_long
 from projections import columns
-from projections.index_writer import index_of
-from projections.segments import INDEX_FILE, Segment
+from projections.cache.index_writer import index_of
+from projections.cache.segments import INDEX_FILE, Segment
 
 Frames: TypeAlias = dict[str, pl.DataFrame]  # By event type.
 

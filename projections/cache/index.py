@@ -11,7 +11,7 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 from zlib import crc32
 
-from projections.segments import INDEX_FILE, Segment
+from projections.cache.segments import INDEX_FILE, Segment
 
 PLACE_BITS = 25
 KEY_SHIFT = 32

@@ -1,0 +1,1 @@
+"""Evidence for outsiders: checkpoints, proofs and packs, and verifying them."""

@@ -1,0 +1,1 @@
+"""Templates and charts, which an evidence pack and the server's pages share."""
