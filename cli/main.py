@@ -13,26 +13,47 @@ import typer
 
 from ledger.errors import BadInput, SpecledgerError
 
-from . import (
+from . import output
+from .commands import (
+    apply,
+    audit,
+    backup,
+    breaks,
+    checkpoint,
     compensate,
     demo,
+    downstream,
     effects,
+    erase,
+    expire,
+    export,
+    faults,
+    gate,
+    history,
     holds,
-    output,
+    import_,
+    init,
+    key,
     policy,
-    proofs,
-    qualifying,
-    questions,
-    reading,
+    project,
+    prove,
+    qualify,
+    query,
+    rebuild,
     reconcile,
     relay,
-    releasing,
-    serving,
-    speculating,
+    report,
+    restore,
+    rollout,
+    sandbox,
+    serve,
+    show,
+    simulate,
+    stats,
     status,
-    trials,
+    token,
+    verify,
     worker,
-    writing,
 )
 
 _CLOSED_PIPE = 141
@@ -76,36 +97,36 @@ def _add_group(name: str, help: str, **commands: Callable[..., None]) -> None:
 
 
 app.command()(demo.demo)
-app.command()(writing.init)
+app.command()(init.init)
 app.command()(status.status)
-app.command()(writing.apply)
-app.command("import")(writing.import_history)
-app.command()(writing.expire)
+app.command()(apply.apply)
+app.command("import")(import_.import_history)
+app.command()(expire.expire)
 app.command()(worker.worker)
 app.command()(reconcile.reconcile)
 app.command()(compensate.compensate)
-app.command()(reading.audit)
-app.command()(questions.show)
-app.command()(questions.history)
-app.command()(questions.report)
-app.command()(questions.query)
-app.command()(proofs.key)
-app.command()(proofs.checkpoint)
-app.command()(proofs.prove)
-app.command()(proofs.verify)
-app.command()(proofs.export)
-app.command()(writing.erase)
-app.command()(reading.project)
-app.command()(reading.rebuild)
+app.command()(audit.audit)
+app.command()(show.show)
+app.command()(history.history)
+app.command()(report.report)
+app.command()(query.query)
+app.command()(key.key)
+app.command()(checkpoint.checkpoint)
+app.command()(prove.prove)
+app.command()(verify.verify)
+app.command()(export.export)
+app.command()(erase.erase)
+app.command()(project.project)
+app.command()(rebuild.rebuild)
 app.command()(relay.relay)
-app.command()(serving.serve)
-app.command()(serving.backup)
-app.command()(serving.restore)
-app.command()(speculating.stats)
-app.command()(qualifying.qualify)
-app.command()(trials.faults)
-app.command()(trials.simulate)
-app.command()(releasing.gate)
+app.command()(serve.serve)
+app.command()(backup.backup)
+app.command()(restore.restore)
+app.command()(stats.stats)
+app.command()(qualify.qualify)
+app.command()(faults.faults)
+app.command()(simulate.simulate)
+app.command()(gate.gate)
 _add_group(
     "holds",
     "List, show, release and confirm holds.",
@@ -122,7 +143,7 @@ _add_group(
     confirm=effects.confirm,
     resume=effects.resume,
 )
-_add_group("breaks", "List and accept breaks.", list=reconcile.list_breaks, accept=reconcile.accept)
+_add_group("breaks", "List and accept breaks.", list=breaks.list_breaks, accept=breaks.accept)
 _add_group(
     "policy",
     "Draft, publish and show the policy.",
@@ -133,20 +154,20 @@ _add_group(
 _add_group(
     "rollout",
     "Widen a tool's traffic by gated steps, or shut it off.",
-    status=releasing.status,
-    advance=releasing.advance,
-    halt=releasing.halt,
-    cleanup=releasing.cleanup,
+    status=rollout.status,
+    advance=rollout.advance,
+    halt=rollout.halt,
+    cleanup=rollout.cleanup,
 )
-_add_group("sandbox", "Run a command in isolation.", run=speculating.run, sweep=speculating.sweep)
+_add_group("sandbox", "Run a command in isolation.", run=sandbox.run, sweep=sandbox.sweep)
 _add_group(
     "token",
     "Create, list and revoke tokens.",
-    create=serving.create_token,
-    list=serving.list_tokens,
-    revoke=serving.revoke_token,
+    create=token.create_token,
+    list=token.list_tokens,
+    revoke=token.revoke_token,
 )
-_add_group("downstream", "Test a downstream.", check=worker.check)
+_add_group("downstream", "Test a downstream.", check=downstream.check)
 
 
 class _Warnings(logging.Handler):

@@ -66,6 +66,13 @@ SampleSize = Annotated[
     typer.Option(min=0, max=10_000, help="How many promotions to sample. By default 25."),
 ]
 Env = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set this. Likewise.")]
+SourceName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A downstream in the settings.")
+]
+AnyTool = Annotated[str | None, typer.Argument(metavar="[TOOL]", help="Its alias, or its digest.")]
+TrialSeed = Annotated[
+    int | None, typer.Option(min=0, max=2**62, help="Replays a run. By default, a new one.")
+]
 
 
 def variables_of(pairs: list[str] | None) -> dict[str, str]:

@@ -1,15 +1,14 @@
-"""Commands that only read: they need no right to write to the ledger."""
+"""`specledger audit`."""
 
 from typing import TYPE_CHECKING
 
 import typer
 
-from . import output
-from .options import AsOf, Json, Kafka, Once, Topic, open_source, parse_as_of
+from .. import output
+from ..options import AsOf, Json, Kafka, Topic, open_source, parse_as_of
 
 if TYPE_CHECKING:
     from projections.audit import Audit
-    from projections.cache.projector import Depth
 
 
 def audit(
@@ -56,45 +55,3 @@ def print_audit(report: "Audit") -> None:
     findings = output.count(len(report.findings) + report.findings_omitted, "finding")
     verdict = "The audit passed" if report.ok else "The audit FAILED"
     output.say(f"{verdict}: {findings} in {output.count(report.position, 'event')}.")
-
-
-def project(
-    context: typer.Context,
-    once: Once = False,
-    json: Json = False,
-    kafka: Kafka = None,
-    topic: Topic = None,
-) -> None:
-    """Keep the projections current, so that readers have nothing to catch up on.
-
-    Example: specledger project --once
-    """
-    from projections.cache.catching_up import follow
-
-    _project(context, "new", json, kafka, topic)
-    if not once:
-        with open_source(context, kafka, topic) as source:
-            follow(*source)
-
-
-def rebuild(
-    context: typer.Context, json: Json = False, kafka: Kafka = None, topic: Topic = None
-) -> None:
-    """Build the projections again from the first event.
-
-    Example: specledger rebuild
-    """
-    _project(context, "rebuild", json, kafka, topic)
-
-
-def _project(
-    context: typer.Context, depth: "Depth", json: bool, kafka: str | None, topic: str | None
-) -> None:
-    from projections.cache import catching_up
-
-    with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
-        position = catching_up.project(*source, depth, progress)
-    if json:
-        output.print_json({"position": position})
-    else:
-        output.say(f"The projections are current at event {position:,}.")

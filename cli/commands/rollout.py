@@ -1,4 +1,4 @@
-"""The release gate, and the rollout."""
+"""`specledger rollout`."""
 
 from typing import Annotated
 
@@ -6,39 +6,10 @@ import typer
 
 from ledger.errors import BadInput
 
-from . import output
-from .options import Json, Reason, open_existing, read_books
-from .signals import end_tidily
+from .. import output
+from ..options import AnyTool, Json, Reason, open_existing, read_books
 
 ToolName = Annotated[str, typer.Argument(metavar="TOOL", help="Its alias, or its digest.")]
-AnyTool = Annotated[str | None, typer.Argument(metavar="[TOOL]", help="Its alias, or its digest.")]
-
-
-def gate(
-    context: typer.Context,
-    tool: AnyTool = None,
-    interleavings: Annotated[
-        int | None, typer.Option(min=1, help="Fewer than 10,000 give a quick look, and fail.")
-    ] = None,
-    json: Json = False,
-) -> None:
-    """Judge whether a tool, or the whole ledger, may go further, and record the verdict.
-
-    Example: specledger gate airline.seat@1
-    """
-    from assurance.gate import run_gate
-
-    end_tidily()
-    with open_existing(context) as ledger, output.progress_bar("Simulating") as progress:
-        verdict = run_gate(ledger, tool, interleavings, progress)
-    if json:
-        output.print_json(verdict)
-    else:
-        for check in verdict.checks:
-            output.say(f"{'ok  ' if check.ok else 'FAIL'}  {check.name:24}  {check.measured}")
-        outcome = "passed" if verdict.ok else "failed"
-        output.say(f"The gate {outcome} for {verdict.tool or 'the ledger'}: {verdict.gate}")
-    raise typer.Exit(0 if verdict.ok else 1)
 
 
 def status(context: typer.Context, json: Json = False) -> None:

@@ -1,4 +1,4 @@
-"""Qualifying a tool."""
+"""`specledger qualify`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,8 +7,8 @@ import typer
 
 from ledger.model.text import to_json
 
-from . import output
-from .options import Env, Json, home_of, variables_of
+from .. import output
+from ..options import Env, Json, home_of, variables_of
 
 if TYPE_CHECKING:
     from assurance.qualify.report import Report

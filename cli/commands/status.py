@@ -1,13 +1,13 @@
-"""`status`."""
+"""`specledger status`."""
 
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 import typer
 
-from . import output
-from .job_check import warn_of_bad_jobs
-from .options import Json, home_of
+from .. import output
+from ..job_check import warn_of_bad_jobs
+from ..options import Json, home_of
 
 if TYPE_CHECKING:
     from ledgerd.status import Status

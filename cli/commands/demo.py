@@ -1,4 +1,4 @@
-"""The demo."""
+"""`specledger demo`."""
 
 import shlex
 import shutil
@@ -8,8 +8,9 @@ from pathlib import Path
 
 import typer
 
-from . import output, reading
-from .options import home_of
+from .. import output
+from ..options import home_of
+from .audit import audit
 
 
 def demo(context: typer.Context) -> None:
@@ -17,14 +18,14 @@ def demo(context: typer.Context) -> None:
 
     Example: specledger demo
     """
-    from .story import tell_story
+    from ..demo_story import tell_story
 
     context.obj = context.obj or Path(tempfile.mkdtemp(prefix="specledger-demo-"))
     home = home_of(context)
     for number, line in enumerate(tell_story(home), 1):
         output.say(f"{number}. {line}")
     output.say()
-    reading.audit(context)
+    audit(context)
 
     program = "specledger" if shutil.which("specledger") else sys.argv[0]
     start = shlex.join([program, "--home", str(home.path)])

@@ -1,4 +1,4 @@
-"""The operator's commands for holds."""
+"""`specledger holds`."""
 
 from enum import StrEnum, auto
 from typing import Annotated, Any
@@ -8,10 +8,10 @@ import typer
 from ledger.errors import BadInput, Code, Refusal, Unavailable
 from ledger.stores import require_ledger
 
-from . import output
-from .batches import apply_to_each, exit_for, gather_ids, print_each
-from .options import IdFile, Json, Limit, Reason, Ref, home_of, read_books, warn_if_unknown
-from .questions import print_history, read_story
+from .. import output
+from ..batches import apply_to_each, exit_for, gather_ids, print_each
+from ..options import IdFile, Json, Limit, Reason, Ref, home_of, read_books, warn_if_unknown
+from .show import print_history, read_story
 
 _TABLE_COLUMNS = (
     "hold", "state", "downstream", "amount", "unit", "resource", "run", "expires_at", "receipt",

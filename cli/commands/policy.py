@@ -1,4 +1,4 @@
-"""Commands for the policy."""
+"""`specledger policy`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,8 +8,8 @@ import typer
 from ledger.errors import Refusal
 from ledger.stores import require_ledger
 
-from . import output
-from .options import Json, home_of, open_existing
+from .. import output
+from ..options import Json, home_of, open_existing
 
 if TYPE_CHECKING:
     from ledger.home import Home

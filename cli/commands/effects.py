@@ -1,13 +1,13 @@
-"""The operator's commands for effects."""
+"""`specledger effects`."""
 
 from enum import StrEnum, auto
 from typing import Annotated, Any
 
 import typer
 
-from . import output
-from .batches import apply_to_each, gather_ids
-from .options import IdFile, Json, Limit, Reason, Ref, read_books, warn_if_unknown
+from .. import output
+from ..batches import apply_to_each, gather_ids
+from ..options import IdFile, Json, Limit, Reason, Ref, read_books, warn_if_unknown
 
 _TABLE_COLUMNS = ("effect", "state", "tool", "amount", "net", "unit", "attempts", "changed_at")
 

@@ -1,4 +1,4 @@
-"""Commands for agent builders: the sandbox, and what speculation has gained."""
+"""`specledger sandbox`."""
 
 import sys
 from pathlib import Path
@@ -8,29 +8,13 @@ import typer
 
 from ledger.model.text import plain
 
-from . import output
-from .options import (
-    AsOf,
+from .. import output
+from ..options import (
     Env,
     Json,
-    Kafka,
-    PeriodName,
-    Since,
-    Topic,
-    Until,
-    Zone,
     home_of,
-    period_of,
-    read_books,
     variables_of,
 )
-
-_STATS = {
-    "overall": "Speculations",
-    "by_tool": "By tool",
-    "boundaries": "Boundaries",
-    "reasons": "Why nothing ran early, or a right guess was of no use",
-}
 
 
 def run(
@@ -101,34 +85,3 @@ def sweep(json: Json = False) -> None:
         output.print_json({"swept": swept})
     else:
         output.say(f"Swept {swept:,}.")
-
-
-def stats(
-    context: typer.Context,
-    period: PeriodName = None,
-    since: Since = None,
-    until: Until = None,
-    zone: Zone = "UTC",
-    json: Json = False,
-    as_of: AsOf = None,
-    kafka: Kafka = None,
-    topic: Topic = None,
-) -> None:
-    """Show what speculation has gained and wasted: hit rate, time saved, calls, tokens, boundaries.
-
-    Example: specledger stats --since 7d
-    """
-    window = period_of(period, since, until, zone)
-    with read_books(context, kafka, topic, as_of) as books:
-        books.show_period(window)
-        tables = {name: list(books.rows(f"stats/{name}")) for name in _STATS}
-    if json:
-        output.print_json(tables)
-        return
-    if not tables["overall"]:
-        output.say("Nothing has been observed.")
-    for number, (name, rows) in enumerate(pair for pair in tables.items() if pair[1]):
-        if number:
-            output.say()
-        output.say(f"{_STATS[name]}:")
-        output.print_rows(rows, list(rows[0]), json=False)

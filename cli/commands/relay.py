@@ -1,4 +1,4 @@
-"""The relay to Kafka."""
+"""`specledger relay`."""
 
 import threading
 from contextlib import closing
@@ -8,8 +8,8 @@ import typer
 
 from ledger.stores import require_ledger
 
-from . import output
-from .options import Json, Kafka, Once, Topic, home_of, topic_address
+from .. import output
+from ..options import Json, Kafka, Once, Topic, home_of, topic_address
 
 
 def relay(

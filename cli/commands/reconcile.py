@@ -1,17 +1,17 @@
-"""`reconcile` and `breaks`."""
+"""`specledger reconcile`."""
 
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ledger.errors import BadInput
 
-from . import output
-from .batches import apply_to_each, gather_ids
-from .options import IdFile, Json, Reason, home_of, read_books
+from .. import output
+from ..options import Json, SourceName, home_of
+from .breaks import age_of
 
 if TYPE_CHECKING:
     from reconciliation.recording import Report
@@ -24,12 +24,10 @@ _FIX_WORDS = {
     "ask_again": "ask for {} release(s) again",
 }
 
-Source = Annotated[str | None, typer.Option(metavar="NAME", help="A downstream in the settings.")]
-
 
 def reconcile(
     context: typer.Context,
-    source: Source = None,
+    source: SourceName = None,
     statement: Annotated[
         str | None,
         typer.Option(
@@ -100,7 +98,7 @@ def _print_report(report: "Report") -> None:
     if report.breaks:
         output.say()
         worst_first = sorted(report.breaks, key=lambda found: _URGENCY.get(found["kind"], 1))
-        rows_shown = ([b["key"], _age(b), b["detail"]] for b in worst_first[:_BREAKS_SHOWN])
+        rows_shown = ([b["key"], age_of(b), b["detail"]] for b in worst_first[:_BREAKS_SHOWN])
         output.print_table(["break", "age", "detail"], rows_shown)
         if len(report.breaks) > _BREAKS_SHOWN:
             output.say(f"... and {len(report.breaks) - _BREAKS_SHOWN:,} more: use --json.")
@@ -125,53 +123,3 @@ def _print_report(report: "Report") -> None:
     output.say(
         f"Recorded as {report.reconciliation}." if report.reconciliation else "Not recorded."
     )
-
-
-def list_breaks(
-    context: typer.Context,
-    source: Source = None,
-    all: Annotated[bool, typer.Option("--all", help="Closed ones too.")] = False,
-    json: Json = False,
-) -> None:
-    """List the breaks that are open or accepted, oldest first.
-
-    Example: specledger breaks list --source inventory
-    """
-    with read_books(context) as books:
-        breaks = books.rows("breaks_list", source=source, closed_too=all, now=datetime.now(UTC))
-        if not json:
-            breaks = ({**found, "age": _age(found)} for found in breaks)
-        output.print_rows(breaks, ("key", "state", "age", "detail", "accepted_until"), json)
-
-
-def accept(
-    context: typer.Context,
-    reason: Reason,
-    until: Annotated[str, typer.Option(metavar="DATE", help="When it counts as open again.")],
-    keys: Annotated[
-        list[str] | None, typer.Argument(help="From `breaks list`. - is standard input.")
-    ] = None,
-    zone: Annotated[str, typer.Option(help="The zone of that date.")] = "UTC",
-    file: IdFile = None,
-    json: Json = False,
-) -> None:
-    """Accept breaks until a date, so that they do not fail a reconciliation.
-
-    Example: specledger breaks accept bank/duplicate/seat-12a --until 2030-01-31 --reason "disputed"
-    """
-    from ledger.inputs.moments import parse_moment
-
-    end = parse_moment(until, zone, datetime.now(UTC), ahead=True)
-    order = {"op": "accept_break", "reason": reason, "until": end}
-    accepted = f"accepted until {end.isoformat()}"
-    apply_to_each(context, order, "key", gather_ids(keys, file), json, lambda _: accepted)
-
-
-def _age(found: dict[str, Any]) -> str:
-    seconds = found.get("age_seconds")
-    if seconds is None:
-        return ""
-    for unit, size in (("d", 86_400), ("h", 3_600), ("m", 60)):
-        if seconds >= size:
-            return f"{seconds // size}{unit}"
-    return f"{seconds}s"

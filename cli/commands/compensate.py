@@ -1,4 +1,4 @@
-"""`compensate`."""
+"""`specledger compensate`."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -8,10 +8,10 @@ import typer
 from ledger.errors import BadInput
 from ledger.stores import require_ledger
 
-from . import output
-from .batches import exit_for, gather_ids, print_each
+from .. import output
+from ..batches import exit_for, gather_ids, print_each
+from ..options import IdFile, Json, Reason, home_of
 from .effects import Effects
-from .options import IdFile, Json, Reason, home_of
 
 if TYPE_CHECKING:
     from reconciliation.compensation import Plan

@@ -1,0 +1,72 @@
+"""`specledger show`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .. import output
+from ..options import (
+    AsOf,
+    Json,
+    Kafka,
+    Topic,
+    open_source,
+    parse_as_of,
+)
+from .history import HISTORY_COLUMNS
+
+if TYPE_CHECKING:
+    from projections.questions.story import Story
+
+# What a story shows of each view. `--json` has every column.
+_SECTIONS = {
+    "tickets": ("ticket", "state", "tool", "run", "revision", "branch", "step", "principal"),
+    "holds": ("hold", "state", "downstream", "amount", "unit", "resource", "receipt"),
+    "decisions": ("decision", "branch", "actor", "principal", "approval", "promotion"),
+    "effects": ("effect", "state", "tool", "amount", "taken", "unit", "ref"),
+    "breaks": ("key", "state", "detail", "accepted_by", "accepted_until", "accepted_reason"),
+    "policy_tools": ("generation", "tool", "class", "needs_approval", "actor", "evidence"),
+}
+
+
+def show(
+    context: typer.Context,
+    id: Annotated[str, typer.Argument(help="Any receipt, run, effect or break.")],
+    json: Json = False,
+    as_of: AsOf = None,
+    kafka: Kafka = None,
+    topic: Topic = None,
+) -> None:
+    """Tell the story of a ticket, hold, run, decision, receipt, effect, violation or break.
+
+    Example: specledger show seat-12a
+    """
+    story = read_story(context, id, as_of, kafka, topic)
+    if json:
+        output.print_json(story)
+        return
+    output.say(f"{id}: {', '.join(story.kinds) or 'named only in refusals'}")
+    for view, columns in _SECTIONS.items():
+        if rows := getattr(story, view):
+            output.say()
+            output.print_rows(rows, columns, json=False)
+    print_history(story)
+
+
+def read_story(
+    context: typer.Context,
+    id: str,
+    as_of: str | None = None,
+    kafka: str | None = None,
+    topic: str | None = None,
+) -> "Story":
+    from projections.questions.story import story_of
+
+    point = parse_as_of(as_of)
+    with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
+        return story_of(*source, id, point, progress)
+
+
+def print_history(story: "Story") -> None:
+    output.say()
+    output.print_rows(story.history, HISTORY_COLUMNS, json=False)
