@@ -9,8 +9,9 @@ import callers
 import hand_written
 from harness import medians, timed
 from histories import made_up_holds
-from postgres import Postgres
 from stock_eventsourcing import save_all
+
+from postgres import Postgres
 
 ROUNDS = 5
 HOLDS = {

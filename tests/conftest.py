@@ -1,13 +1,12 @@
 import os
-import shutil
 import socket
 import subprocess
 import uuid
 
 import pytest
-from postgres import Postgres, programs
 
 from broker import Broker, missing_tool
+from machine import lacking, program, running_postgres
 from quarter import write_quarter
 from scenario import ROOT, Scenario
 from world import World
@@ -46,14 +45,6 @@ def world(scene, tmp_path):
 @pytest.fixture(scope="session")
 def quarter(tmp_path_factory):
     return write_quarter(tmp_path_factory.mktemp("quarter"))
-
-
-def lacking(reason):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-
-
-def program(name):
-    return shutil.which(name) or lacking(f"{name} is not installed")
 
 
 @pytest.fixture(scope="session")
@@ -111,15 +102,6 @@ def broker(tmp_path_factory):
     running.start()
     yield running
     running.kill()
-
-
-def running_postgres():
-    if programs() is None:
-        lacking("PostgreSQL is not installed")
-    running = Postgres()
-    running.start()
-    yield running
-    running.remove()
 
 
 @pytest.fixture(scope="session")

@@ -8,10 +8,10 @@ from functools import cache
 
 import duckdb
 import pytest
-from fuzz import SIGNER, TARGETS, events
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from fuzz import SIGNER, TARGETS, events
 from ledger.errors import BadEvidence, BadInput, BrokenLog
 from ledger.inputs import jsonl
 from ledger.log import catalog, chain, codec

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 
 import polars as pl
 import pytest
-from wanderer import wander
 
 from ledger.home import Home
 from ledger.inputs.moments import Period
@@ -20,6 +19,7 @@ from projections.evidence.pack.check import verify_pack
 from projections.evidence.pack.export import Order, export
 from projections.evidence.verify import verify
 from scenario import Scenario, source, store_bytes, stored_bytes, stored_events
+from wanderer import wander
 
 SEEDS = range(12)
 DAMAGES = ["flip", "drop", "reorder", "truncate"]

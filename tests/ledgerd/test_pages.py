@@ -4,15 +4,15 @@ import csv
 from contextlib import closing
 
 import pytest
-from conftest import program
 from playwright.sync_api import sync_playwright
-from serving import Server, token_for
 
 import scenario as s
 from ledger import BadInput
 from ledger.home import Home
 from ledgerd import limited_sql
+from machine import program
 from quarter import BREAK, run, write_quarter
+from serving import Server, token_for
 
 MARKUP = "\"'></textarea><img>&lt;"
 

@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 import msgspec
 import pytest
-from conftest import program
 
 from assurance import gate
 from assurance.faults import run_faults
@@ -13,6 +12,7 @@ from assurance.stages import CHECKS
 from ledger import Refusal
 from ledger.model import events
 from ledger.rules import guards
+from machine import program
 from scenario import (
     Scenario,
     cli_json,

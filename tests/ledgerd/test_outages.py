@@ -9,13 +9,13 @@ from contextlib import ExitStack, closing, suppress
 
 import httpx
 import pytest
-from conftest import lacking, running_postgres
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource, ConfigResourceType
-from serving import Server, token_for
 
 from broker import Cluster, missing_tool
+from machine import lacking, running_postgres
 from scenario import cli, cli_json, confirm, hold, plan, policy
+from serving import Server, token_for
 
 CLIENTS = 6
 PATIENCE_SECONDS = 180

@@ -4,7 +4,6 @@ import time
 from datetime import timedelta
 
 import pytest
-from serving import Server, token_for
 
 from ledger import Ledger
 from ledger.home import Home
@@ -27,6 +26,7 @@ from scenario import (
     rows,
     ticket,
 )
+from serving import Server, token_for
 
 ROLES = ["auditor", "selector", "executor", "operator", "admin", "worker", "holder"]
 OPS_BY_ROLE = {

@@ -11,11 +11,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
-from serving import Server, token_for
 
 from ledgerd.http.limits import BODY_BYTES_MAX, COMMANDS_MAX, SLOW_SECONDS
 from quarter import write_quarter
 from scenario import plan
+from serving import Server, token_for
 
 HEALTH = b"GET /healthz HTTP/1.1\r\n"
 

@@ -5,9 +5,9 @@ import sys
 import tempfile
 from typing import get_args
 
-import mutate
 import pytest
 
+import mutate
 from assurance.simulation import rounds, simulate, spreading
 from assurance.simulation.ops import OPS
 from assurance.simulation.script import scripts

@@ -7,7 +7,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from wanderer import wander
 
 from ledger import BadInput, Ledger
 from projections.books import open_books
@@ -27,6 +26,7 @@ from scenario import (
     source,
     wait,
 )
+from wanderer import wander
 
 
 def everything(home):

@@ -7,7 +7,6 @@ import subprocess
 import tempfile
 
 import pytest
-from conftest import program
 
 from assurance.faults import branches, holds, promotions, run_faults
 from assurance.faults.stage import Stage
@@ -19,6 +18,7 @@ from ledger.errors import Unavailable
 from ledger.rules import guards, promotion
 from ledger.state.records import Decision
 from ledger.state.view import State
+from machine import program
 from reconciliation import reconcile
 from reconciliation.comparison import Comparison
 from speculation import Outcome, Sandbox, checks

@@ -14,7 +14,6 @@ import avro.schema
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
-from wanderer import wander
 
 from ledger import Ledger
 from ledger.errors import UnsafeTopic
@@ -37,6 +36,7 @@ from scenario import (
     stored_bytes,
     stored_events,
 )
+from wanderer import wander
 
 FOREVER = {"retention.ms": "-1", "retention.bytes": "-1"}
 

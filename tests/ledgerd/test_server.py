@@ -7,10 +7,9 @@ from contextlib import suppress
 
 import httpx
 import pytest
-from certificates import self_signed
 from prometheus_client.parser import text_string_to_metric_families
-from serving import Server, token_for
 
+from certificates import self_signed
 from ledger import BadInput, Code, Ledger, Refusal
 from ledgerd.loops import Loop
 from scenario import (
@@ -28,6 +27,7 @@ from scenario import (
     rows,
     ticket,
 )
+from serving import Server, token_for
 from speculation import DryRunTool, HoldTool, ReadTool, speculate
 from world import until
 

@@ -5,8 +5,8 @@ import shlex
 from datetime import UTC, datetime
 
 import pytest
-import rollout as example
 
+import rollout as example
 from assurance import gate, rollout
 from assurance.halting import halt
 from assurance.stages import CHECKS

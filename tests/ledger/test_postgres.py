@@ -8,12 +8,12 @@ from contextlib import closing
 
 import psycopg
 import pytest
-from postgres import Postgres
 
 from ledger import Ledger
 from ledger.errors import SpecledgerError
 from ledger.home import Home
 from ledger.stores import archive_of
+from postgres import Postgres
 from scenario import (
     SPECLEDGER,
     Scenario,

@@ -1,7 +1,6 @@
 """`show` and `history`."""
 
 import pytest
-from wanderer import wander
 
 from ledger import Refusal
 from ledger.log import catalog
@@ -10,6 +9,7 @@ from projections.cache.projector import no_progress
 from projections.questions.story import story_of
 from quarter import BREAK
 from scenario import ROOT, cli, cli_json, hold, plan, release, rows, source, stored_bytes
+from wanderer import wander
 
 
 def told(home, id, as_of=None):

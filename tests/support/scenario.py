@@ -25,7 +25,7 @@ from projections.questions.query import run_query
 from speculation.file_state import version_of
 
 SPECLEDGER = str(Path(sys.executable).with_name("specledger"))
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 HOUR_MS = 3_600_000
 PLAN = {"run": "trip", "revision": 1, "principal": "user"}
 TERMS = {

@@ -3,12 +3,12 @@
 import socket
 
 import pytest
-from certificates import self_signed
-from conftest import lacking
 
 from broker import SecureBroker, missing_tool
+from certificates import self_signed
 from ledger.kafka.address import TopicAddress
 from ledger.settings import KafkaSettings
+from machine import lacking
 from scenario import cli, cli_json, hold, stored_bytes
 
 USER, PASSWORD, WRONG_PASSWORD = "books", "open-sesame", "open-barley"

@@ -22,7 +22,12 @@ from ledger.home import Home
 from ledger.stores.locks import Turnstile
 from ledger.stores.sqlite.writer import SqliteStore
 from ledger.write.writer import FaultPoint
-from scenario import advance, audit_of, in_store, plan, ticket
+from scenario import ROOT, advance, audit_of, in_store, plan, ticket
+
+
+def with_support():
+    """The environment in which this file runs as a script."""
+    return {**os.environ, "PYTHONPATH": str(ROOT / "tests/support")}
 
 
 def crashing_promotion(point):
@@ -42,7 +47,7 @@ def crashing_promotion(point):
 def test_after_kill_9_a_retry_takes_effect_exactly_once(tmp_path, point):
     script, index = crashing_promotion(point)
     child = [sys.executable, __file__, "be_killed", tmp_path, str(script.seed)]
-    assert subprocess.run(child, timeout=60).returncode == -signal.SIGKILL
+    assert subprocess.run(child, env=with_support(), timeout=60).returncode == -signal.SIGKILL
 
     home = Home(tmp_path, is_staged=True)
     script.commits = script.commits[index + 1 :]
@@ -100,7 +105,7 @@ def test_a_full_disk_loses_nothing_and_the_same_handles_recover(tmp_path, bubble
     small_disk = ["bwrap", "--dev-bind", "/", "/", "--size", str(32 * 2**20), "--tmpfs", disk]
     child = [*small_disk, "--die-with-parent", sys.executable, __file__, "meet_a_full_disk", disk]
 
-    done = subprocess.run(child, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(child, env=with_support(), capture_output=True, text=True, timeout=120)
 
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["refused"] >= 5

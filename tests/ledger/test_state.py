@@ -12,7 +12,6 @@ from operator import attrgetter
 
 import msgspec
 import pytest
-from wanderer import wander
 
 from ledger import Ledger
 from ledger.reads import questions
@@ -33,6 +32,7 @@ from scenario import (
     stored_events,
     ticket,
 )
+from wanderer import wander
 
 
 def facts(home):
