@@ -35,12 +35,12 @@ Kafka = Annotated[
     str | None, typer.Option("--kafka", metavar="HOST:PORT", help="Kafka's bootstrap servers.")
 ]
 Topic = Annotated[str | None, typer.Option("--topic", metavar="NAME", help="The ledger's topic.")]
-Limit = Annotated[int | None, typer.Option(min=0, max=2**62, help="At most this many.")]
+Limit = Annotated[int | None, typer.Option(min=0, max=2**62, help="List at most this many.")]
 IdFile = Annotated[
-    str | None, typer.Option("--file", metavar="FILE", help="Read ids from it, one a line.")
+    str | None, typer.Option("--file", metavar="FILE", help="Read ids from this file, one a line.")
 ]
 Reason = Annotated[
-    str, typer.Option(callback=_not_blank, help="Why. It stays in the log for ever.")
+    str, typer.Option(callback=_not_blank, help="Your reason. It stays in the log for ever.")
 ]
 Ref = Annotated[str, typer.Option(help="The downstream's reference, or other evidence.")]
 AsOf = Annotated[
@@ -53,7 +53,9 @@ AsOf = Annotated[
 ]
 PeriodName = Annotated[
     str | None,
-    typer.Option("--period", metavar="NAME", help="Like 2026-Q1, 2026-03 or last-quarter."),
+    typer.Option(
+        "--period", metavar="NAME", help="A period, like 2026-Q1, 2026-03 or last-quarter."
+    ),
 ]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="The period's start.")]
 Until = Annotated[
@@ -65,13 +67,19 @@ SampleSize = Annotated[
     int | None,
     typer.Option(min=0, max=10_000, help="How many promotions to sample. By default 25."),
 ]
-Env = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set this. Likewise.")]
+Env = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="Set an environment variable. It can be repeated."),
+]
 SourceName = Annotated[
     str | None, typer.Option(metavar="NAME", help="A downstream in the settings.")
 ]
-AnyTool = Annotated[str | None, typer.Argument(metavar="[TOOL]", help="Its alias, or its digest.")]
+AnyTool = Annotated[
+    str | None, typer.Argument(metavar="[TOOL]", help="The tool's alias or digest.")
+]
 TrialSeed = Annotated[
-    int | None, typer.Option(min=0, max=2**62, help="Replays a run. By default, a new one.")
+    int | None,
+    typer.Option(min=0, max=2**62, help="The seed, to replay a run. By default, a new seed."),
 ]
 
 

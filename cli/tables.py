@@ -27,7 +27,8 @@ class Format(StrEnum):
 
 
 FormatOption = Annotated[
-    Format | None, typer.Option(help="By default a table, or what the file's name ends in.")
+    Format | None,
+    typer.Option(help="The output format. By default a table, or the --output file's extension."),
 ]
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")

@@ -13,7 +13,7 @@ from ..options import IdFile, Json, Reason, SourceName, read_books
 def list_breaks(
     context: typer.Context,
     source: SourceName = None,
-    all: Annotated[bool, typer.Option("--all", help="Closed ones too.")] = False,
+    all: Annotated[bool, typer.Option("--all", help="Also list closed breaks.")] = False,
     json: Json = False,
 ) -> None:
     """List the breaks that are open or accepted, oldest first.
@@ -30,11 +30,13 @@ def list_breaks(
 def accept(
     context: typer.Context,
     reason: Reason,
-    until: Annotated[str, typer.Option(metavar="DATE", help="When it counts as open again.")],
+    until: Annotated[
+        str, typer.Option(metavar="DATE", help="When the break counts as open again.")
+    ],
     keys: Annotated[
-        list[str] | None, typer.Argument(help="From `breaks list`. - is standard input.")
+        list[str] | None, typer.Argument(help="Keys from `breaks list`. - is standard input.")
     ] = None,
-    zone: Annotated[str, typer.Option(help="The zone of that date.")] = "UTC",
+    zone: Annotated[str, typer.Option(help="The time zone of --until.")] = "UTC",
     file: IdFile = None,
     json: Json = False,
 ) -> None:

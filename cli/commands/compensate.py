@@ -22,17 +22,25 @@ def compensate(
     reason: Reason,
     effects: Effects = None,
     file: IdFile = None,
-    promotion: Annotated[str | None, typer.Option(metavar="ID", help="Its effects.")] = None,
+    promotion: Annotated[
+        str | None, typer.Option(metavar="ID", help="Undo this promotion's effects.")
+    ] = None,
     violation: Annotated[
-        str | None, typer.Option(metavar="ID", help="The effects of the tool that it shut.")
+        str | None,
+        typer.Option(metavar="ID", help="Undo the effects of the tool that this violation shut."),
     ] = None,
     breaks: Annotated[
-        list[str] | None, typer.Option("--break", metavar="KEY", help="What it took in excess.")
+        list[str] | None,
+        typer.Option("--break", metavar="KEY", help="Undo the excess that this break found."),
     ] = None,
-    sql: Annotated[str | None, typer.Option(help="A query with a column `effect`.")] = None,
+    sql: Annotated[
+        str | None, typer.Option(help="Undo the effects in this query's column `effect`.")
+    ] = None,
     amount: Annotated[
         int | None,
-        typer.Option(min=1, max=2**63 - 1, help="Undo only this much of one, in minor units."),
+        typer.Option(
+            min=1, max=2**63 - 1, help="Undo only this much of one effect, in minor units."
+        ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
     plan: Annotated[

@@ -14,8 +14,10 @@ from ..options import Json, home_of
 def check(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="A downstream in specledger.toml.")],
-    resource: Annotated[str, typer.Option(help="What to hold.")] = "specledger-check",
-    amount: Annotated[int, typer.Option(min=1, max=2**62, help="How much, in minor units.")] = 1,
+    resource: Annotated[str, typer.Option(help="The resource to hold.")] = "specledger-check",
+    amount: Annotated[
+        int, typer.Option(min=1, max=2**62, help="The amount to hold, in minor units.")
+    ] = 1,
     unit: Annotated[str, typer.Option(help="The amount's unit.")] = "EUR",
     ttl: Annotated[str, typer.Option(help="The life of the hold that is left to expire.")] = "2s",
     json: Json = False,

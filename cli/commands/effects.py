@@ -24,9 +24,11 @@ class EffectState(StrEnum):
 
 def list_effects(
     context: typer.Context,
-    state: Annotated[EffectState | None, typer.Option(help="Only those in this state.")] = None,
-    run: Annotated[str | None, typer.Option(help="Only this run's.")] = None,
-    tool: Annotated[str | None, typer.Option(help="Only this tool's, or calls to it.")] = None,
+    state: Annotated[EffectState | None, typer.Option(help="Only effects in this state.")] = None,
+    run: Annotated[str | None, typer.Option(help="Only this run's effects.")] = None,
+    tool: Annotated[
+        str | None, typer.Option(help="Only this tool's effects, and effects that call it.")
+    ] = None,
     limit: Limit = None,
     json: Json = False,
 ) -> None:

@@ -13,10 +13,12 @@ from ..options import Json, Reason, open_existing, read_books
 def erase(
     context: typer.Context,
     reason: Reason,
-    run: Annotated[str | None, typer.Option(help="This run's bodies.")] = None,
-    principal: Annotated[str | None, typer.Option(help="Those of all this one's runs.")] = None,
+    run: Annotated[str | None, typer.Option(help="Erase this run's intents and results.")] = None,
+    principal: Annotated[
+        str | None, typer.Option(help="Erase the intents and results of all this principal's runs.")
+    ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Even if an effect still needs its intent.")
+        bool, typer.Option("--force", help="Erase even if an effect still needs its intent.")
     ] = False,
     json: Json = False,
 ) -> None:

@@ -13,7 +13,8 @@ def gate(
     context: typer.Context,
     tool: AnyTool = None,
     interleavings: Annotated[
-        int | None, typer.Option(min=1, help="Fewer than 10,000 give a quick look, and fail.")
+        int | None,
+        typer.Option(min=1, help="How many to simulate. With fewer than 10,000 the gate fails."),
     ] = None,
     json: Json = False,
 ) -> None:

@@ -25,9 +25,15 @@ HISTORY_COLUMNS = ("position", "at", "actor", "command", "what")
 def history(
     context: typer.Context,
     run: Annotated[str | None, typer.Option(help="Only this run's events.")] = None,
-    principal: Annotated[str | None, typer.Option(help="Only those of this one's runs.")] = None,
-    actor: Annotated[str | None, typer.Option(help="Only what this one sent.")] = None,
-    tool: Annotated[str | None, typer.Option(help="Only those of this tool's tickets.")] = None,
+    principal: Annotated[
+        str | None, typer.Option(help="Only the events of this principal's runs.")
+    ] = None,
+    actor: Annotated[
+        str | None, typer.Option(help="Only the events of this actor's commands.")
+    ] = None,
+    tool: Annotated[
+        str | None, typer.Option(help="Only the events of this tool's tickets.")
+    ] = None,
     type: Annotated[
         list[str] | None, typer.Option(help="Only this event type. It can be repeated.")
     ] = None,

@@ -80,10 +80,11 @@ def release(
     reason: Reason,
     receipts: Receipts = None,
     file: IdFile = None,
-    run: Annotated[str | None, typer.Option(help="This run's holds.")] = None,
-    tool: Annotated[str | None, typer.Option(help="This tool's holds.")] = None,
+    run: Annotated[str | None, typer.Option(help="Release this run's holds.")] = None,
+    tool: Annotated[str | None, typer.Option(help="Release this tool's holds.")] = None,
     violation: Annotated[
-        str | None, typer.Option(metavar="ID", help="The holds that this report affects.")
+        str | None,
+        typer.Option(metavar="ID", help="Release the holds that this violation affects."),
     ] = None,
     again: Annotated[
         bool, typer.Option("--again", help="Ask even if the downstream has confirmed.")

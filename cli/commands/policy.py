@@ -19,7 +19,10 @@ def publish(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(help="A .toml or .json file with a list, `tools`.")],
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Say what it would discard, and record nothing.")
+        bool,
+        typer.Option(
+            "--dry-run", help="List the tickets that publishing would discard, and record nothing."
+        ),
     ] = False,
     json: Json = False,
 ) -> None:
@@ -54,7 +57,7 @@ def draft(
         list[str],
         typer.Argument(help="An MCP server's URL, or after --, the command that runs it."),
     ],
-    name: Annotated[str, typer.Option(help="What its tools' aliases start with.")] = "mcp",
+    name: Annotated[str, typer.Option(help="The prefix of the tools' aliases.")] = "mcp",
     json: Json = False,
 ) -> None:
     """Print a policy with an MCP server's tools and their digests, all FORBIDDEN.

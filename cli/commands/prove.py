@@ -22,7 +22,9 @@ def prove(
     lodged: Annotated[
         Path | None,
         typer.Option(
-            "--checkpoint", metavar="FILE", help="Prove against this, with no signing key."
+            "--checkpoint",
+            metavar="FILE",
+            help="Prove against this checkpoint, with no signing key.",
         ),
     ] = None,
     json: Json = False,

@@ -22,13 +22,18 @@ def qualify(
     inputs: Annotated[
         Path, typer.Option(metavar="FILE", help="Samples: a JSON object of arguments a line.")
     ],
-    digest: Annotated[str | None, typer.Option(help="Of the tool that a command runs.")] = None,
+    digest: Annotated[
+        str | None, typer.Option(help="The tool's digest, when you give a command.")
+    ] = None,
     workspace: Annotated[
-        str, typer.Option(metavar="DIR", help="The folder that it gets a private view of.")
+        str, typer.Option(metavar="DIR", help="The folder that the tool gets a private view of.")
     ] = ".",
-    timeout: Annotated[str, typer.Option(metavar="TIME", help="For each sample.")] = "60s",
+    timeout: Annotated[
+        str, typer.Option(metavar="TIME", help="The time limit for each sample.")
+    ] = "60s",
     read_only: Annotated[
-        list[Path] | None, typer.Option(metavar="DIR", help="Show this too. It can be repeated.")
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Also show this folder, read-only. It can be repeated."),
     ] = None,
     env: Env = None,
     json: Json = False,

@@ -40,9 +40,11 @@ def reconcile(
     ] = False,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="The window's start.")] = None,
     until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Its end, not included.")
+        str | None, typer.Option(metavar="TIME", help="The window's end, which is left out.")
     ] = None,
-    zone: Annotated[str | None, typer.Option(help="The zone of those, like Europe/Berlin.")] = None,
+    zone: Annotated[
+        str | None, typer.Option(help="The time zone of --since and --until, like Europe/Berlin.")
+    ] = None,
     grace: Annotated[str, typer.Option(help="How long something may be in flight.")] = "5m",
     fix: Annotated[bool, typer.Option("--fix", help="Make the fixes that move no money.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Record nothing.")] = False,

@@ -24,14 +24,18 @@ from ..tables import Destination, Format, FormatOption, Output
 
 def report(
     context: typer.Context,
-    name: Annotated[str | None, typer.Argument(help="Leave it out to list them.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(help="The report's name. Leave it out to list the reports.")
+    ] = None,
     period: PeriodName = None,
     since: Since = None,
     until: Until = None,
     zone: Zone = "UTC",
     seed: Seed = "",
     size: SampleSize = None,
-    sql: Annotated[bool, typer.Option("--sql", help="Print its SQL, and run nothing.")] = False,
+    sql: Annotated[
+        bool, typer.Option("--sql", help="Print the report's SQL, and run nothing.")
+    ] = False,
     format: FormatOption = None,
     json: Json = False,
     file: Output = None,

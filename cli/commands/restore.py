@@ -14,7 +14,7 @@ from ..options import Json, Kafka, Topic, home_of, open_source
 
 def restore(
     context: typer.Context,
-    folder: Annotated[Path | None, typer.Argument(help="A backup.")] = None,
+    folder: Annotated[Path | None, typer.Argument(help="The folder of a backup.")] = None,
     kafka: Kafka = None,
     topic: Topic = None,
     json: Json = False,

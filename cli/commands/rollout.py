@@ -9,7 +9,7 @@ from ledger.errors import BadInput
 from .. import output
 from ..options import AnyTool, Json, Reason, open_existing, read_books
 
-ToolName = Annotated[str, typer.Argument(metavar="TOOL", help="Its alias, or its digest.")]
+ToolName = Annotated[str, typer.Argument(metavar="TOOL", help="The tool's alias or digest.")]
 
 
 def status(context: typer.Context, json: Json = False) -> None:
@@ -44,7 +44,7 @@ def advance(context: typer.Context, tool: ToolName, json: Json = False) -> None:
 def halt(
     context: typer.Context,
     tool: AnyTool = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every tool.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Halt every tool.")] = False,
     reason: Reason = "halted by an operator",
     json: Json = False,
 ) -> None:

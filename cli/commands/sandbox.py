@@ -21,17 +21,24 @@ def run(
     context: typer.Context,
     command: Annotated[list[str], typer.Argument(help="The command, after --.")],
     workspace: Annotated[
-        str, typer.Option(metavar="DIR", help="The folder that it gets a private view of.")
+        str, typer.Option(metavar="DIR", help="The folder that the command gets a private view of.")
     ] = ".",
-    timeout: Annotated[str, typer.Option(metavar="TIME", help="Like 30s or 5m.")] = "60s",
-    memory: Annotated[int, typer.Option(metavar="MB", help="For all its processes.")] = 2_048,
-    processes: Annotated[int, typer.Option(help="Processes and threads at once.")] = 512,
-    output_bytes: Annotated[int, typer.Option(help="Of both streams together.")] = 2**20,
+    timeout: Annotated[
+        str, typer.Option(metavar="TIME", help="The time limit, like 30s or 5m.")
+    ] = "60s",
+    memory: Annotated[
+        int, typer.Option(metavar="MB", help="The memory limit, for all processes together.")
+    ] = 2_048,
+    processes: Annotated[int, typer.Option(help="The most processes and threads at once.")] = 512,
+    output_bytes: Annotated[int, typer.Option(help="The limit on stdout and stderr together.")] = 2
+    ** 20,
     read_only: Annotated[
-        list[Path] | None, typer.Option(metavar="DIR", help="Show this too. It can be repeated.")
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Also show this folder, read-only. It can be repeated."),
     ] = None,
     hide: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="Make this look empty. Likewise.")
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Make this path look empty. It can be repeated."),
     ] = None,
     env: Env = None,
     json: Json = False,

@@ -14,10 +14,16 @@ from ..options import Json, home_of
 
 def serve(
     context: typer.Context,
-    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any free one.")] = 8750,
+    port: Annotated[
+        int, typer.Option(min=0, max=65_535, help="The port. 0 takes any free port.")
+    ] = 8750,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="In PEM.")] = None,
-    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="In PEM.")] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The TLS certificate, in PEM.")
+    ] = None,
+    tls_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The TLS private key, in PEM.")
+    ] = None,
     behind_proxy: Annotated[
         bool, typer.Option("--behind-proxy", help="Allow plain HTTP beyond loopback.")
     ] = False,

@@ -12,7 +12,7 @@ from ..signals import end_tidily
 
 def simulate(
     seed: TrialSeed = None,
-    count: Annotated[int, typer.Option(min=1, max=10**9, help="How many seeds.")] = 10_000,
+    count: Annotated[int, typer.Option(min=1, max=10**9, help="How many seeds to play.")] = 10_000,
     json: Json = False,
 ) -> None:
     """Compare a scratch ledger with the reference model, over seeded interleavings.

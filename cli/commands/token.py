@@ -27,12 +27,16 @@ class RoleName(StrEnum):
 def create_token(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="The actor that the log will record.")],
-    role: Annotated[list[RoleName], typer.Option(help="It can be repeated.")],
+    role: Annotated[list[RoleName], typer.Option(help="A role for the token. It can be repeated.")],
     principal: Annotated[
         list[str] | None,
-        typer.Option(help="Whom a selector acts for: by default NAME, and * is anyone. Likewise."),
+        typer.Option(
+            help="Whom a selector acts for: by default NAME; * is anyone. It can be repeated."
+        ),
     ] = None,
-    expires: Annotated[str, typer.Option(metavar="TIME", help="Like 12h or 365d.")] = "90d",
+    expires: Annotated[
+        str, typer.Option(metavar="TIME", help="The token's lifetime, like 12h or 365d.")
+    ] = "90d",
     json: Json = False,
 ) -> None:
     """Make a token, and print it. It cannot be shown again.
@@ -61,7 +65,9 @@ def list_tokens(context: typer.Context, json: Json = False) -> None:
 
 def revoke_token(
     context: typer.Context,
-    name: Annotated[str, typer.Argument(help="One token's id, or a name for all that have it.")],
+    name: Annotated[
+        str, typer.Argument(help="One token's id, or a name to revoke all its tokens.")
+    ],
     json: Json = False,
 ) -> None:
     """Revoke tokens. Once it returns, no server takes them.

@@ -36,7 +36,8 @@ def verify(
         Path | None, typer.Option(metavar="FOLDER", help="Check an evidence pack, with no ledger.")
     ] = None,
     key: Annotated[
-        str | None, typer.Option("--key", metavar="KEY", help="A verifier key, or a file with one.")
+        str | None,
+        typer.Option("--key", metavar="KEY", help="A verifier key, or a file that contains it."),
     ] = None,
     kafka: Kafka = None,
     topic: Topic = None,
