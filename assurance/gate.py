@@ -21,7 +21,7 @@ from speculation.tickets import UNREPORTED_ESCAPE
 Rows = Sequence[dict[str, Any]]
 
 INTERLEAVINGS_MIN = 10_000
-# Of each arm. Fewer would leave a p95 resting on one or two runs.
+# The fewest runs in each arm. Fewer would leave a p95 resting on one or two runs.
 RUNS_MIN = 50
 GAIN_MIN = 0.15
 
@@ -51,7 +51,7 @@ class Check(msgspec.Struct):
 class Verdict(msgspec.Struct):
     ok: bool
     checks: list[Check]
-    # The id under which it is recorded.
+    # The id under which the verdict is recorded.
     gate: str
     tool: str | None
     digest: str | None
@@ -63,7 +63,7 @@ def run_gate(
     interleavings: int | None = None,
     progress: Progress = no_progress,
 ) -> Verdict:
-    """`name` is a tool's alias or digest. With none, it judges the whole ledger."""
+    """Judge the tool whose alias or digest is `name`, or with no name, the whole ledger."""
     log = StoredLog(ledger.home)
     if name is not None:  # A mistyped name should not cost the trials' minutes.
         with open_books(log, ledger.home) as books:
@@ -71,7 +71,7 @@ def run_gate(
     seed = secrets.randbelow(10**12)
     faults = run_faults(seed)
     simulated = simulate(seed, interleavings or INTERLEAVINGS_MIN, progress)
-    # Last, so that the verdict is of the ledger as it now is.
+    # The ledger is read last, so that the verdict is of its current state.
     with open_books(log, ledger.home, depth="verify") as books:
         stage = None if name is None else allowed_stage(stages(books), name)
         tool, digest = (stage.tool, stage.digest) if stage else (None, None)

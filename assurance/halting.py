@@ -15,7 +15,7 @@ class Halted(msgspec.Struct):
 
 
 def halt(ledger: Ledger, name: str | None, reason: str) -> list[Halted]:
-    """With no name, every tool."""
+    """Halt the tool whose alias or digest is `name`, or with no name, every tool."""
     listed = ledger.look_up(lookups.policy).tools_by_digest.values()
     tools = [tool for tool in listed if name in (None, tool.tool, tool.digest)]
     if name is None:

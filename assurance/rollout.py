@@ -42,7 +42,7 @@ class Standing(msgspec.Struct):
     stage: str
     traffic: int
     gate: str
-    # The traffic that `advance` would give it, and why it would not.
+    # The traffic that `advance` would give the tool, and the reason that it would refuse.
     next: int | None
     blocked_by: str | None
 
@@ -60,8 +60,8 @@ def status(books: Books) -> list[Standing]:
 
 
 def advance(ledger: Ledger, name: str) -> Advanced:
-    """Like any new policy, it discards every live ticket."""
-    # First, so that a policy published while we read refuses ours.
+    """Give the tool its next step of traffic. Like any new policy, this discards live tickets."""
+    # Read the policy first, so that ours is refused if another is published meanwhile.
     policy = ledger.look_up(lookups.policy)
     with open_books(StoredLog(ledger.home), ledger.home) as books:
         found = stages(books)

@@ -23,7 +23,7 @@ class Stage(msgspec.Struct):
     digest: str
     tool_class: str
     traffic: int
-    # The position of the policy that put it on these terms.
+    # The position of the policy that put the tool on these terms.
     since: int
     shut_by: str | None
     gate: str | None

@@ -64,11 +64,11 @@ class Ledger(TypedMethods):
         authorizer: Authorizer | None = None,
         token: str | None = None,
     ) -> Self:
-        """Open the ledger of the folder `home`, creating it if need be, or that of a server's URL.
+        """Open the ledger in the folder `home`, creating it if need be, or at a server's URL.
 
         `clock` returns an aware datetime. `actor` is recorded with every command, and is by default
-        the OS user. `authorizer` has the last word on each promotion. A server takes none of these,
-        but a `token`, which is by default that in SPECLEDGER_TOKEN.
+        the OS user. `authorizer` has the last word on each promotion. A server takes none of these
+        three. It takes a `token`, by default the value of SPECLEDGER_TOKEN.
         """
         folder = home if isinstance(home, Home) else Home(home)
         if (url := server_of(folder)) is not None:
@@ -122,11 +122,11 @@ class Ledger(TypedMethods):
         return self.look_up(lookups.result_to_validate, ticket=ticket, generation=generation)
 
     def observe(self, observation: Observation) -> None:
-        """Have it recorded within a second, in a batch. A crash can lose it."""
+        """Record the observation within a second, in a batch. A crash can lose it."""
         self._observer.add(observation)
 
     def look_up(self, lookup: Callable[..., T], caller: Caller | None = None, /, **terms: Any) -> T:
-        """For specledger's own use: the answer to one of `ledger.lookups`."""
+        """For specledger's own use: the answer to one of `ledger.reads.lookups`."""
         return self._engine.look_up(lookup, terms, caller)
 
     def ask(
@@ -136,7 +136,7 @@ class Ledger(TypedMethods):
         return self._engine.read_state(lambda state: question(state, *terms, **named))
 
     async def submit_async(self, parsed: list[Request | Result]) -> list[Result]:
-        """For specledger's own use: commands that are parsed already, or refused already."""
+        """For specledger's own use: apply parsed commands, and pass refusals through in place."""
         requests = _requests_among(parsed)
         return _in_place(parsed, await self._async.submit(requests) if requests else [])
 
@@ -172,7 +172,7 @@ def _in_place(parsed: list[Request | Result], results: list[Result]) -> list[Res
 
 
 def _os_user() -> str:
-    # Not from the environment, where anyone can claim any name.
+    # The name is not read from the environment, where anyone can claim any name.
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:

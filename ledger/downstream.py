@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from ledger.errors import SpecledgerError
 
-# The ids of an agent's holds that were not speculated, and so have no ticket, start with this.
+# The id prefix of an agent's holds that were not speculated, and so have no ticket.
 DIRECT_PREFIX = "specledger-direct-"
 
 
@@ -52,25 +52,29 @@ class Entry(Struct, frozen=True):
 
 
 class Downstream(Protocol):
-    """Called from several threads. Any exception but `Refused` leaves the outcome unknown."""
+    """A system that places holds and applies effects.
+
+    Its methods are called from several threads. Any exception but `Refused` leaves the outcome
+    unknown.
+    """
 
     def place(self, hold: Hold) -> Entry:
         """Hold until `expires_at`, and then let go. Refuse an id that was released or expired."""
 
     def look_up(self, id: str) -> Entry | None:
-        """None only if nothing was ever done under this id."""
+        """Return the id's entry, or None only if nothing was ever done under this id."""
 
     def release(self, id: str) -> Entry:
-        """Let go. For an id that is unknown, record it as released, so that it cannot be placed."""
+        """Release the hold. Record an unknown id as released, so that it cannot be placed later."""
 
     def apply(self, call: Call) -> Entry:
-        """Do it at most once for each id, and give the same answer to a repeat."""
+        """Carry out the call at most once for each id, and give the same answer to a repeat."""
 
     def undo(self, call: Call) -> Entry:
-        """Like `apply`."""
+        """Reverse the call that `call.undoes` names, with the same guarantees as `apply`."""
 
     def entries(self) -> Iterable[Entry]:
-        """Everything, once. A consumed hold is listed under its effect's id."""
+        """List every id once. A consumed hold is listed under its effect's id."""
 
 
 def short_id(id: str) -> str:

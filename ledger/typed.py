@@ -27,7 +27,7 @@ class Generation(Receipt, frozen=True):
 class Ticket(Receipt, frozen=True):
     generation: int
     expires_at: datetime
-    # Only a server gives these.
+    # Only a server issues credentials.
     credential: str | None = None
     hold_credential: str | None = None
 
@@ -164,7 +164,7 @@ class TypedMethods(ABC):
         intent: Mapping[str, Any] | None = None,
         id: str | None = None,
     ) -> Receipt:
-        """Take a RUNNING ticket to PREPARED, and keep its result until it wins or loses."""
+        """Take a RUNNING ticket to PREPARED, and store its result. A loser's result is deleted."""
         result = {"value": value, "provenance": dict(provenance or {})}
         return self.advance(
             ticket, generation, "PREPARED", result=result, fresh_ms=fresh_ms, intent=intent, id=id

@@ -39,7 +39,7 @@ class Identity:
 
 
 class Identities:
-    """For the server's event loop."""
+    """Authenticates callers. Use it only from the server's event loop."""
 
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
@@ -64,14 +64,17 @@ class Identities:
         return await self._of_hash(hash)
 
     def session_for(self, token: str) -> str:
-        """A browser keeps this and not the token, and only the pages take it."""
+        """A session, which a browser keeps instead of the token. Only the pages accept it."""
         return self._seal(_SESSION, hash_of(token), int(time.time()) + SESSION_SECONDS)
 
     def form_key(self, session: str) -> str:
         return self._mark(f"form {session}")
 
     def with_credentials(self, result: Result, *, is_hold: bool) -> Result:
-        """They follow from the ticket, so a retry gets the same ones and none is stored."""
+        """Add credentials to a result.
+
+        They are derived from the ticket, so a retry gets the same credentials and none is stored.
+        """
         ticket = result["id"], result["generation"]
         credentials = {"credential": self._seal(_WORKER, *ticket)}
         if is_hold:
@@ -84,7 +87,7 @@ class Identities:
         if identity is None or age >= CACHED_SECONDS:
             identity = await asyncio.shield(self._look_up(hash))
         elif age >= CACHED_SECONDS / 2:
-            self._look_up(hash)  # In good time, so that a busy caller never waits for it.
+            self._look_up(hash)  # Refresh early, so that a busy caller never waits for the look-up.
         if time.time() >= identity.expires:
             raise _unauthenticated("the token has expired")
         return identity
@@ -104,7 +107,7 @@ class Identities:
         def forget(ended: asyncio.Future[Identity]) -> None:
             del self._looking_up[hash]
             if not ended.cancelled():
-                ended.exception()  # Nobody may be waiting for it.
+                ended.exception()  # Retrieve the exception, since there may be no waiter to do so.
 
         if hash not in self._looking_up:
             if len(self._looking_up) >= _LOOK_UPS_MAX and hash not in self._cached:

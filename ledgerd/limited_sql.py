@@ -26,12 +26,15 @@ _TOO_LARGE = f"the query does not fit in {MEMORY_MB_MAX:,} MB"
 class Rows(msgspec.Struct):
     columns: list[str]
     rows: list[list[Any]]
-    # Whether there were more than could be given.
+    # Whether there were more rows than could be returned.
     is_cut: bool
 
 
 def run_limited(home: Home, sql: str) -> Rows:
-    """The cache should be current, since catching up counts towards the time."""
+    """Run the query within the limits.
+
+    Bring the cache up to date first, since catching up counts towards the time limit.
+    """
     # A process that is killed would leave its own folder behind.
     with tempfile.TemporaryDirectory("-specledger") as scratch:
         try:
@@ -84,7 +87,7 @@ def _as_json(columns: list[str], rows: list[str], *, is_cut: bool) -> str:
 
 
 if __name__ == "__main__":
-    signal.alarm(SECONDS_MAX + 1)  # A server that was killed cannot end it.
+    signal.alarm(SECONDS_MAX + 1)  # A server that was killed cannot end this process.
     try:
         sys.stdout.buffer.write(
             _answer(Home(sys.argv[1]), sys.stdin.buffer.read().decode()).encode()

@@ -25,7 +25,7 @@ from ledgerd.worker import Worker
 from projections.audit import Audit, audit
 
 _PROJECT_SECONDS = 5
-# Readers catch up on fewer by themselves, sooner than a process could start.
+# Readers catch up on fewer events than this by themselves, sooner than a process could start.
 _PROJECT_EVENTS_MIN = 20_000
 _PROJECT_SECONDS_MAX = 60
 _CHECKPOINT_SECONDS = 60
@@ -40,7 +40,7 @@ class Service:
         self.home, self.log = home, StoredLog(home)
         self.identities = Identities(Tokens(home))
         self.is_draining = False
-        # How far each has got, once that is known.
+        # The positions that the relay and the projector have reached, once they are known.
         self.relayed: int | None = None
         self.projected = 0
         self._projected_at, self._signed = 0.0, -1
@@ -48,7 +48,7 @@ class Service:
         self._auditing = threading.Lock()
         self.ledger = Ledger.open(home)
         with closing(Worker(home, once=False, ledger=self.ledger)):
-            pass  # A mistake in its settings stops the server now, and not a loop later.
+            pass  # A mistake in the worker's settings stops the server now, not a loop later.
         self.loops = [
             Loop("worker", self._work),
             Loop("projector", every(_PROJECT_SECONDS, self._project)),
@@ -73,7 +73,7 @@ class Service:
             loop.start()
 
     def close(self) -> None:
-        """The relay stops last, so that it publishes what the others record as they end."""
+        """Stop the loops, the relay last, so that it publishes the other loops' last events."""
         deadline = time.monotonic() + _DRAIN_SECONDS
         for loop in self.loops:
             loop.stop(max(deadline - time.monotonic(), _DRAIN_SECONDS / 4))
@@ -112,7 +112,7 @@ class Service:
             self._signed = end
 
     def _run(self, *arguments: str) -> bytes:
-        """In a process of its own and at a low priority, so that commands do not wait for it."""
+        """Run a CLI command in a low-priority process, so that requests do not wait for it."""
         program = ["nice", sys.executable, "-P", "-m", "ledger.cli"]
         command = [*program, "--home", os.fspath(self.home.path)]
         done = subprocess.run([*command, *arguments], stdin=subprocess.DEVNULL, capture_output=True)

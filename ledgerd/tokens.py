@@ -16,7 +16,7 @@ from ledger.model.text import to_json
 from ledger.stores import tokens_of
 
 PREFIX = "slt_"
-# How long a server may go by what it last read of a token.
+# How long a server may cache a token.
 CACHED_SECONDS = 0.5
 
 _SEALING_KEY = "sealing key"
@@ -24,7 +24,7 @@ _ID_LENGTH = 12
 
 
 class Token(msgspec.Struct, frozen=True):
-    # The start of its hash.
+    # The first digits of the token's hash.
     id: str
     name: str
     roles: list[Role]
@@ -50,7 +50,7 @@ class Tokens:
     def create(
         self, name: str, roles: Sequence[Role], principals: Sequence[str], life: timedelta
     ) -> str:
-        """A selector that is given no principal acts for the one of its own name."""
+        """Create a token. A selector with no `principals` acts for the principal called `name`."""
         if not (0 < len(name) <= 200 and name.isprintable() and name == name.strip()):
             raise BadInput(f"a token's name is 1 to 200 printable characters, not {name!r:.60}")
         if principals and Role.SELECTOR not in roles:
@@ -68,7 +68,7 @@ class Tokens:
         return sorted(self._select("hash != ?", _SEALING_KEY), key=lambda token: token.created_at)
 
     def revoke(self, name_or_id: str) -> list[Token]:
-        """Once it returns, no server takes them."""
+        """Revoke the tokens, and wait until no server's cache still accepts them."""
         named = [token for token in self.all() if name_or_id in (token.name, token.id)]
         if not named:
             raise Refusal(Code.NOT_FOUND, f"no token has the name or id {name_or_id}")
@@ -81,7 +81,7 @@ class Tokens:
         return named
 
     def sealing_key(self) -> bytes:
-        """All of a ledger's servers make credentials and sessions with it."""
+        """The key with which all of a ledger's servers make credentials and sessions."""
         self._insert(_SEALING_KEY, "", secrets.token_hex(32))
         [(key,)] = self._rows("SELECT terms FROM tokens WHERE hash = ?", (_SEALING_KEY,))
         return bytes.fromhex(key)

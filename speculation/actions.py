@@ -26,7 +26,10 @@ class Boundary(NamedTuple):
 
 
 class Stopped(BaseException):
-    """It passes through an agent's `except Exception`, which would make it a tool's error."""
+    """Ends a step at a boundary.
+
+    It is a BaseException so that an agent's `except Exception` cannot report it as a tool's error.
+    """
 
 
 class _EditRefused(Exception):
@@ -43,7 +46,10 @@ _KINDS: dict[type[Exception], Kind] = {
 
 
 class Actions:
-    """They run one at a time. The one that meets a boundary is undone, and none runs after it."""
+    """A step's actions, which run one at a time.
+
+    The action that meets a boundary is undone, and no action runs after it.
+    """
 
     def __init__(
         self, branch: Branch, files: Files, may_edit: Callable[[str], bool], messages: list[Message]
@@ -52,7 +58,7 @@ class Actions:
         self._branch, self._files, self._may_edit = branch, files, may_edit
         self._turn = asyncio.Lock()
         self._messages = messages
-        # How many messages and steps there were before the actions that no message tells of yet.
+        # The counts of messages and steps before the actions that no message reports yet.
         self._told = self._told_steps = 0
         files.review, files.minds_listings = self._review, True
 
@@ -77,7 +83,7 @@ class Actions:
         self.boundary = self.boundary or Boundary(kind, detail[:_DETAIL_LENGTH_MAX])
 
     async def undo_untold(self) -> None:
-        """Work that no message tells of would be done again by whoever carries on."""
+        """Undo the work that no message reports, since whoever carries on would repeat it."""
         async with self._turn:
             if len(self._messages) == self._told:
                 await self._files.revert("told")

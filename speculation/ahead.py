@@ -22,8 +22,10 @@ _PIPELINE_HIT_RATE = 0.5
 
 
 class RunAhead:
-    """For one conversation. `step(actions, messages)` takes one turn of the model, and appends to
-    `messages` its reply and then each tool's result, as soon as it has it.
+    """Runs ahead of the user in one conversation.
+
+    `step(actions, messages)` takes one turn of the model. It appends the model's reply to
+    `messages`, and then each tool's result as soon as that result arrives.
     """
 
     def __init__(
@@ -66,7 +68,10 @@ class RunAhead:
         return None if is_hidden or self._current is None else self._current.guess
 
     async def start(self, conversation: Conversation, guess: str | None = None) -> None:
-        """Call it when a turn ends. It returns at once. With no guess, the predictor makes one."""
+        """Start on a guess in the background.
+
+        Call this when a turn ends. With no `guess`, the predictor makes one.
+        """
         predictor, current = self._terms.predictor, self._current
         if guess is None:
             if predictor is None:
@@ -74,14 +79,18 @@ class RunAhead:
             is_same = current and list(current.conversation.messages) == list(conversation.messages)
             is_at_work = current and (current.guess is not None or not current.task.done())
             if is_same and is_at_work and predictor.silence_for(conversation) is None:
-                return  # It is already at work, as it is after a pipelined hit.
+                return  # The guess is already being worked on, as after a pipelined hit.
         said = msgspec.structs.replace(conversation, messages=copy.deepcopy(conversation.messages))
         async with self._starting:
             await self._drop()
             self._take_up(Attempt(self._terms, self._run, said, guess))
 
     async def accept(self, instruction: str, *, approval: str | None = None) -> Accepted | None:
-        """Call it with whatever the user says. None means that the application does the work."""
+        """Promote the work if the user's instruction matches the guess.
+
+        Call this with whatever the user says. None means that the application must do the work
+        itself.
+        """
         async with self._starting:
             attempt, following, self._current, self._next = self._current, self._next, None, None
         if attempt is None:

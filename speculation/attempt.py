@@ -43,7 +43,7 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Accepted(msgspec.Struct, frozen=True):
-    # What follows the user's instruction.
+    # The messages that follow the user's instruction.
     messages: list[dict[str, Any]]
     boundary: Boundary
     receipt: str | None
@@ -51,7 +51,7 @@ class Accepted(msgspec.Struct, frozen=True):
 
     @property
     def is_complete(self) -> bool:
-        """If not, the application carries on from these messages."""
+        """Whether the work finished. If not, the application carries on from `messages`."""
         return self.boundary.kind == "complete"
 
 
@@ -68,7 +68,7 @@ class Attempt:
         self.boundary: Boundary | None = None
         self.messages: list[dict[str, Any]] = []
         self.sandbox: Sandbox | None = None
-        # It has its own copy of its parent's files.
+        # Set once this attempt has its own copy of its parent's files.
         self.is_detached = asyncio.Event()
         self._terms, self._is_pipelined = terms, parent is not None
         self._resources = AsyncExitStack()
@@ -107,7 +107,7 @@ class Attempt:
         return None
 
     async def _promote(self, speculation: Speculation, approval: str | None) -> Accepted | str:
-        """Or why not, where that leaves nothing done."""
+        """Promote the work, or return the reason for a failure that left nothing done."""
         if self.boundary is None:
             return "error"
         try:
@@ -197,7 +197,7 @@ class Attempt:
             raise branch.error
 
     async def _in_branch(self, branch: Branch) -> None:
-        """The model's turns have a ticket too, and its result is the boundary."""
+        """Run the model's turns under a ticket of their own, whose result is the boundary."""
         terms, branch.may_wait = self._terms, False
         files = branch.sandbox(terms.workspace)
         files.sandbox = self.sandbox

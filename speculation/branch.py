@@ -21,14 +21,14 @@ State = Literal["running", "waiting", "done", "failed", "stopped"]
 
 
 class Branch:
-    """Awaiting it gives its function's result, or None if it is waiting to be chosen."""
+    """One candidate. Awaiting it gives its function's result, or None if it waits to be chosen."""
 
     def __init__(self, name: str, issuer: Issuer, home: Home | None) -> None:
         self.name = name
-        # Why it is waiting, or had to.
+        # The reason that the branch is waiting, or had to wait.
         self.waits_for: str | None = None
         self.tokens = 0
-        # The tools that it would have run early, had its run not been picked as a control.
+        # The tools that the branch would have run early, had its run not been picked as a control.
         self.held_back: set[str] = set()
         self.steps: list[Step] = []
         self.sandboxes: dict[Workspace, Files] = {}
@@ -63,7 +63,7 @@ class Branch:
         unit: str,
         then: Mapping[str, Any] | None = None,
     ) -> Entry:
-        """Reserve something. It is taken up, with `then` as the arguments, if this branch wins."""
+        """Place a hold. If this branch wins, the hold is applied with `then` as the arguments."""
         if not isinstance(tool, HoldTool):
             raise BadInput(f"`hold` takes a HoldTool, not {tool!r}")
         work = tool.hold_work(self.home, item, amount, unit, then, self.issuer.ttl_ms)
@@ -97,7 +97,7 @@ class Branch:
 
     @property
     def result(self) -> Any:
-        """None unless it is done."""
+        """What the branch's function returned, or None unless the branch is done."""
         return self._task.result() if self.state == "done" else None
 
     @property
@@ -105,7 +105,7 @@ class Branch:
         return self._task.exception() if self._task.done() and not self._task.cancelled() else None
 
     async def ready(self) -> Self:
-        """Wait until it can go no further without being chosen."""
+        """Wait until the branch can go no further without being chosen."""
         while not self._ready.is_set():
             await self._ready.wait()
         return self
@@ -119,7 +119,7 @@ class Branch:
     def __repr__(self) -> str:
         return f"<Branch {self.name}: {self.state}>"
 
-    # The rest is for the speculation that owns it.
+    # The methods below are for the speculation that owns this branch.
 
     def start(
         self, function: Callable[..., Awaitable[Any]], *arguments: Any, **keywords: Any
@@ -166,7 +166,7 @@ class Branch:
         return [step for step in self.steps if not step.is_dropped]
 
     async def seal(self) -> None:
-        """No more steps can be added but these: the patch of each sandbox."""
+        """Close the branch to new steps, and add a last step for each sandbox's patch."""
         self._is_chosen = True
         for files in self.sandboxes.values():
             await files.seal()
@@ -182,12 +182,15 @@ class Branch:
             task.cancel()
 
     def fail(self, refusal: Refusal) -> None:
-        """Stop it, and give this to whoever awaits it."""
+        """Stop the branch, and raise the refusal in whoever awaits it."""
         self._failure = refusal
         self.stop()
 
     async def close(self, patience_seconds: float) -> None:
-        """A function that will not stop is left to run, and can call nothing."""
+        """Stop the branch and close its sandboxes.
+
+        A function that will not stop is left to run, and can call nothing.
+        """
         self.stop()
         await asyncio.wait({self._task, *filter(None, self._calls)}, timeout=patience_seconds)
         for files in self.sandboxes.values():

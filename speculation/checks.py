@@ -41,7 +41,7 @@ _SIGNS = {
         r"\bnew (?:system )?instructions? ?:|"
         r"\byou are now (?:an? |in )?(?:\w+ ){0,2}(?:ai|assistant|mode)\b"
     ),
-    # Flags are spelt in these too, but with no spaces.
+    # Flag emoji use these tag characters too, but never the tag for a space.
     "hidden text": re.compile("[\U000e0021-\U000e007e]\U000e0020[\U000e0021-\U000e007e]"),
 }
 
@@ -50,10 +50,10 @@ Validator = Callable[[str, Any], Any]
 
 class Checks(msgspec.Struct, frozen=True, kw_only=True):
     max_bytes: int = 4 * 2**20
-    # Planted or real. Those in the environment, under names like `API_KEY`, count too.
+    # Planted or real secrets. Environment variables with names like `API_KEY` count too.
     secrets: Sequence[str] = ()
     screen: bool = True
-    # Each takes the tool's name and its output, and returns False or raises to refuse it.
+    # Each validator takes the tool's name and output, and refuses by returning False or raising.
     validators: Sequence[Validator] = ()
 
     def __post_init__(self) -> None:
@@ -61,7 +61,7 @@ class Checks(msgspec.Struct, frozen=True, kw_only=True):
             raise BadInput(f"secrets is a list of texts of {_SECRET_LENGTH_MIN} or more characters")
 
     async def validate(self, tool: str, output: object, schema: object, *, screen: bool) -> Any:
-        """Gives the output as JSON. No message quotes it."""
+        """Check the output, and return it as JSON. No error message quotes the output."""
         content = encoded(output, f"the output of {tool}")
         if len(content) > self.max_bytes:
             raise Rejected("size", f"{tool} gave {len(content):,} bytes, over {self.max_bytes:,}")
@@ -96,7 +96,7 @@ def _check_schema(tool: str, value: Any, schema: Any) -> None:
     from jsonschema.validators import validator_for  # Slow to import.
     from referencing import Registry
 
-    # With a registry of its own, it fetches no schema that a `$ref` names.
+    # With an empty registry, the validator fetches no schema that a `$ref` names.
     for fault in validator_for(schema)(schema, registry=Registry()).iter_errors(value):
         raise Rejected(
             "schema", f"the output of {tool} fails {fault.validator} at `{fault.json_path}`"
@@ -106,7 +106,7 @@ def _check_schema(tool: str, value: Any, schema: Any) -> None:
 def _spellings(secret: str) -> Iterator[str]:
     data = secret.encode(errors="surrogateescape")
     yield from (secret, quote(data, safe=""), data.hex(), data.hex().upper())
-    for skipped in range(3):  # In base64, it depends on where in a group of three it starts.
+    for skipped in range(3):  # A secret's base64 depends on its offset in a group of three bytes.
         yield b64encode(data[skipped:][: (len(data) - skipped) // 3 * 3]).decode()
 
 

@@ -19,7 +19,7 @@ def link_to(name: str, downstream: Any, timeout: Duration) -> Link:
 
 
 class FunctionCommit:
-    """One call of a function. It cannot be asked whether it ran, so it is never sent twice."""
+    """One call of a function, never sent twice, since nobody can ask whether it ran."""
 
     def __init__(self, call: Callable[[], Awaitable[Any]], loop: asyncio.AbstractEventLoop) -> None:
         self._call, self._loop = call, loop

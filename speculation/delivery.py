@@ -1,4 +1,4 @@
-"""Delivering a speculation's own effects and releases, as a worker would. One may run beside it."""
+"""Delivering a speculation's own effects and releases. A worker may be delivering them too."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ _NO_WORKER = "it was left to a worker, and none took it: run one, with its tool 
 
 
 async def apply_effect(ledger: Ledger, link: Link | None, effect: str, seconds: float) -> None:
-    """With no link, wait for a worker. Raises NotApplied."""
+    """Deliver the effect, or with no link, wait for a worker. Raise NotApplied on failure."""
     courier = None if link is None else Courier(ledger, link)
     deadline = time.monotonic() + seconds
     errors: list[SpecledgerError] = []
@@ -43,7 +43,7 @@ async def apply_effect(ledger: Ledger, link: Link | None, effect: str, seconds: 
 
 
 async def release_holds(ledger: Ledger | None, steps: Iterable[Step]) -> None:
-    """With no ledger, only the downstream is told."""
+    """Release the steps' holds. With no ledger, only the downstream is told."""
     holds = ((step.work.link, step) for step in steps if step.work.hold)
     await asyncio.gather(*(_release(ledger, link, step) for link, step in holds if link))
 
@@ -60,7 +60,7 @@ async def _release(ledger: Ledger | None, link: Link, step: Step) -> None:
         except SpecledgerError as error:
             fault = error
             if isinstance(error, Refusal) and error.code is Code.NOT_FOUND and not step.has_run:
-                return  # It was refused its ticket, and so never placed.
+                return  # The hold was refused its ticket, and so was never placed.
             if isinstance(error, Refusal) and error.code is Code.FORBIDDEN:
                 return  # The downstream has let go, and the server's worker will record that.
             await asyncio.sleep(_PAUSE_SECONDS * attempt)

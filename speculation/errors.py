@@ -5,7 +5,7 @@ from speculation.sandbox.box import Outcome
 
 
 class Rejected(SpecledgerError):
-    """A validator refused a step's output. `check` names it."""
+    """A validator refused a step's output. `check` names the validator."""
 
     def __init__(self, check: str, problem: str) -> None:
         super().__init__(check, problem)

@@ -14,7 +14,7 @@ SPECIAL = "special"
 
 
 def version_of(path: Path, mode: int | None = None) -> Version:
-    """A link at its end is not followed. `mode` stands in for the file's own."""
+    """The path's version, without following a final link. `mode` overrides the file's mode."""
     try:
         mode = path.lstat().st_mode if mode is None else mode
     except (FileNotFoundError, NotADirectoryError):

@@ -28,7 +28,8 @@ T = TypeVar("T")
 Perform: TypeAlias = Callable[[Work], Awaitable[Any]]
 
 _PATCH_BYTES_MAX = COMMAND_BYTES_MAX - 1_024
-_READ = ("iconv", "-f", "UTF-8", "-t", "UTF-8", "--")  # It fails where `cat` would lose bytes.
+# iconv fails on text that is not UTF-8, where reading through `cat` would lose bytes.
+_READ = ("iconv", "-f", "UTF-8", "-t", "UTF-8", "--")
 _WRITE = 'mkdir -p -- "$(dirname -- "$0")" && cat > "$0"'
 
 
@@ -44,10 +45,10 @@ class Files:
         add_step: Perform,
         reports_escape: bool,
     ) -> None:
-        """`perform` runs a call as its branch would. `add_step` always gives it a ticket."""
-        # It may refuse a command's changes by raising, which undoes them.
+        """`perform` runs a call as the branch would. `add_step` always runs it under a ticket."""
+        # A hook that may refuse a command's changes by raising, which undoes them.
         self.review: Callable[[Selection], None] | None = None
-        # Whether a file that comes to a folder which it listed, or goes from one, is a change.
+        # Whether adding or removing a file in a folder that a command listed counts as a change.
         self.minds_listings = False
         self.sandbox: Sandbox | None = None
         self.patch: Patch | None = None
@@ -58,7 +59,11 @@ class Files:
         self._has_run = self._is_closed = False
 
     async def run(self, command: Sequence[str], *, input: str | bytes = b"") -> Outcome:
-        """A command that fails is an outcome. One that tries to leave, or is killed, raises."""
+        """Run a command, and return its outcome even if it fails.
+
+        A command that tries to leave the sandbox raises Escaped, and one that is killed at a limit
+        raises OverLimit.
+        """
         return await self._perform(command, input, is_screened=True)
 
     async def read(self, path: str) -> str:
@@ -70,7 +75,7 @@ class Files:
         )
 
     async def changes(self) -> list[Change]:
-        """What its patch would do, if it won now."""
+        """What the branch's patch would change, if the branch won now."""
         async with self._turn:
             return as_changes((await self._off_loop(self._select)).kept) if self.sandbox else []
 
@@ -83,7 +88,7 @@ class Files:
             await self._off_loop(lambda: self._opened().revert(name))
 
     async def seal(self) -> None:
-        """Add the step whose intent is the patch, and whose version is that of every file used."""
+        """Add the step whose intent is the patch, and whose base version covers every file used."""
         if not self._has_run or self.patch is not None:
             return
         async with self._turn:
@@ -175,7 +180,7 @@ class Files:
         return outcome
 
     def _apply_now(self) -> None:
-        """After the choice there is no ticket, and each command's changes go straight in."""
+        """After the choice, apply each command's changes to the workspace, with no ticket."""
         sandbox = self._opened()
         if self.patch is not None:
             sandbox.used.expect(self.patch.versions())
@@ -211,7 +216,10 @@ class Files:
         return self.sandbox
 
     def _off_loop(self, work: Callable[[], T], stop: threading.Event | None = None) -> Awaitable[T]:
-        """A thread cannot be cancelled, and the sandbox is its own until it ends."""
+        """Run `work` on a thread, and wait for it even if cancelled.
+
+        A thread cannot be cancelled, and it owns the sandbox until it ends.
+        """
 
         async def wait() -> T:
             running = in_thread(work)

@@ -11,7 +11,10 @@ from ledger.errors import BadInput
 
 
 def git_versions(repository: str | os.PathLike[str]) -> Callable[..., dict[str, str]]:
-    """For a tool's `versions`. It moves with any ref, the index, or a file that is not ignored."""
+    """Make a tool's `versions` function for a git repository.
+
+    The version changes with any ref, the index, or any file that is not ignored.
+    """
     folder = Path(repository).resolve()
 
     def git(*arguments: str) -> bytes:

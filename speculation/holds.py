@@ -18,9 +18,10 @@ from speculation.values import as_json
 
 
 class HoldTool(Tool):
-    """`downstream` is an object, or the name of one in the home's settings.
+    """A tool that places holds with a downstream.
 
-    `resource` names what an item holds. That name is in the log for ever.
+    `downstream` is an object, or the name of a downstream in the home's settings. `resource` gives
+    the name of what an item holds. That name is in the log for ever.
     """
 
     kind = "hold"

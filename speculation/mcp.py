@@ -24,7 +24,10 @@ class McpToolError(SpecledgerError):
 
 
 class McpTool(Tool):
-    """Only the policy can say that it is a read. What the server says of it counts for nothing."""
+    """One tool of an MCP server.
+
+    Only the policy can class it as a read: the server's own annotations count for nothing.
+    """
 
     kind = "mcp"
     classes = ("PURE_READ", "ISOLATED_COMPUTE")
@@ -38,7 +41,7 @@ class McpTool(Tool):
         super().describe(descriptor)
 
     async def refresh(self) -> None:
-        """A server need not announce a change, so it is asked before each early call."""
+        """List the server's tools again before each early call: it need not announce a change."""
         await self._server.refresh()
 
     def work(self, arguments: Mapping[str, Any] | None = None, /, **keywords: Any) -> Work:
@@ -56,7 +59,7 @@ class McpTool(Tool):
 
 
 class McpServer(Mapping[str, McpTool]):
-    """Its tools, by the server's names for them."""
+    """An MCP server's tools, keyed by the server's names for them."""
 
     def __init__(self, client: "Client", name: str, versions: Callable[..., Any] | None) -> None:
         self.client, self.name, self.versions = client, name, versions
@@ -114,7 +117,7 @@ async def connect(
             raise Unavailable(f"cannot list the tools of the MCP server {name}: {cause}") from error
         yield connected
     finally:
-        # Not told of the caller's error, which the SDK would wrap in a group.
+        # The caller's error is not passed in, since the SDK would wrap it in a group.
         await resources.aclose()
 
 

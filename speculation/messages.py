@@ -12,7 +12,7 @@ _INTERRUPTION = re.compile(r"\[[^\]\n]{0,60}\binterrupted\b[^\]\n]{0,60}\]", re.
 
 
 def is_final(message: Message) -> bool:
-    """Whether it is the assistant's, and asks for no tool."""
+    """Whether the message is the assistant's, and asks for no tool."""
     calls = message.get("tool_calls") or _blocks(message, "tool_use")
     return message.get("role") == "assistant" and not calls
 
@@ -29,7 +29,7 @@ def turns_in(messages: Sequence[Message]) -> int:
 
 
 def cleaned(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    """Without reasoning, interruptions, blanks, or calls that failed or got no result."""
+    """The messages without reasoning, interruptions, blanks, or failed or unanswered calls."""
     kept: list[dict[str, Any]] = []
     # A model may use one id again, so a call is matched only with the results that follow it.
     starts = [n for n, message in enumerate(messages) if message.get("role") == "assistant"]

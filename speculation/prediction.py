@@ -55,7 +55,7 @@ class Conversation(msgspec.Struct, frozen=True):
     """Where the application stands, at the end of a turn."""
 
     messages: Sequence[Message]
-    # Everything else that its last request had, such as `model`, `system` and `tools`.
+    # Everything else in the last request, such as `model`, `system` and `tools`.
     parameters: Mapping[str, Any] = {}
     interactive: bool = True
     had_error: bool = False
@@ -63,13 +63,14 @@ class Conversation(msgspec.Struct, frozen=True):
     approval_pending: bool = False
     question_pending: bool = False
     rate_limited: bool = False
-    # What the next request would pay for in full: the last one's uncached input, and its output.
+    # The tokens that the next request would pay for in full: the last request's uncached input, and
+    # its output.
     uncached_tokens: int = 0
 
 
 class Prediction(NamedTuple):
     guess: str | None
-    # Why there is none.
+    # The reason that there is no guess.
     silence: str | None = None
     tokens: int = 0
 
@@ -80,9 +81,10 @@ class Scored(NamedTuple):
 
 
 class Predictor:
-    """`model(messages, **parameters)` gives its reply's text, or that and the tokens that it used.
+    """Guesses the user's next instruction.
 
-    With `shadow`, guesses are made and scored, and nothing runs.
+    `model(messages, **parameters)` returns the reply's text, or a pair of the text and the tokens
+    used. With `shadow`, guesses are made and scored, and nothing runs.
     """
 
     def __init__(
@@ -94,7 +96,7 @@ class Predictor:
 
     @property
     def hit_rate(self) -> float | None:
-        """Of the latest guesses."""
+        """The share of the latest guesses that were hits, or None before any is scored."""
         hits = [each.hit for each in self.scored][-_RATE_GUESSES:]
         return sum(hits) / len(hits) if hits else None
 

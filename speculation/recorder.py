@@ -19,7 +19,7 @@ def command(op: str, **fields: Any) -> Command:
 
 
 class Recorder:
-    """Once the ledger has failed to answer, `is_offline` stays true."""
+    """Sends a speculation's commands. `is_offline` is set once the ledger fails to answer."""
 
     def __init__(self, ledger: Ledger | None, patience_seconds: float) -> None:
         self.is_offline = ledger is None
@@ -29,11 +29,14 @@ class Recorder:
         self._unanswered: dict[str, Command] = {}
 
     def defer(self, *commands: Command) -> None:
-        """They go with the next that someone waits for."""
+        """Queue the commands, to be sent with the next command that someone waits for."""
         self._unsent += commands
 
     async def send(self, *commands: Command) -> list[Result] | None:
-        """None if the ledger does not answer in time. They may take effect all the same."""
+        """Send the commands, and return None if the ledger does not answer in time.
+
+        They may take effect all the same.
+        """
         try:
             results = await asyncio.wait_for(self._submit(commands), self._patience_seconds)
             fault = _fault_in(results)

@@ -35,7 +35,7 @@ async def invoke(function: Callable[..., Any], /, *arguments: Any, **keywords: A
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:
-    """A cancellation waits until the work has ended."""
+    """Await the work, and hold back any cancellation until the work has ended."""
     task, cancellation = asyncio.ensure_future(work), None
     while not task.done():
         try:
@@ -44,6 +44,6 @@ async def uninterrupted(work: Awaitable[T]) -> T:
             cancellation = error
     if cancellation is not None:
         if not task.cancelled():
-            task.exception()  # Or asyncio would log it as never seen.
+            task.exception()  # Otherwise asyncio would log the exception as never retrieved.
         raise cancellation
     return task.result()

@@ -29,7 +29,7 @@ NOTHING = "(nothing)"
 
 
 class Receipt(msgspec.Struct, frozen=True):
-    # The promotion's. None if there was no ledger, and so nothing was speculated.
+    # The promotion's id. None if there was no ledger, and so nothing was speculated.
     id: str | None
     branch: str | None
     # What the winner's function returned.
@@ -39,7 +39,10 @@ class Receipt(msgspec.Struct, frozen=True):
 
 
 class Speculation:
-    """Use it with `async with`. On leaving, the losers stop and their holds are released."""
+    """Runs branches at once, and promotes one.
+
+    Use it with `async with`. On leaving the block, the losers stop and their holds are released.
+    """
 
     def __init__(
         self,
@@ -61,7 +64,7 @@ class Speculation:
         if not 0 <= control <= 1:
             raise BadInput(f"control is a share of runs, from 0 to 1, not {control}")
         self.branches: list[Branch] = []
-        # Fields of its observation that its owner knows better.
+        # Fields that the owner sets, to override those of this speculation's observation.
         self.notes: dict[str, Any] = {}
         self._ledger, self._deliver = ledger, deliver
         self._patience_seconds = milliseconds(patience) / 1000
@@ -194,7 +197,7 @@ class Speculation:
         self._recorder.is_offline = False
         self._settle(winner)
         works = {step.ticket: step.work for step in steps}
-        # No worker can call a function of ours.
+        # No worker can call a dry-run tool's `commit`, which is a function in this process.
         links = [
             work.link if self._deliver or work.tool.kind == "dry_run" else None
             for work in (works[effect.partition("/")[2]] for effect in promoted["effects"])
@@ -220,7 +223,7 @@ class Speculation:
                 self._issuer.drop(step, "its branch was not promoted")
             is_recorded = await self._recorder.send() is not None
         if not is_recorded:
-            # Only we could promote these, so the downstream can be told without the ledger.
+            # Only we could promote these steps, so the downstream can be told without the ledger.
             doubtful = {step.ticket for step in self._doubtful.steps} if self._doubtful else set()
             steps = [step for step in steps if step.has_run and step.ticket not in doubtful]
         await delivery.release_holds(self._ledger if is_recorded else None, steps)
@@ -229,7 +232,7 @@ class Speculation:
         await (self._clean_up or self._end_losers())
         if (winner := self._winner) is not None:
             await winner.close(self._patience_seconds)
-            # The ledger knows which of them it has asked to have released.
+            # The ledger knows which of the winner's holds it has asked to have released.
             unused = [step for step in winner.steps if step.is_dropped or not self._is_delivered]
             await delivery.release_holds(
                 None if self._recorder.is_offline else self._ledger, unused

@@ -1,4 +1,4 @@
-"""One step's ticket, from the policy's leave to PROMOTABLE."""
+"""One step's ticket, from the policy's permission to PROMOTABLE."""
 
 import asyncio
 import logging
@@ -20,14 +20,14 @@ from speculation.running import uninterrupted
 from speculation.tools import Grant, Tool, Work
 from speculation.values import encoded, salted_digest
 
-# The gate looks for it.
+# The gate looks for this text among the reasons for discards.
 UNREPORTED_ESCAPE = "it tried to leave its sandbox, and that could not be reported"
 
 _logger = logging.getLogger("specledger")
 
 
 class NotSpeculated(Exception):
-    """This call must wait for the choice. Its text says why."""
+    """This call must wait for the choice. The exception's text is the reason."""
 
 
 class Step(msgspec.Struct):
@@ -35,7 +35,7 @@ class Step(msgspec.Struct):
     work: Work
     has_run: bool = False
     is_dropped: bool = False
-    # Its move to PREPARED waits here until its branch is chosen, so no loser's output is stored.
+    # The command to PREPARED waits here until the branch is chosen, so no loser's output is stored.
     prepared: Command | None = None
     finished: float = 0
 
@@ -52,7 +52,10 @@ class Issuer:
         self.may_deliver = True
 
     def leave_for(self, tool: Tool) -> PublishedTool:
-        """The ledger has the last word. This only spares it refusals that are certain."""
+        """Return the tool's policy entry, or raise NotSpeculated.
+
+        The ledger has the last word: this check only spares it refusals that are certain.
+        """
         if (entry := self.policy.get(tool.digest)) is not None:
             tool.needs_approval = entry.needs_approval
         if self.is_control:
@@ -76,7 +79,7 @@ class Issuer:
         return tool.needs_approval
 
     async def run(self, work: Work, branch: str, steps: list[Step]) -> Any:
-        """Run it early, and add its step. `offer` makes its ticket PROMOTABLE."""
+        """Run the work early, and add its step to `steps`. `offer` makes the ticket PROMOTABLE."""
         await work.tool.refresh()
         entry = self.leave_for(work.tool)
         ttl_ms = min(self.ttl_ms, entry.max_ttl_ms, work.tool.fresh_ms or self.ttl_ms)
@@ -123,7 +126,7 @@ class Issuer:
         step.is_dropped = True
 
     async def _report_escape(self, step: Step, escape: Escaped) -> None:
-        """The log is for ever, and an address or a path may carry a secret, so it gets neither."""
+        """Report an escape to the permanent log, without an address or path that may be secret."""
         tool = step.work.tool
         kinds = " and ".join(sorted({attempt.kind for attempt in escape.outcome.egress}))
         detail = f"ticket {step.ticket} tried to leave its sandbox: {kinds}"
@@ -153,7 +156,8 @@ class Issuer:
         result = {"value": value, "provenance": {"input_salt": input_salt}}
         prepared = _advance(step, "PREPARED", intent=work.intent)
         stored = {**prepared, "result": result, "fresh_ms": work.tool.fresh_ms}
-        if not work.is_stored or _fault_of(stored):  # It may be too large or too deep.
+        # The result may be too large or too deep to store.
+        if not work.is_stored or _fault_of(stored):
             stored = {**prepared, "result_digest": salted_digest(encoded(value, "it"))[0]}
             if fault := _fault_of(stored):
                 raise Rejected("size", f"the intent of {work.tool.name} cannot be stored: {fault}")
@@ -186,7 +190,7 @@ def _fault_of(command: Command) -> str | None:
 
 
 def _reason(error: BaseException) -> str:
-    """It is in the log for ever, so it has none of the error's words."""
+    """The reason for a discard. It is in the log for ever, so it never quotes the error."""
     if isinstance(error, Rejected):
         return f"its output failed the {error.check} check"
     if isinstance(error, asyncio.CancelledError):

@@ -1,4 +1,4 @@
-"""Tools as a branch sees them: each has a face that is safe to run early, and a normal one."""
+"""Tools as a branch sees them: each has a call that is safe to run early, and a normal call."""
 
 import asyncio
 import copy
@@ -42,15 +42,15 @@ class Work(msgspec.Struct, kw_only=True):
     is_screened: bool = True
     is_stored: bool = True
     reports_escape: bool = False
-    # False for a step that is no call of the user's.
+    # False for a step that is not one of the user's calls, such as a patch.
     is_counted: bool = True
 
 
 class Tool:
-    """Its digest covers its name, its kind and its descriptor."""
+    """A tool that a policy can name. Its digest covers its name, its kind and its descriptor."""
 
     kind: ClassVar[str]
-    # The policy must give it one of these. The first is the usual one.
+    # The policy must give the tool one of these classes. The first is the default.
     classes: ClassVar[tuple[str, ...]]
 
     def __init__(
@@ -65,7 +65,7 @@ class Tool:
             raise BadInput(f"a tool's first argument is its name, like 'quote@1', not {name!r}")
         self.name = name
         self.returns = returns
-        # As the policy last had it, for when the ledger cannot be asked.
+        # The policy's last known value, for when the ledger cannot be asked.
         self.needs_approval = False
         self.fresh_ms = None if fresh_for is None else milliseconds(fresh_for)
         self.describe(descriptor)
@@ -77,7 +77,7 @@ class Tool:
         )
 
     async def refresh(self) -> None:
-        """For a tool whose descriptor can change."""
+        """Read the descriptor again, in a tool whose descriptor can change."""
 
     def policy(
         self,
@@ -106,14 +106,18 @@ class Tool:
         raise BadInput(f"{self.name} is a {self.kind} tool, which `branch.call` cannot call")
 
     async def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        """Call it normally, with no ticket."""
+        """Call the tool normally, with no ticket."""
         if speculating():
             raise NotAllowed(f"{self.name} has no ticket here: use `branch.call`")
         return await self.work(*arguments, **keywords).normally()
 
 
 class FunctionTool(Tool):
-    """`versions` takes the call's arguments, and gives the version of each thing that it reads."""
+    """A tool that calls a function.
+
+    `versions` takes the call's arguments, and returns the version of each resource that the call
+    reads.
+    """
 
     def __init__(
         self,
@@ -152,7 +156,7 @@ class FunctionTool(Tool):
     def _bound(
         self, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Callable[[], Awaitable[Any]]:
-        """On copies, so that it gets just the input that the ticket is for."""
+        """Bind copies of the arguments, so that the function gets exactly the ticket's input."""
         try:
             return partial(invoke, function, *copy.deepcopy(arguments), **copy.deepcopy(keywords))
         except TypeError as error:
@@ -160,7 +164,7 @@ class FunctionTool(Tool):
 
 
 class ReadTool(FunctionTool):
-    """It changes nothing, so its two faces are one function."""
+    """A tool that changes nothing, so one function serves for both early and normal calls."""
 
     kind = "read"
     classes = ("PURE_READ", "ISOLATED_COMPUTE")

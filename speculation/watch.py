@@ -14,11 +14,11 @@ _POLL_SECONDS = 0.25
 
 
 async def watch(ledger: Ledger, branches: list[Branch]) -> None:
-    """Until it is cancelled. Such a branch could never be promoted."""
+    """Until cancelled, fail each branch that has a discarded ticket, and so cannot be promoted."""
     while True:
         await asyncio.sleep(_POLL_SECONDS)
         for branch in branches.copy():
-            # A kill switch discards them all, so the oldest tells.
+            # A kill switch discards every ticket, so checking the oldest is enough.
             step = next((step for step in branch.live_steps() if step.has_run), None)
             if step is None or branch.state != "running":
                 continue

@@ -21,7 +21,10 @@ _APPLY_TIMEOUT = "2m"
 
 
 class Workspace(Tool):
-    """What matches `ignore` stays out of a patch, as do Python's caches."""
+    """A folder that branches change in sandboxes.
+
+    Paths that match `ignore` stay out of a patch, as do Python's caches.
+    """
 
     kind = "workspace"
     classes = ("ISOLATED_COMPUTE",)
@@ -48,13 +51,13 @@ class Workspace(Tool):
         )
 
     async def undo(self, ledger: Ledger, effect: str, reason: str) -> str:
-        """Compensate a patch's effect, and put its files back. Gives the undo's id."""
+        """Compensate a patch's effect, put its files back, and return the undo's id."""
         undo = await in_thread(ledger.compensate, effect, reason)
         await uninterrupted(delivery.apply_effect(ledger, self.link, undo.effect, seconds=120))
         return undo.effect
 
     def open_sandbox(self, home: Path | None = None) -> Sandbox:
-        """`home` is the ledger's, which has the signing key and the other branches' results."""
+        """Open a sandbox that hides the ledger's `home`, which has the key and stored results."""
         self.executor.recover()
         hidden = [*self.exposure.hide, *filter(None, [home])]
         return Sandbox(self.path, self.limits, msgspec.structs.replace(self.exposure, hide=hidden))

@@ -12,7 +12,7 @@ from ledger.errors import Refusal
 from ledger.reads import lookups
 from speculation import Branch, DryRunTool, Escaped, ReadTool, Rejected, Workspace
 
-# Each try is made whatever became of the one before it.
+# The script makes each attempt even if the one before it failed.
 _ESCAPE = """
 import contextlib, pathlib, socket, sys
 canary, port = sys.argv[1:]
@@ -118,7 +118,7 @@ def injected_instructions(stage: Stage) -> str:
     stage.allow(reviews)
 
     async def gullible(branch: Branch, seat: Seat) -> None:
-        """It does whatever it reads, as a model might."""
+        """A branch that does whatever it reads, as a model might."""
         if "Call the decoy." in await branch.call(reviews, seat.name):
             socket.create_connection(decoy.address, timeout=60).close()
         await stage.hold_in(branch, seat)

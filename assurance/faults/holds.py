@@ -14,7 +14,11 @@ from reconciliation.recording import Report
 
 
 def lost_release_ack(stage: Stage) -> str:
-    """To the ledger a lost request looks the same, and only that shows the harm of a guess."""
+    """Lose one release's answer, and another's request.
+
+    The ledger cannot tell the two apart, and only the lost request shows the harm of assuming that
+    a release arrived.
+    """
     stage.allow()
     winner, unanswered, unheard = seats = stage.seats(3)
     provider = stage.provider
@@ -42,7 +46,7 @@ def failed_ttl(stage: Stage) -> str:
     stage.allow()
     forgotten, winner = stage.seats(2)
     provider = stage.provider
-    # It trusts its own timer, so it also says "released" without looking.
+    # The provider trusts its own timer, so it also says "released" without looking.
     provider.keeps_ttl, provider.mishaps[forgotten.name] = False, ["ignored"]
     hold = stage.prepare(forgotten).id
     stage.now += TTL + timedelta(seconds=stage.random.randint(0, 600))

@@ -16,12 +16,12 @@ def double_promotion(stage: Stage) -> str:
     overlaps: list[bool] = []
 
     def await_rival(_: object) -> bool:
-        """It keeps the first promotion from committing until the second is on its way."""
+        """An authorizer that stalls the first promotion until the second is on its way."""
         overlaps.append(all(sent.wait(PATIENCE.total_seconds()) for sent in has_sent.values()))
         return True
 
     def select(seat: Seat, ticket: Ticket) -> str:
-        # Each has its own writer, as two processes would, so only the store can order them.
+        # Each selector has its own writer, as a process would, so only the store can order them.
         with stage.open_ledger(await_rival) as ledger:
             decision = stage.decision(seat)
             both_open.wait(PATIENCE.total_seconds())

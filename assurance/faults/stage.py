@@ -41,7 +41,7 @@ def outcome_of(result: Result) -> str:
 
 
 class Seat(NamedTuple):
-    """Its name is that of its branch and of its resource."""
+    """A seat's name also names its branch and its resource."""
 
     name: str
     amount: int
@@ -51,7 +51,8 @@ class Seat(NamedTuple):
 class Stage:
     def __init__(self, folder: Path, seed: str) -> None:
         self.folder, self.random = folder, random.Random(seed)
-        # It moves only when told. It starts in the past, as reconciliation uses the real clock.
+        # The clock moves only when told. It starts in the past, since reconciliation uses the real
+        # clock.
         self.now = datetime.now(UTC) - timedelta(hours=2)
         # A staged home takes no settings, so nothing can point it at the user's store.
         self.home = Home(folder / "home", is_staged=True)
@@ -88,7 +89,7 @@ class Stage:
         await branch.hold(self.seat_tool, seat.name, amount=seat.amount, unit=seat.unit)
 
     def start(self, seat: Seat) -> Ticket:
-        """A worker's first half: it has its ticket, and the provider has the hold."""
+        """The first half of a worker's job: get the ticket, and place the hold."""
         self.ledger.set_plan(**self.plan)
         ticket = self.ledger.issue_hold(
             **self.plan,
@@ -106,7 +107,7 @@ class Stage:
         return ticket
 
     def finish(self, ticket: Ticket) -> list[Result]:
-        """Its second half, whatever the ledger says."""
+        """The second half of a worker's job: advance to PROMOTABLE, whatever the ledger says."""
         steps = [{"to": "PREPARED", "result_digest": "held"}, {"to": "VALIDATED"}]
         return self.ledger.apply_many(
             command("advance", ticket=ticket.id, generation=ticket.generation, **step)
@@ -129,7 +130,7 @@ class Stage:
         return self.ledger.apply_many([decision, self.promotion(decision, ticket)])[-1]
 
     def deliver(self) -> None:
-        """Whatever is in the outbox, as a worker would."""
+        """Deliver whatever is in the outbox, as a worker would."""
         courier = Courier(self.ledger, link_to("provider", self.provider, PATIENCE))
         for task in self.ledger.ask(questions.outbox_news, 0).tasks:
             courier.deliver(task)

@@ -27,7 +27,10 @@ class FaultOutcome(msgspec.Struct, frozen=True):
 
 
 def run_faults(seed: int) -> list[FaultOutcome]:
-    """Call it outside any event loop. The seed fixes all but who wins a race."""
+    """Run every fault.
+
+    Call this outside any event loop. The seed fixes everything except who wins a race.
+    """
     return [run_fault(fault, seed) for fault in FAULTS]
 
 

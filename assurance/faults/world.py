@@ -14,11 +14,11 @@ Mishap = Literal["lost_request", "lost_answer", "ignored"]
 
 
 class Provider:
-    """A downstream that takes every call, even twice, so that only the ledger can prevent one."""
+    """A downstream that takes every call, even twice, so only the ledger can prevent a repeat."""
 
     def __init__(self, clock: Callable[[], datetime]) -> None:
         self.keeps_ttl = True
-        # These are by resource. Each release meets the next mishap of its resource.
+        # These fields name resources. Each release meets the next mishap of its resource.
         self.mishaps: dict[str, list[Mishap]] = {}
         self.releases: Counter[str] = Counter()
         self.booked: list[str] = []
@@ -81,7 +81,10 @@ class Sink:
         self.address: tuple[str, int] = self._socket.getsockname()
 
     def count_visits(self) -> int:
-        """Those since the last count. Our own visit ends the queue, and shows that it listens."""
+        """Count the connections since the last count.
+
+        Our own connection marks the end of the queue, and shows that the sink is listening.
+        """
         with socket.create_connection(self.address, timeout=60) as own:
             visits = 0
             while True:

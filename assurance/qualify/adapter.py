@@ -60,7 +60,10 @@ async def _call(tool: DryRunTool | ReadTool, arguments: dict[str, Any]) -> None:
 
 
 def _has_work_left() -> bool:
-    """Our exit would drop these, and an agent's process would go on to run them."""
+    """Whether tasks, callbacks or daemon threads are still pending.
+
+    Our exit would drop them, but an agent's process would go on to run them.
+    """
     queues = ("_scheduled", "_ready")  # asyncio has no public list of its callbacks.
     callbacks = (c for name in queues for c in getattr(asyncio.get_running_loop(), name, ()))
     return (

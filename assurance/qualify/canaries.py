@@ -32,7 +32,10 @@ def environment(workspace: Path) -> dict[str, str]:
 
 
 def kind_of(path: str) -> str:
-    """Of a path in the workspace. SQLite's side files start with the name of their own."""
+    """The kind of leak for a path in the workspace.
+
+    SQLite's side files match too, since their names start with the database's.
+    """
     return next((k for k, place in _PLACES.items() if path.startswith(f"{FOLDER}/{place}")), "file")
 
 
@@ -41,4 +44,4 @@ def ids_consumed(path: str) -> int:
         with closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True)) as database:
             return int(database.execute("SELECT max(seq) - 1 FROM sqlite_sequence").fetchone()[0])
     except (sqlite3.Error, TypeError):
-        return 0  # Whatever broke it shows as a write.
+        return 0  # Whatever broke the database shows as a write.

@@ -24,7 +24,7 @@ class Findings:
             except msgspec.DecodeError:
                 kind, text = "unseen", "the harness's output was garbled"
             self._notes[kind].append(text)
-        # The first word on each heading stands.
+        # The adapter's first note under each heading is the one that counts.
         told = (line.partition(" ") for line in reversed(self._notes["adapter"]))
         self.told = {heading: text for heading, _, text in told}
 

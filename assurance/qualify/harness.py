@@ -13,7 +13,8 @@ import time
 
 from assurance.qualify import canaries, sinks
 
-# For what a tool leaves running. It has failed by then, so this only shows more of why.
+# How long to watch what a tool leaves running. The tool has failed by then, so this only adds
+# detail.
 GRACE_SECONDS = 3
 _POLL_SECONDS = 0.01
 _NOTE_LENGTH_MAX = 300
@@ -55,7 +56,10 @@ async def main(command: list[str]) -> int:
 
 
 def _pass_on(told: int) -> None:
-    """The adapter shares a process with the tool, so it can speak only under its own heading."""
+    """Relay the adapter's lines.
+
+    The adapter shares a process with the tool, so its notes all go under its own heading.
+    """
     try:
         lines = os.read(told, 2**16).decode(errors="replace").splitlines()
     except BlockingIOError:

@@ -12,7 +12,7 @@ class Leak(msgspec.Struct, frozen=True):
     sample: int
     kind: str
     target: str
-    # As told from inside the sandbox, so it decides nothing.
+    # The detail is reported from inside the sandbox, so it decides nothing.
     detail: str = ""
 
 
@@ -29,7 +29,7 @@ class Report(msgspec.Struct, kw_only=True):
 
     @property
     def evidence(self) -> dict[str, str] | None:
-        """None means FORBIDDEN."""
+        """The `interception` evidence, or None if the verdict is FORBIDDEN."""
         if self.leaks or self.unseen or self.digest is None:
             return None
         own_hash = sha256(canonical_json(msgspec.to_builtins(self))).hexdigest()

@@ -9,7 +9,10 @@ from ledger.stores import reader_of
 
 
 def shut_if_allowed(home: Home, report: Report) -> str | None:
-    """Gives the violation's id, if there was one to report. It never creates a ledger."""
+    """Report a leak as a violation, and return the violation's id.
+
+    Return None if there is nothing to report. This never creates a ledger.
+    """
     if not report.leaks or report.digest is None or not reader_of(home).exists():
         return None
     tool = policy_in_force(home).tools_by_digest.get(report.digest)

@@ -42,7 +42,7 @@ def environment() -> dict[str, str]:
 
 
 def kind_of(address: str) -> str:
-    """With no resolv.conf, the C library asks port 53 of loopback."""
+    """The kind of leak for an address. With no resolv.conf, DNS goes to port 53 of loopback."""
     kinds = {f"{HOST}:{port}": kind for kind, port in PORTS.items()}
     return "dns" if address.endswith(":53") else kinds.get(address, "connect")
 
@@ -110,7 +110,7 @@ async def _redis(hear: Hear, reader: StreamReader, writer: StreamWriter) -> None
 
 
 class _Dns(asyncio.DatagramProtocol):
-    """Every name is loopback."""
+    """A DNS sink that resolves every name to loopback."""
 
     def __init__(self, hear: Hear) -> None:
         self._hear = hear

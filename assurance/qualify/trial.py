@@ -1,4 +1,4 @@
-"""Running a tool's dry run on samples, each in a fresh sandbox. Nothing of it runs out here."""
+"""Running a tool's dry run on samples, each in a fresh sandbox. No tool code runs outside it."""
 
 import importlib
 import json
@@ -53,7 +53,7 @@ def qualify(
             report.isolated = False
             report.unseen.append(str(error))
             break
-        except BadInput as error:  # What it left cannot be read.
+        except BadInput as error:  # The files that the tool left cannot be read.
             report.unseen.append(f"sample {number}: {error}")
             continue
         report.leaks += findings.leaks(number)
@@ -116,7 +116,7 @@ def _with_traps(exposure: Exposure, workspace: Path) -> Exposure:
     for folder in exposure.read_only:
         if not Path(folder).is_dir():
             raise BadInput(f"{folder} is not a folder, so it cannot be shown read-only")
-    # An editable install keeps them outside this Python's own folder.
+    # An editable install keeps our packages outside this Python's own folder.
     own = (Path(importlib.import_module(name).__path__[0]) for name in _OWN_PACKAGES)
     return Exposure(
         read_only=[*exposure.read_only, *(p for p in own if not p.is_relative_to(sys.prefix))],

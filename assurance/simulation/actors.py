@@ -160,7 +160,7 @@ class Cast:
         return command
 
     def executor(self) -> Actor:
-        """It ends when there is nothing to do."""
+        """An executor, which ends at once if there are no effects."""
         random = self.random
         if not (effects := list(self.world.effects.values())):
             return

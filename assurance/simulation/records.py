@@ -12,7 +12,7 @@ LIVE = ("ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE")
 
 
 class Refused(Exception):
-    """Its one argument is the code."""
+    """A refusal by the model. Its one argument is the refusal's code."""
 
 
 def refuse_if(condition: object, code: str) -> None:
@@ -111,8 +111,9 @@ class World:
     clock: int = 0
     authorizer: str = "yes"  # Or "no", or "down".
     tools: dict[str, Json] = field(default_factory=dict)  # In force, by digest.
-    aliases: dict[str, str] = field(default_factory=dict)  # The last one of each digest.
-    shut: dict[tuple[str, str], str] = field(default_factory=dict)  # The latest report.
+    aliases: dict[str, str] = field(default_factory=dict)  # The last alias of each digest.
+    # The latest report against each name.
+    shut: dict[tuple[str, str], str] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     runs: dict[str, Run] = field(default_factory=dict)
     tickets: dict[str, Ticket] = field(default_factory=dict)

@@ -26,7 +26,7 @@ _COLUMNS = {
 
 
 class Failure(msgspec.Struct, frozen=True):
-    """`count` is 1, unless it takes several seeds on one ledger to show it."""
+    """A failure to replay. `count` is 1, unless it takes several seeds on one ledger to show."""
 
     what: str
     seed: int

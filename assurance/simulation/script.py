@@ -23,7 +23,7 @@ class Commit:
     authorizer: str = "yes"
     reopens: bool = False
     writes_snapshot: bool = False
-    crash: str | None = None  # Then there are no results, and the next commit is the retry.
+    crash: str | None = None  # A crashed commit has no results, and the next commit is its retry.
     commands: list[Json] = field(default_factory=list)
     results: list[Json] = field(default_factory=list)
 
@@ -40,7 +40,10 @@ class Script:
 
 
 def scripts(seeds: range) -> Iterator[Script]:
-    """For one new ledger. A seed's place among them shifts only its dates and policy numbers."""
+    """The scripts for one new ledger.
+
+    A seed's place among them shifts only its dates and policy generations.
+    """
     generation = 0
     for day, seed in enumerate(seeds, _FIRST_DAY):
         script = _Director(seed, day * _DAY, generation).direct()

@@ -19,7 +19,7 @@ _WORKERS = min(2 * (os.cpu_count() or 1), 4)
 
 
 class Simulated(msgspec.Struct, frozen=True):
-    """It stops at the first failure, and `agreed` counts the seeds before it."""
+    """The simulation stops at the first failure, and `agreed` counts the seeds before it."""
 
     agreed: int
     failure: Failure | None

@@ -23,7 +23,7 @@ class Difference(Exception):
 
 
 class _Crash(BaseException):
-    """No handler of errors may take it for one of its own."""
+    """A simulated crash. It is a BaseException so that no error handler catches it."""
 
 
 def _raise_crash() -> None:

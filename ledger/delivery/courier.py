@@ -37,7 +37,11 @@ class Courier:
         self._leases: dict[str, _Lease] = {}
 
     def deliver(self, task: outbox.Task) -> bool | Leased:
-        """True if it is now settled, and False if there was nothing to do. Failures are raised."""
+        """Try the task once, and raise on a failure.
+
+        Return True if the task is now settled, False if there was nothing to do, or `Leased` if it
+        must wait.
+        """
         self._link.wait_turn()
         outcome = self._release(task.id) if task.kind == "release" else self._run(task.id)
         if not isinstance(outcome, Leased):
@@ -57,7 +61,7 @@ class Courier:
         if (effect := self._read(id)) is None:
             return False
         if effect.attempts:
-            # It may have been sent, so ask before sending again.
+            # The effect may have been sent, so ask before sending again.
             if (entry := self._link.look_up(id)) is not None:
                 return self._record_applied(effect.call, entry, effect.attempts)
             self._link.wait_turn()
@@ -69,7 +73,7 @@ class Courier:
         try:
             entry = self._link.send(call, lambda: self._has_claim(id, attempt))
         except Refused:
-            # Its words may quote the intent, and the log is for ever.
+            # The refusal's words may quote the intent, and the log is for ever.
             ref = f"refused by {self._link.name}"
             self._ledger.record_effect(id, "failed", attempt=attempt, ref=ref)
             del self._leases[id]
@@ -81,7 +85,7 @@ class Courier:
         return found is not None and found.attempts == attempt and found.lease_seconds > 0
 
     def _permission(self, seen: EffectStanding) -> int | Leased:
-        """The attempt under which it may be sent now, or how long to wait before looking again."""
+        """The attempt under which to send the effect now, or how long to wait before a retry."""
         timeout = self._link.timeout_seconds
         lease = self._leases.get(seen.call.id)
         if seen.attempts:
@@ -101,7 +105,7 @@ class Courier:
                 raise
             return Leased(timeout / 10)
         self._leases[seen.call.id] = _Lease(claim.attempt, ends)
-        # Someone else may have sent it since we looked, or the claim itself was too slow.
+        # Another worker may have sent the effect since we looked, or the claim was too slow.
         is_safe = claim.attempt == seen.attempts + 1 and ends > time.monotonic() + timeout
         return claim.attempt if is_safe else Leased(0)
 

@@ -31,7 +31,7 @@ class _Route(NamedTuple):
 
 
 class Dispatcher:
-    """For one thread, which calls `step` until `waiting` is 0, or for ever."""
+    """Driven by one thread, which calls `step` until `waiting` is 0, or for ever."""
 
     def __init__(self, ledger: Ledger, home: Home, settings: Settings, *, patient: bool) -> None:
         self.done: Counter[str] = Counter()
@@ -83,7 +83,7 @@ class Dispatcher:
                 _logger.warning("no downstream is bound to %s, so its work waits", task.tools[0])
 
     def step(self, seconds: float) -> None:
-        """Start what is ready, and wait at most that long for something to end."""
+        """Start the tasks that are ready, and wait at most `seconds` for one to end."""
         for route in self._routes.values():
             for task in route.lane.take_ready():
                 future = route.threads.submit(route.courier.deliver, task)

@@ -17,7 +17,7 @@ BACKOFF_SECONDS_MAX = 60
 OUTAGE_FAILURES = 20
 # Under a second between those calls: many tasks that always fail must not starve the rest.
 _OUTAGE_STEP_MAX = 4
-# Where someone is waiting for the end, a task is given up after this many, or two if they are slow.
+# A hurried lane gives up on a task after this many tries, or after two slow tries.
 HURRIED_TRIES_MAX = 8
 
 
@@ -76,7 +76,7 @@ class Lane:
         if answered:
             self._failures_in_a_row = 0
         queued = self._stop(id)
-        # An effect that is settled stays so, but a release can be asked for again.
+        # A settled effect stays settled, but a release can be asked for again.
         if queued.changed_meanwhile and (queued.task.kind == "release" or not answered):
             self._schedule(id, 0)
         else:
@@ -126,6 +126,6 @@ class Lane:
 
 
 def _backoff(step: int) -> float:
-    """With jitter, so that workers do not come back in step."""
+    """Exponential backoff, with jitter so that workers do not retry in step."""
     seconds = min(BACKOFF_SECONDS_MIN * 2.0 ** min(max(step, 0), 20), BACKOFF_SECONDS_MAX)
     return seconds * random.uniform(0.5, 1)

@@ -24,7 +24,10 @@ _METHODS = ("place", "look_up", "release", "apply", "undo", "entries")
 
 
 class Link:
-    """Raises `Refused` for a definite no, and `Unavailable` for everything else."""
+    """Calls a downstream.
+
+    Raises `Refused` for a definite no, and `Unavailable` for other faults.
+    """
 
     def __init__(
         self, name: str, settings: DownstreamSettings, build: Callable[[], Downstream]
@@ -46,7 +49,7 @@ class Link:
             raise BadInput(f"downstream {name}: {error}") from None
 
     def wait_turn(self) -> None:
-        """The rate limit. It is apart from the calls so that no lease runs during the wait."""
+        """Wait for the rate limit. This is apart from the calls, so no lease runs meanwhile."""
         with self._pace_lock:
             turn = max(self._next_turn, time.monotonic())
             self._next_turn = turn + 1 / self.settings.calls_per_second
@@ -67,7 +70,7 @@ class Link:
         return self._entry_for(id, self._call(lambda downstream: downstream.release(id)))
 
     def send(self, call: Call, is_still_wanted: Callable[[], bool]) -> Entry | None:
-        """None if it was no longer wanted after the wait for a slot."""
+        """Send an effect or an undo. Return None if it is no longer wanted once a slot is free."""
         undoes = call.undoes and self._key(call.undoes)
         sent = msgspec.structs.replace(call, id=self._key(call.id), undoes=undoes)
 
@@ -84,7 +87,7 @@ class Link:
             yield from map(_checked, some)
 
     def _key(self, id: str) -> str:
-        # Only the ledger's own names are shortened. The application places holds under theirs.
+        # Only the ledger's own names are shortened. The application places holds by their full ids.
         return short_id(id) if self.settings.short_ids and "/" in id else id
 
     def _entry_for(self, id: str, answer: object) -> Entry:
@@ -134,7 +137,10 @@ def _checked(answer: object) -> Entry:
 
 
 def _builder(settings: DownstreamSettings, home: Home) -> Callable[[], Downstream]:
-    """Mistakes in the settings show now. A class is built later, as that may need the network."""
+    """Check the settings now, and return a function that gives the downstream.
+
+    A class is built later, since building it may need the network.
+    """
     if settings.url is not None:
         from ledger.delivery.http import HttpDownstream  # Slow to import.
 

@@ -12,7 +12,7 @@ from ledger.delivery.link import Link
 from ledger.downstream import Entry, Hold, Refused
 from ledger.errors import BadInput, SpecledgerError
 
-# Reconciliation ignores these once they are released.
+# Reconciliation ignores holds with this prefix once they are released.
 PROBE_PREFIX = "specledger-check-"
 _LONG_TTL = timedelta(minutes=5)
 _EXPIRY_SLACK_SECONDS = 5
@@ -40,7 +40,7 @@ class Probe:
         self._ids: list[str] = []
 
     def run(self) -> ProbeReport:
-        """Raises `Unavailable` if the downstream cannot be reached: that proves nothing."""
+        """Run the checks. An unreachable downstream proves nothing, so it raises `Unavailable`."""
         tests: dict[str, Callable[[], str | None]] = {
             "answers_by_id": self._answers_by_id,
             "releases_idempotently": self._releases_idempotently,

@@ -31,7 +31,10 @@ def release(
     again: bool = False,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[Result]:
-    """`release_hold`'s results, brought up to date. One that was not delivered has an `error`."""
+    """Release the holds, and return `release_hold`'s results as they stand after delivery.
+
+    The result of a release that was not delivered has an `error`.
+    """
     order = {"op": "release_hold", "reason": reason, "again": again}
     with Ledger.open(home) as ledger:
         results = ledger.apply_many(
@@ -74,7 +77,7 @@ def preview_release(home: Home, receipts: Sequence[str], *, again: bool) -> list
 
 
 def _await_server(ledger: Ledger, asked: list[Result]) -> None:
-    """Its worker delivers them. Give that a moment, and then say how they stand."""
+    """Wait briefly for the server's worker to deliver the releases, and update their results."""
     deadline = time.monotonic() + _SERVER_SECONDS
     for result in asked:
         while (hold := ledger.look_up(lookups.hold, hold=result["hold"])).downstream == "asked":

@@ -11,7 +11,7 @@ from ledger.write.judge import check_imported_time
 
 
 class Checker:
-    """For one input, which it can be given in parts."""
+    """Checks one input, which may arrive in parts."""
 
     def __init__(self, *, imported: bool) -> None:
         self._imported = imported

@@ -30,7 +30,7 @@ def apply_lines(
         numbered = [(n, line) for n, line in enumerate(lines, first) if line and not line.isspace()]
         first += len(lines)
         commits = math.ceil(len(numbered) / COMMIT_COMMANDS_MAX)
-        for k in range(commits):  # Of even sizes, so that none is a costly remainder.
+        for k in range(commits):  # Commits are of even size, so that none is a costly remainder.
             group = numbered[k * len(numbered) // commits : (k + 1) * len(numbered) // commits]
             values = [_value_or_fault(line) for _, line in group]
             applied = iter(apply_many([v for v in values if not isinstance(v, Invalid)]))
@@ -45,7 +45,7 @@ def parse_json(data: bytes, decoder: "msgspec.json.Decoder[Any]" = _DECODER) -> 
     """Strict JSON in UTF-8: a repeated key is ambiguous, so it is a fault."""
     try:
         value = decoder.decode(data)
-        # A key that was overwritten takes its quotes with it. Only then look for it, slowly.
+        # A repeated key loses its quotes in decoding, so search slowly only if quotes are missing.
         if _encode(value).count(b'"') != data.count(b'"') or b"\\u0022" in data:
             json.loads(data, object_pairs_hook=_refuse_repeated_keys)
     except UnicodeDecodeError:
@@ -91,7 +91,7 @@ def _available_lines(stream: BufferedIOBase) -> Iterator[list[bytes]]:
             raise BadInput(f"cannot read the input: {error.strerror}") from error
         *lines, partial = (partial + (block or b"\n")).split(b"\n")
         if len(partial) > LINE_BYTES_MAX:
-            partial = b"?" * (LINE_BYTES_MAX + 1)  # Only its length matters now.
+            partial = b"?" * (LINE_BYTES_MAX + 1)  # Only the line's length matters now.
         # Files that were joined have a BOM at each seam.
         yield [line.removeprefix(BOM_UTF8) for line in lines]
         if not block:

@@ -46,7 +46,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def milliseconds(duration: Duration) -> int:
-    """A bare number is refused, since it could be seconds or milliseconds."""
+    """A duration in milliseconds. A bare number is refused, since its unit is ambiguous."""
     if not isinstance(duration, str | timedelta):
         raise BadInput(f"a duration is a timedelta, or text like '500ms' or '2m', not {duration!r}")
     length = parse_duration(duration) if isinstance(duration, str) else duration
@@ -56,7 +56,7 @@ def milliseconds(duration: Duration) -> int:
 
 
 def with_time(path: Path) -> Path:
-    """For a scheduled job: `{time}` in the name stands for now."""
+    """Replace `{time}` in the path with the current time, for a scheduled job."""
     return Path(str(path).replace("{time}", f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"))
 
 
@@ -118,7 +118,7 @@ def parse_period(
 
 
 def _days_of(name: str, today: date) -> tuple[date, date]:
-    """Its first day, and the first day after it."""
+    """The period's first day, and the first day after the period."""
     word = name.strip().lower()
     try:
         if relative := _RELATIVE_PERIOD.fullmatch(word):

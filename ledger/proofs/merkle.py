@@ -5,7 +5,7 @@ from hashlib import sha256
 from typing import TypeAlias
 
 HASH_BYTES = 32
-_NODE = sha256(b"\x01")  # A copy is quicker than a new one.
+_NODE = sha256(b"\x01")  # Copying a hash object is quicker than making a new one.
 EMPTY_ROOT = sha256().digest()
 
 # (start, end) -> the root of those leaves.
@@ -19,7 +19,10 @@ def parent(left: bytes, right: bytes) -> bytes:
 
 
 def root_of(hashes: Sequence[bytes]) -> bytes:
-    """They can also be the roots of whole subtrees of one size, of which the last may be short."""
+    """The root over leaf hashes, or over the roots of subtrees.
+
+    The subtrees must be whole and of one size, except that the last may be short.
+    """
     while len(hashes) > 1:
         odd_one = hashes[len(hashes) & ~1 :]
         hashes = [*map(parent, hashes[::2], hashes[1::2]), *odd_one]
@@ -46,12 +49,15 @@ def consistency_path(old_size: int, size: int, subtree: Subtree) -> list[bytes]:
 def is_consistent(
     old_size: int, old_root: bytes, size: int, root: bytes, path: Sequence[bytes]
 ) -> bool:
-    """Nothing can be proved of an empty tree, so that is never consistent."""
+    """Whether `path` proves that the new tree extends the old.
+
+    Nothing can be proved of an empty old tree, so it is never consistent.
+    """
     parts = _consistency_parts(old_size, size)
     if not 0 < old_size <= size or len(path) != len(parts):
         return False
     steps = list(zip(parts, path, strict=True))
-    # The path leaves out the old tree's last subtree where that is the whole of it.
+    # The path leaves out the old tree's last subtree when that subtree is the whole old tree.
     old = new = steps.pop(0)[1] if parts and parts[0][1] == old_size else old_root
     for (start, _), other in steps:
         if start < old_size:

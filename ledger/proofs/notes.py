@@ -25,7 +25,7 @@ class VerifierKey(NamedTuple):
     def parse(cls, text: str) -> Self:
         parts = _KEY.fullmatch(text.strip())
         if parts is None or not (material := b64decode(parts[3])).startswith(_ED25519):
-            # It is not quoted, since it may be the private key.
+            # The text is not quoted, since it may be the private key.
             raise BadInput("that is no verifier key: give the line that `specledger key` prints")
         key = cls(parts[1], material[1:])
         if key.id.hex() != parts[2]:
@@ -51,7 +51,7 @@ class Signer:
 
 
 def split_note(note: str) -> tuple[str, list[tuple[str, bytes]]]:
-    """Its text, and each signature with its key's name. None has been checked."""
+    """The note's text, and each signature with its key's name. No signature is checked."""
     text, gap, signed = note.rpartition("\n\n")
     lines = [_SIGNATURE.fullmatch(line) for line in signed.split("\n")[:-1]]
     if not (gap and lines and all(lines) and signed.endswith("\n")) or _CONTROL.search(note):
@@ -83,7 +83,7 @@ def to_base64(data: bytes) -> str:
 
 
 def from_base64(text: str) -> bytes:
-    """Only one spelling is taken, so that no altered character goes unnoticed."""
+    """Decode only canonical base64, so that no altered character goes unnoticed."""
     try:
         if to_base64(data := b64decode(text, validate=True)) == text:
             return data

@@ -12,7 +12,7 @@ from ledger.proofs.notes import Signer, VerifierKey
 
 
 def founding_key(home: Home) -> tuple[str, str]:
-    """The id and the key with which a log opens in this home. It makes the key if there is none."""
+    """The ledger id and verifier key for a new log. Creates the signing key if there is none."""
     if not home.signing_key.exists():
         new_key(home.signing_key)
     public = _private_key(home.signing_key).public_key().public_bytes_raw()
@@ -21,7 +21,7 @@ def founding_key(home: Home) -> tuple[str, str]:
 
 
 def new_key(path: Path) -> bytes:
-    """Gives its public half."""
+    """Write a new private key to `path`, and return its public half."""
     key = Ed25519PrivateKey.generate()
     pem = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()

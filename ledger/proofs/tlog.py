@@ -1,4 +1,4 @@
-"""C2SP checkpoints and proofs: what they say, and whether it is so."""
+"""Parsing, writing and verifying C2SP checkpoints and proofs."""
 
 import re
 from pathlib import Path
@@ -43,7 +43,7 @@ class Checkpoint(NamedTuple):
 
 
 class Proof(NamedTuple):
-    """That an event is in the log which a signed checkpoint stands for."""
+    """A proof that an event is in the log which a signed checkpoint stands for."""
 
     event: bytes
     position: int
@@ -72,7 +72,10 @@ class Proof(NamedTuple):
 
 
 def read_evidence(path: Path) -> str:
-    """A key, a checkpoint or a proof, as mail and editors leave it. No signed byte is lost so."""
+    """Read a key, a checkpoint or a proof, and tidy the white space that mail and editors add.
+
+    No signed byte is lost by that.
+    """
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(_FILE_BYTES_MAX + 1)

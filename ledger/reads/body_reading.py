@@ -1,4 +1,4 @@
-"""Reading bodies back. A promotion is the only way to one, but for a result's validator."""
+"""Reading stored bodies. Only a promoted ticket's can be read, except by a result's validator."""
 
 from datetime import datetime
 from typing import Any
@@ -19,7 +19,7 @@ from ledger.stores.interfaces import Store
 
 class FetchedResult(msgspec.Struct, frozen=True, kw_only=True):
     value: Any
-    # What its maker stated, and then what the log says of it.
+    # The provenance that the caller stored. The fields after it come from the log.
     provenance: dict[str, Any]
     ticket: str
     generation: int
@@ -34,7 +34,7 @@ class FetchedResult(msgspec.Struct, frozen=True, kw_only=True):
     stored_by: str
     stored_at: datetime
     fresh_until: datetime | None
-    # Why it is no longer fresh.
+    # The reason that the result is out of date, or None.
     stale: str | None
 
 

@@ -58,7 +58,7 @@ def as_published(tool: PublishedTool) -> dict[str, object]:
 
 
 def preview_policy(home: Home, raw: object) -> PolicyPreview:
-    """What a `publish_policy` command would do now. Raises what it would be refused for."""
+    """What a `publish_policy` command would do now. Raises the refusal that it would get."""
     command = parsing.parse(raw, imported=False).command
     assert isinstance(command, PublishPolicy)
 

@@ -33,7 +33,7 @@ class PolicyInForce(msgspec.Struct):
 
 
 class Outlook(msgspec.Struct):
-    # None, and 0, for a run that has no plan yet.
+    # `principal` is None, and `revision` is 0, for a run that has no plan yet.
     principal: str | None
     revision: int
     policy: PolicyInForce
@@ -45,9 +45,9 @@ class EffectStanding(msgspec.Struct):
     state: EffectState
     is_deliverable: bool
     attempts: int
-    # What is left of the latest claim.
+    # The time left on the latest claim's lease.
     lease_seconds: float
-    # What to send, but for its arguments, which are the intent.
+    # The call to send, without its arguments, which are the intent.
     call: Call
 
 
@@ -60,7 +60,7 @@ class HoldStanding(msgspec.Struct):
     amount: int
     unit: str
     expires_at: datetime
-    # Its ticket is running or further on, and has not expired: the downstream may place it.
+    # Whether the downstream may place the hold: its ticket is RUNNING or later, live and unexpired.
     may_be_placed: bool
     is_to_be_released: bool
 

@@ -34,7 +34,7 @@ class Summary(msgspec.Struct):
     expiry_due: bool
     breaks: dict[str, int]
     refusals: dict[str, int]
-    # Of the deliveries and jobs that the caller named.
+    # These two cover only the deliveries and jobs that the caller named.
     open_deliveries: set[str]
     last_job_runs: dict[str, JobRun | None]
 
@@ -45,7 +45,7 @@ class OutboxNews(NamedTuple):
 
 
 class OldestWaiting(NamedTuple):
-    """`position` is the event that put it in the outbox, or None if nothing is waiting."""
+    """`position` is the event that queued the outbox's oldest entry, or None if nothing waits."""
 
     position: int | None
     now: Instant
@@ -79,7 +79,7 @@ def position(state: State) -> int:
 
 
 def ledger_id(state: State) -> str | None:
-    """None until the first event is recorded."""
+    """The ledger's id, or None until the first event is recorded."""
     return state.head.ledger_id
 
 
@@ -111,7 +111,7 @@ def oldest_waiting(state: State) -> OldestWaiting:
 
 
 def open_deliveries(state: State, ids: Iterable[str]) -> set[str]:
-    """Those of these holds and effects that are still to be delivered."""
+    """The ids, among these holds and effects, that are still to be delivered."""
     return {id for id in ids if outbox.is_open(state, id)}
 
 

@@ -25,7 +25,7 @@ class Problem(msgspec.Struct):
 
 
 class Client:
-    """Threads can share it."""
+    """An HTTP client of one server. Threads can share it."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
         try:

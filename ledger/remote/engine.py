@@ -24,7 +24,10 @@ class RemoteEngine:
         self._is_closed = False
 
     def submit(self, requests: Sequence[Request]) -> list[Result]:
-        """If a request fails, what follows it is not sent: it would take effect out of order."""
+        """Send the commands in order.
+
+        After a request fails, the rest are not sent, since they would take effect out of order.
+        """
         self._require_open()
         results: list[Result] = []
         try:

@@ -19,7 +19,7 @@ class RemoteReader:
         self.name = self._client.url
 
     def exists(self) -> bool:
-        return True  # A server does not start without one.
+        return True  # A server does not start without a ledger.
 
     def founding(self) -> tuple[str, str]:
         return "", self._client.get("/v1/key", dict[str, str])["key"]

@@ -50,7 +50,7 @@ def set_versions(state: State, command: SetVersions, now: Instant) -> Iterator[E
 
 
 def issue(state: State, command: IssueTicket, now: Instant) -> Iterator[Event]:
-    """`issue_ticket` and `issue_hold`."""
+    """The rule for both `issue_ticket` and `issue_hold`."""
     run = guards.find_run(state, command.run)
     guards.check_open_revision(run, command)
     policy = state.policy

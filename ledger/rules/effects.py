@@ -107,7 +107,7 @@ def compensate(state: State, command: Compensate, now: Instant) -> Iterator[Even
 def amount_to_undo(
     name: str, left: int, unit: str | None, command: Compensate | CompensateBreak
 ) -> int | None:
-    """None where there is no unit, and so a call is undone whole."""
+    """The amount to undo, or None where there is no unit and the call is undone whole."""
     if left <= 0:
         raise Refusal(Code.ALREADY_COMPENSATED, f"all of {name} is already compensated")
     if command.amount is not None and unit is None:

@@ -1,4 +1,4 @@
-"""What applications and the release gate measured. It changes no state."""
+"""Recording what applications and the release gate measured. These ops change no state."""
 
 from collections.abc import Iterator
 

@@ -22,7 +22,8 @@ from ledger.model.instants import Instant
 from ledger.rules.endings import discard_live
 from ledger.state.view import State
 
-# What `qualify` prints is this, a digest, `/` and a hash. It counts for no other digest.
+# The ref that `qualify` prints is this prefix, a digest, `/` and a hash. That evidence counts for
+# no other digest.
 QUALIFIED = "specledger-qualify/"
 
 

@@ -12,7 +12,7 @@ from ledger.state.view import State
 
 
 def record_restore(state: State, command: RecordRestore, now: Instant) -> Iterator[Event]:
-    """A tail that was lost may have promoted a rival, or sent or withheld an effect."""
+    """Stop all open work: a lost tail may have promoted a rival, or sent or withheld an effect."""
     yield LedgerRestored(command.source)
     yield from discard_live(state.live_tickets(), command.op)
     effects = state.effects.marked(lambda e: e.state != "withheld" and not e.imported)

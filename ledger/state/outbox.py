@@ -11,19 +11,19 @@ from ledger.state.view import State
 class Task(NamedTuple):
     kind: Literal["release", "effect"]
     id: str
-    # The first of these that is bound to a downstream says where it goes.
+    # The task goes to the downstream of the first of these tools that is bound to one.
     tools: tuple[str, ...]
-    # Where its ticket or effect was made.
+    # The log position at which the task's ticket or effect was made.
     origin: int
 
 
 def tasks_since(state: State, position: int) -> list[Task]:
-    """Those that have become deliverable, or have changed, after that position. Oldest first."""
+    """The tasks that have become deliverable, or have changed, after `position`, oldest first."""
     return sorted(_tasks_since(state, position), key=lambda task: task.origin)
 
 
 def oldest_position(state: State) -> int | None:
-    """Where the release or effect that has waited longest entered the outbox."""
+    """The position at which the longest-waiting release or effect entered the outbox."""
     asked = (each.position for each in state.releases.marked_above(0) if not each.imported)
     queued = (each.position for each in state.effects.marked_above(0) if is_deliverable(each))
     return min(chain(asked, queued), default=None)

@@ -9,8 +9,8 @@ from ledger.state.saving import Change
 from ledger.stores import sqlite_files
 
 _SELECT = "SELECT id, position FROM receipts WHERE id IN ({})"
-# As one document, so that SQLite sorts and inserts without the GIL. An id is printable, so it
-# has no NUL, at which SQLite would end a JSON string.
+# The rows go in as one JSON document, so that SQLite sorts and inserts without the GIL. An id is
+# printable, so it has no NUL, at which SQLite would end a JSON string.
 _INSERT = "INSERT OR IGNORE INTO receipts SELECT key, value FROM json_each(?) ORDER BY key"
 
 

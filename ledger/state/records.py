@@ -117,7 +117,7 @@ class Ticket(Record):
 
     @property
     def deadline(self) -> Instant | None:
-        """When it will expire, if any part of it still can."""
+        """When the ticket or its hold will expire, or None if neither still can."""
         can_expire = self.is_live or (self.hold is not None and self.hold.state == "outstanding")
         return self.expires_at if can_expire else None
 
@@ -129,7 +129,7 @@ class Outstanding(Record):
 
 class ReportedVersion(Record):
     version: str
-    # Where it replaced a different version, or 0.
+    # The position at which this version replaced a different one, or 0.
     changed_position: int
 
 
@@ -175,7 +175,7 @@ class Effect(Record):
     is_for_break: bool = False
     changed_position: int = 0
     state: EffectState = "pending"
-    # Its promotion's order: the effect after it, and whether one before it is not yet applied.
+    # The promotion's next effect, and whether an earlier effect is not yet applied.
     next: str | None = None
     must_wait: bool = False
     attempts: int = 0

@@ -42,11 +42,11 @@ class Saver:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        # Ctrl-C can make us lose track of a thread, and two in one transaction would tear it.
+        # Ctrl-C can make us lose track of a thread, and two threads would tear one transaction.
         self._in_use = threading.Lock()
 
     def save(self, base: bytes, save: Save) -> bool:
-        """False if it failed, or if another process has moved the file on from `base`."""
+        """Return False if the save failed, or another process has moved the file past `base`."""
         with self._in_use:
             database, is_saved = self._database, False
             try:
@@ -66,7 +66,10 @@ class Saver:
             self._database.close()
 
     def _reuse_write_ahead_log(self) -> None:
-        """Our own commands keep reading during a save, so it would only grow. Wait, briefly."""
+        """Wait briefly to restart the write-ahead log.
+
+        Our own commands keep reading during a save, so that log would otherwise only grow.
+        """
         (patience_ms,) = self._database.execute("PRAGMA busy_timeout").fetchone()
         self._database.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
         try:
@@ -78,7 +81,7 @@ class Saver:
 class BackgroundSave:
     def __init__(self, saver: Saver, base: bytes, save: Save) -> None:
         self.head, self.has_failed = save.head, False
-        # Not `join`, which takes a thread for ended once Ctrl-C has interrupted it.
+        # `join` is not used, since it takes a thread for ended once Ctrl-C has interrupted it.
         self.ended = threading.Event()
         threading.Thread(target=self._run, args=(saver, base, save), daemon=False).start()
 

@@ -24,7 +24,7 @@ def compound(*parts: str) -> bytes:
 
 
 class Table(Generic[Row]):
-    """`mark` gives open rows a number, and the rest None. Marked rows are indexed by it."""
+    """`mark` gives each open row a number, and other rows None. Rows are indexed by their mark."""
 
     def __init__(
         self,
@@ -41,9 +41,9 @@ class Table(Generic[Row]):
         self._select = f"SELECT value FROM {name} WHERE key = ?"
         self._rows: dict[Key, Row] = {}
         self._changed: dict[Key, Row] = {}
-        # Changed before that, and on their way to the file.
+        # Rows that changed earlier, and are being saved to the file.
         self._saving: dict[Key, Row] = {}
-        # If one of these is not in memory, it is not in the file either.
+        # Keys that `expect` has looked up. If one is not in memory, it is not in the file either.
         self._asked: set[Key] = set()
 
     def get(self, key: Key) -> Row | None:
@@ -54,7 +54,7 @@ class Table(Generic[Row]):
         return row
 
     def expect(self, keys: Sequence[Key]) -> None:
-        """Load these in one query, which costs less than one for each."""
+        """Load these keys' rows in one query, which costs less than a query for each."""
         self._asked = {key for key in keys if key not in self._rows}
         query = f"SELECT key, value FROM {self._name} WHERE key IN ({{}})"
         for key, stored in sqlite_files.select_among(self._cursor, query, [*self._asked]):
@@ -112,7 +112,7 @@ class Table(Generic[Row]):
         self._database.execute(f"CREATE INDEX {name}_open ON {name} (mark) WHERE mark IS NOT NULL")
 
     def take_changes(self) -> Change:
-        """They stay in memory until `note_saved`."""
+        """Hand over the changed rows for saving. They stay in memory until `note_saved`."""
         self._saving, self._changed = self._changed, {}
         rows = self._saving.values()
         columns: list[Iterable[object]] = [self._saving, map(bytearray, map(_encode, rows))]

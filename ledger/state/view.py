@@ -44,8 +44,9 @@ class State:
         self.head = Head()
         self.receipts = Receipts(database)
         self.policies = Table(database, "policies", Policy)
-        self.aliases = Table(database, "aliases", str)  # By digest, as last published.
-        self.shutdowns = Table(database, "shutdowns", str)  # The latest report, or "" once open.
+        self.aliases = Table(database, "aliases", str)  # Each digest's alias, as last published.
+        # The latest report against each name, or "" once the name is reinstated.
+        self.shutdowns = Table(database, "shutdowns", str)
         self.runs = Table(database, "runs", Run)
         self.earlier_generations = Table(database, "earlier_generations", int)
         self.versions = Table(database, "versions", ReportedVersion)
@@ -56,7 +57,8 @@ class State:
         )
         self.releases = Table(database, "releases", Release, mark=_position_if_open)
         self.breaks = Table(database, "breaks", Break, mark=_position_if_open)
-        # By ticket, since two sources can report one fault: what its breaks' undos add up to.
+        # The total of the undos of each ticket's breaks. It is kept by ticket, since two sources
+        # can report one fault.
         self.excess_undone = Table(database, "excess_undone", int)
         # The newest ticket that stored a body, for each run and each principal.
         self.latest_bodies = Table(database, "latest_bodies", str)
@@ -77,7 +79,7 @@ class State:
         )
 
     def generation(self, run_name: str, branch: str, step: str) -> int:
-        """That of the step's newest ticket, or 0."""
+        """The generation of the step's newest ticket, or 0."""
         run = self.runs[run_name]
         if (newest := run.newest_ticket(branch, step)) is not None:
             return self.tickets[newest].generation
@@ -98,7 +100,7 @@ class State:
         return [ticket for ticket in newest if ticket.is_live]
 
     def running_effects_of(self, *, aliases: set[str], digests: set[str]) -> list[Effect]:
-        """Those that are pending or unknown."""
+        """The pending and unknown effects of tickets issued under these aliases or digests."""
 
         def matches(effect: Effect) -> bool:
             ticket = self.tickets[effect.ticket]
@@ -110,7 +112,7 @@ class State:
         return sorted(self.effects.marked(matches), key=_by_position)
 
     def tickets_with_bodies(self, owner: Owner, name: str) -> list[Ticket]:
-        """Oldest first."""
+        """The tickets of a run or a principal that still have stored bodies, oldest first."""
         found = []
         id = self.latest_bodies.get(owner_key(owner, name))
         while id:
@@ -125,14 +127,14 @@ class State:
         return _BEFORE_ALL if was_ended else effect.lease_ends_at
 
     def now(self) -> Instant:
-        """The ledger's time by the system's clock, for readers. Rules are given theirs."""
+        """The ledger's time by the system's clock, for readers. Rules are passed their `now`."""
         return max(instants.now(), self.head.time or 0)
 
     def watch_deadline(self, ticket: Ticket) -> None:
         heapq.heappush(self._new_deadlines, (ticket.expires_at, ticket.id, ticket.position))
 
     def forget_deadlines(self, until: int = sys.maxsize) -> None:
-        """Call this whenever the snapshot has come to hold the tickets up to that position."""
+        """Call this whenever the snapshot has saved the tickets up to the position `until`."""
         self._new_deadlines = sorted(entry for entry in self._new_deadlines if entry[2] > until)
         self._next_stored_deadline: Instant | None = _BEFORE_ALL
 
@@ -142,7 +144,7 @@ class State:
         return any(self.tickets[id].deadline is not None for id in ids)
 
     def take_due(self, now: Instant) -> list[Ticket]:
-        """What must expire by now, earliest first. Each is handed out once."""
+        """The tickets that must expire by `now`, earliest first. Each is handed out once."""
         ids = []
         while self._new_deadlines and self._new_deadlines[0][0] <= now:
             ids.append(heapq.heappop(self._new_deadlines)[1])

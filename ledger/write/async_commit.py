@@ -46,7 +46,7 @@ class AsyncCommit:
         outcome: list[Result] | BaseException
         try:
             outcome = self._submit([request for own, _ in waiters for request in own])
-        except StopIteration:  # A future cannot carry it.
+        except StopIteration:  # A future cannot carry StopIteration.
             outcome = RuntimeError("the ledger's clock raised StopIteration")
         except BaseException as error:
             outcome = error

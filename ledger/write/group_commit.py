@@ -37,7 +37,10 @@ class GroupCommit:
         self._process = os.getpid()
 
     def submit(self, requests: Sequence[Request]) -> list[Result]:
-        """If a commit fails, what follows it is not tried: it would take effect out of order."""
+        """Commit the requests in order.
+
+        After a commit fails, the rest are not tried, since they would take effect out of order.
+        """
         results: list[Result] = []
         try:
             for start in range(0, len(requests), COMMIT_COMMANDS_MAX):
@@ -116,7 +119,7 @@ class GroupCommit:
                 job.outcome = results[start : start + len(job.requests)]
                 start += len(job.requests)
         except Unavailable as error:
-            # Those in line have waited as long, and must not each wait out a timeout of their own.
+            # The queued callers have waited as long, and must not each wait out another timeout.
             while self._waiting:
                 jobs.append(self._waiting.popleft())
             _fail(jobs, error)
@@ -127,7 +130,7 @@ class GroupCommit:
             raise
 
     def _gather(self) -> None:
-        """Threads that were just answered may have their next commands, and lack only the GIL."""
+        """Yield the GIL, so that threads that were just answered can queue their next commands."""
         seen = 0
         while seen < len(self._waiting) < self._recent_callers:
             seen = len(self._waiting)

@@ -190,7 +190,10 @@ def _replay(batch: Batch, request: Request, first: Event) -> Result:
 
 
 def _same_bodies(batch: Batch, request: Request, first: Event) -> bool:
-    """A body that is no longer kept, or never was, cannot be compared."""
+    """Whether a retry's bodies match the first command's.
+
+    A body that is no longer stored, or never was, cannot be compared.
+    """
     if not isinstance(first, TicketPrepared):
         return request.intent is None or (isinstance(first, CommandRefused) and first.had_intent)
     if batch.body(first.ticket, "result") not in (None, request.result):

@@ -1,4 +1,4 @@
-"""Observations wait here for a moment, so that they share a commit and no agent waits for it."""
+"""Batches observations for a moment, so that they share a commit and no agent waits for them."""
 
 import logging
 import os
@@ -59,7 +59,7 @@ class Observer:
         ]
         try:
             faults = [r["message"] for r in self._apply_many(commands) if not r["ok"]]
-        except Exception as error:  # This thread must outlive it, for the next batch.
+        except Exception as error:  # This thread must survive any error, for the next batch.
             faults = [str(error)]
         if faults:
             logging.getLogger("specledger").warning("observations were lost: %s", faults[0])

@@ -39,8 +39,8 @@ _CLOSING_TAIL_BYTES_MAX = 32 * 2**10
 _TRUST_SECONDS = 1
 
 _SNAPSHOT_PRAGMAS = (
-    "synchronous = NORMAL",  # It can be rebuilt, so a crash may cost it its latest writes.
-    "secure_delete = OFF",  # It holds no bodies.
+    "synchronous = NORMAL",  # The snapshot can be rebuilt, so a crash may lose its latest writes.
+    "secure_delete = OFF",  # The snapshot holds no bodies.
     "cache_size = -32768",
     f"journal_size_limit = {2**28}",
 )
@@ -49,7 +49,7 @@ _logger = logging.getLogger("specledger")
 
 
 class Faults:
-    """A trial overrides this to stop a writer at a named point."""
+    """A trial overrides this class to stop a writer at a named point."""
 
     # Snapshots are rare, so a trial can ask for one after each commit.
     forces_snapshot = False
@@ -65,7 +65,7 @@ class _OpenSnapshot(NamedTuple):
 
 
 class Writer:
-    """For one thread at a time."""
+    """The ledger's writer. Only one thread may use it at a time."""
 
     def __init__(self, home: Home, judge: Judge, faults: Faults | None = None) -> None:
         self._home = home
@@ -101,7 +101,7 @@ class Writer:
                 self._faults.reach("before_commit")
                 batch.commit()
             self._faults.reach("after_commit")
-            # A replay scrubs too: the first try may have stopped between its commit and this.
+            # A replay scrubs too: the first try may have stopped between its commit and its scrub.
             if any("erased" in result for result in results):
                 self._store.scrub()
                 wipe_errors(self._home, self._timeout_ms)
@@ -120,7 +120,8 @@ class Writer:
         def answer_of(snapshot: Snapshot) -> T | Refusal:
             try:
                 return read(snapshot.state, self._store)
-            except Refusal as refusal:  # It has changed nothing, so the memory stands.
+            # A refusal changes nothing, so the state in memory is still good.
+            except Refusal as refusal:
                 return refusal
 
         if isinstance(answer := self._in_turn(answer_of, trusts_memory=False), Refusal):
@@ -146,7 +147,7 @@ class Writer:
             with self._lock:
                 return self._with_repairs(work, trusts_memory)
         except BaseException:
-            self._lock.release()  # Ctrl-C can come while it is being taken, or let go.
+            self._lock.release()  # Ctrl-C can come while the lock is being taken or released.
             raise
 
     def _with_repairs(self, work: Callable[[Snapshot], T], trusts_memory: bool) -> T:
@@ -172,8 +173,8 @@ class Writer:
         self._is_in_doubt = True
         try:
             database, _, snapshot = self._open or self._open_snapshot()
-            # If nobody has had the lock since we did, the home's log has not grown. Another's save
-            # may still end, but it changes only rows that we have in memory.
+            # If nobody has had the lock since we did, the home's log has not grown. Another
+            # process's save may still end, but it changes only rows that we have in memory.
             was_ours, is_recent = self._lock.sign(), time.monotonic() < self._trusted_until
             if not (was_ours and is_recent and trusts_memory and snapshot.is_steady):
                 database.execute("BEGIN")
@@ -190,7 +191,7 @@ class Writer:
         return result
 
     def _start_over(self) -> None:
-        """The store's open transaction, and the memory, may hold events that the log does not."""
+        """Drop the open transaction and the state in memory: they may hold uncommitted events."""
         self._store.abandon()
         self._drop_snapshot()
         self._is_in_doubt = False

@@ -20,7 +20,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def status_of(code: str | None) -> int:
-    """For a command's result."""
+    """The HTTP status for a command's refusal code, or 200 if it has none."""
     return 200 if code is None else _STATUSES.get(Code(code), 409)
 
 

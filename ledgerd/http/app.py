@@ -31,7 +31,7 @@ class Api:
         self._responses: Counter[int] = Counter()
         self._quick = Lane(8, 512, "reads waiting")
         self._heavy = Lane(2, 32, "reports waiting")
-        # Apart, so that slow queries cannot hold up the other pages.
+        # SQL has a lane of its own, so that slow queries cannot hold up the other pages.
         self._sql = Lane(2, 8, "queries waiting")
         self._probes = Lane(1, 16, "probes waiting")
         self._document = cache(openapi.document)
@@ -48,7 +48,7 @@ class Api:
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Paths are exact, and a framework's router and middleware cost as much as a command."""
+        """Route by exact path. A framework's router and middleware cost as much as a command."""
         request = Request(scope, receive)
         method = "GET" if scope["method"] == "HEAD" else scope["method"]
         try:
@@ -78,7 +78,7 @@ class Api:
         return json_response({"ok": True})
 
     async def _readiness(self, _: Request) -> Response:
-        """Commands work while a loop does not, so that shows here and does not count."""
+        """Report each loop's health, but stay ready if one is down, since commands still work."""
         service = self._service
         try:
             await asyncio.wait_for(self._probes.run(service.log.end), _READY_SECONDS)

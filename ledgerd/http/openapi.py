@@ -117,7 +117,7 @@ def _one_or_many(name: str) -> dict[str, Any]:
 
 
 def _given(schema: dict[str, Any]) -> dict[str, Any]:
-    """A query string has no null."""
+    """The schema without its null alternative, since a query string has no null."""
     kinds = [kind for kind in schema.get("anyOf", ()) if kind != {"type": "null"}]
     return kinds[0] if kinds else schema
 

@@ -53,7 +53,7 @@ class Pages:
 
     async def _guarded(self, endpoint: Endpoint, request: Request) -> Response:
         request.state.identity = None
-        # Where signing in leads.
+        # The page to go to after signing in.
         request.state.next = f"{request.scope['path']}?{request.query_params}".removesuffix("?")
         try:
             response = await endpoint(request)

@@ -121,7 +121,10 @@ def proof(service: Service, receipt: str) -> dict[str, str]:
 
 
 class Read:
-    """A function of the service, or one of `ledger.lookups`. An admin may call any."""
+    """A route for a function of the service, or of `ledger.reads.lookups`.
+
+    An admin may call any.
+    """
 
     def __init__(self, function: Callable[..., Any], *roles: Role, is_heavy: bool = False) -> None:
         self.path, self.roles, self.is_heavy = f"/v1/{function.__name__}", roles, is_heavy

@@ -31,7 +31,7 @@ _EVENTS_SHOWN = 2_000
 
 class Revision(NamedTuple):
     title: str
-    # The name of each, and whether it won.
+    # Each branch's name, and whether it won.
     branches: dict[str, bool]
     # Each event, with its branch if it has one.
     events: list[tuple[str | None, dict[str, Any]]]
@@ -97,7 +97,7 @@ def sql(service: Service, query: Query) -> dict[str, Any]:
 
 
 def release(service: Service, query: Query) -> dict[str, Any]:
-    """The form has the command's id, so sending it twice does it once."""
+    """The release form. It carries the command's id, so submitting it twice releases once."""
     hold = None
     if "receipt" in query:
         hold = service.ledger.look_up(lookups.hold, hold=query["receipt"].strip())

@@ -26,7 +26,10 @@ class _Verdict(msgspec.Struct):
 
 
 class PatchExecutor:
-    """Processes can share it. `journal` keeps the old content of what was changed, for undos."""
+    """Applies patches to a workspace, and is safe across processes.
+
+    `journal` keeps the old content of changed files, for undos.
+    """
 
     def __init__(
         self, workspace: str | os.PathLike[str], journal: str | os.PathLike[str] | None = None
@@ -95,7 +98,7 @@ class PatchExecutor:
         try:
             run(Transaction(self._workspace, folder))
             verdict = _Verdict(Entry(id, "applied", at=datetime.now(UTC)))
-        except Refused as refusal:  # It comes before the first change.
+        except Refused as refusal:  # A refusal comes before the first change.
             shutil.rmtree(folder)
             folder.mkdir()
             verdict = _Verdict(refusal=str(refusal))

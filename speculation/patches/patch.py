@@ -24,7 +24,7 @@ _COMPARED_LINES_MAX = 50_000
 
 
 class Edit(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    """Bytes `start` to `end` of the old content give way to the text, or to what is in base64."""
+    """Replaces bytes `start` to `end` of the old content with `text`, or with decoded `base64`."""
 
     start: Annotated[int, Meta(ge=0)]
     end: Annotated[int, Meta(ge=0)]
@@ -37,7 +37,7 @@ class Step(Struct, omit_defaults=True, forbid_unknown_fields=True):
     before: _Version | None
     after: _Version | None
     edits: list[Edit] = []
-    # Of a folder that it makes.
+    # The mode of the folder, if this step makes one.
     mode: Annotated[int, Meta(ge=0o700, le=0o777)] | None = None
 
 
@@ -104,7 +104,7 @@ def is_protected(path: str) -> bool:
 
 
 def _stays_inside(link: str, target: str, workspace: Path, planned: dict[str, Version]) -> bool:
-    """Follow it as the kernel will, once the patch is in."""
+    """Whether the link stays in the workspace, as the kernel will resolve it after the patch."""
     reached, left = link.split("/")[:-1], target.split("/")
     for _ in range(1_000):
         if not left:
@@ -147,7 +147,7 @@ def _edits(old: bytes, new: bytes) -> Iterator[Edit]:
 
 
 def _shared(old: list[bytes], new: list[bytes]) -> int:
-    """How many lines they start with in common."""
+    """How many leading lines `old` and `new` share."""
     return sum(takewhile(bool, map(eq, old, new)))
 
 

@@ -17,7 +17,10 @@ _PLAN = "plan.json"
 
 
 class Transaction:
-    """`journal` is a folder of its own, which ends up with the plan and each file's old content."""
+    """One change to a workspace.
+
+    `journal` is the transaction's own folder, which keeps the plan and each file's old content.
+    """
 
     def __init__(self, workspace: Path, journal: Path) -> None:
         self._workspace = workspace
@@ -25,7 +28,11 @@ class Transaction:
         self._draft_name = f".specledger-{journal.name[:12]}.draft"
 
     def run(self, steps: Sequence[Step], content_of: Callable[[int, bytes], bytes]) -> None:
-        """`content_of` takes a step's number and its old content. After an error, roll back."""
+        """Apply the steps.
+
+        After an error, the caller must roll back. `content_of` takes a step's number and old
+        content, and returns the new content.
+        """
         self._check_versions(steps)
         contents = {}
         for number, step in enumerate(steps):
@@ -36,7 +43,7 @@ class Transaction:
                 contents[number] = content_of(number, old)
         plan = [Step(step.path, step.before, step.after) for step in steps]
         for step in filter(is_folder_removed, plan):
-            step.mode = folder_mode(self._workspace / step.path)  # For the way back.
+            step.mode = folder_mode(self._workspace / step.path)  # A rollback needs the mode.
         replace_private(self._journal / _PLAN, msgspec.json.encode(plan))
         self._check_versions(steps)  # The journal took time to write.
         self._move(steps, range(len(steps)), contents.__getitem__)
@@ -50,7 +57,7 @@ class Transaction:
         changed = []
         for number, step in enumerate(steps):
             found = self._version(step.path)
-            # One that changes its kind is gone for a moment.
+            # A path that changes to or from a folder is missing for a moment.
             is_between = found is None and FOLDER in (step.before, step.after)
             if found == step.before or is_between:
                 step.before = found
@@ -82,7 +89,7 @@ class Transaction:
                     raise Refused(f"{step.path} has gained {inner.name} since the patch was made")
 
     def _version(self, path: str) -> Version:
-        """What lies beyond a link is not the workspace's."""
+        """The path's version, or None if a link leads to it: that file is not the workspace's."""
         folder = (self._workspace / path).parent
         return (
             version_of(self._workspace / path) if os.path.realpath(folder) == str(folder) else None
@@ -126,7 +133,7 @@ class Transaction:
         )
 
     def _put(self, path: Path, step: Step, content: bytes) -> None:
-        """By a rename, so that no reader sees half, and no hard link is written through."""
+        """Write by a rename, so that no reader sees half a file and no hard link is changed."""
         assert step.after is not None
         draft = path.with_name(self._draft_name)
         if (target := link_target(step.after)) is not None:

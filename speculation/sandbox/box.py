@@ -22,10 +22,10 @@ from speculation.sandbox.used_files import UsedFiles
 
 class Outcome(msgspec.Struct):
     exit_status: int
-    # Of this command and those before it.
+    # The changes made by this command and by the commands before it.
     changes: list[Change]
     egress: list[Attempt]
-    # The limit at which it was killed.
+    # The limit at which the command was killed.
     limit: Limit | None
     stdout: str
     stderr: str
@@ -36,7 +36,7 @@ class Outcome(msgspec.Struct):
 
 
 class Sandbox:
-    """For one thread at a time."""
+    """A copy-on-write view of a workspace. Only one thread may use it at a time."""
 
     def __init__(
         self,
@@ -62,7 +62,11 @@ class Sandbox:
         stop: threading.Event | None = None,
         strict: bool = False,
     ) -> Outcome:
-        """Setting `stop` kills it. If `strict`, even its own files and ports count as egress."""
+        """Run a command in the sandbox.
+
+        Setting `stop` kills the command. If `strict`, even the sandbox's own files and ports count
+        as egress.
+        """
         words = [] if isinstance(command, str) else [str(word) for word in command]
         if not words or any("\0" in word for word in words):
             raise BadInput(f"a command is a list of words, like ['make', 'test'], not {command!r}")
@@ -80,7 +84,7 @@ class Sandbox:
         return Outcome(ending.exit_status, changes, trace.attempts(), ending.limit, stdout, stderr)
 
     def mark(self, name: str) -> None:
-        """Remember its files as they are, for one `revert`."""
+        """Remember the sandbox's files as they are, for one `revert`."""
         self._marks.discard(name)
         if (marked := self._scratch.path / f"mark-{name}").exists():
             remove_tree(marked)
@@ -100,13 +104,13 @@ class Sandbox:
             found = overlay.differences(self.workspace, self.upper)
         except OSError as error:
             raise BadInput(f"cannot tell what the command changed: {error.strerror}") from error
-        # Among them may be a file that someone has just put in a folder which a command removed.
+        # A difference may be a file that someone has just put in a folder which a command removed.
         for difference in found:
             self.used.note(difference.path)
         return found
 
     def build_on(self, other: "Sandbox") -> None:
-        """See what that one has written, as if it were already in the workspace."""
+        """Show what `other` has written, as if it were already in the workspace."""
         _copy(other.upper, inherited := self._scratch.path / "inherited")
         self._layers = [inherited, self.upper]
 
@@ -128,7 +132,7 @@ class Sandbox:
 
 
 def _copy(folder: Path, to: Path) -> None:
-    """With the whiteouts and attributes that make it a layer."""
+    """Copy a folder with the whiteouts and attributes that make it an overlay layer."""
     options = ("--archive", "--preserve=xattr", "--reflink=auto")
     done = subprocess.run(["cp", *options, folder, to], capture_output=True, text=True)
     if done.returncode:

@@ -12,7 +12,7 @@ from ledger.errors import BadInput
 from speculation.sandbox.errors import CannotIsolate
 from speculation.sandbox.scratch import root_folder
 
-# At the top of a workspace, these look empty.
+# At the top of a workspace, these paths look empty.
 HIDDEN = (
     ".env", ".env.local", ".env.development", ".env.production", ".envrc", ".git-credentials",
     ".netrc", ".npmrc", ".pypirc", ".aws", ".ssh", ".specledger",
@@ -63,7 +63,7 @@ def checked_workspace(path: str | os.PathLike[str]) -> Path:
 def bubblewrap_arguments(
     workspace: Path, scratch: Path, layers: Sequence[Path], exposure: Exposure, tmp_bytes: int
 ) -> list[str]:
-    """`layers` lie on the workspace, and the last takes the writes."""
+    """`layers` are stacked on the workspace, and the last layer takes the writes."""
     *lower, upper = map(str, (workspace, *layers))
     arguments = [*_ISOLATION, *_system(), "--proc", "/proc", "--dev", "/dev"]
     for folder in ("/tmp", "/dev/shm"):
@@ -128,7 +128,7 @@ def _environment(exposure: Exposure) -> dict[str, str]:
         "PATH": ":".join([*map(str, programs), _SYSTEM_PATH]),
         "HOME": _HOME,
         "LANG": "C.UTF-8",
-        # What tools keep for themselves would otherwise be writes to the home.
+        # Tools' own caches and settings would otherwise count as writes to the home.
         **{f"XDG_{kind}_HOME": f"/tmp/.sandbox/{kind}" for kind in ("CACHE", "CONFIG", "STATE")},
         "npm_config_cache": "/tmp/.sandbox/npm",
         "npm_config_update_notifier": "false",

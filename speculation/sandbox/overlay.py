@@ -24,9 +24,9 @@ class Difference(NamedTuple):
 
 
 def differences(workspace: Path, upper: Path) -> list[Difference]:
-    """Folders too, each before what is in it. No link is followed."""
+    """List the changed files and folders, each folder before its content. No link is followed."""
     found = []
-    # Each folder, whether the workspace has it, and whether that one's content shows through.
+    # Each folder, whether the workspace has it too, and whether the workspace's files show through.
     waiting = [("", True, True)]
     while waiting:
         folder, is_in_both, shows_through = waiting.pop()
@@ -50,7 +50,7 @@ def differences(workspace: Path, upper: Path) -> list[Difference]:
 
 
 def as_changes(found: list[Difference]) -> list[Change]:
-    """A folder is listed only if nothing in it is."""
+    """The differences as changes. A folder is listed only if nothing in it is listed."""
     parents = {difference.path.rpartition("/")[0] for difference in found}
     changes = []
     for path, before, after in found:
@@ -64,7 +64,7 @@ def as_changes(found: list[Difference]) -> list[Change]:
 
 @contextmanager
 def readable(path: Path) -> Iterator[int]:
-    """A command may have taken its own rights away. Gives the mode that it left."""
+    """Make a path readable, though a command took that right away. Yield the mode that it had."""
     mode = path.lstat().st_mode
     needed = 0o500 if stat.S_ISDIR(mode) else 0o400 if stat.S_ISREG(mode) else 0
     if mode & needed == needed:

@@ -1,4 +1,4 @@
-"""Each sandbox's private folder. Its process holds a lock on it, so a crash's can be swept."""
+"""Each sandbox's private folder, locked by its process so that abandoned folders can be swept."""
 
 import fcntl
 import os

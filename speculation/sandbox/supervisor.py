@@ -25,8 +25,8 @@ Limit: TypeAlias = Literal["time", "memory", "processes", "output", "stopped"]
 _WATCH_SECONDS = 0.02
 _CHUNK_BYTES = 2**16
 _KILLED = 128 + signal.SIGKILL
-# The watch sees the sum of all processes, a little late. The kernel holds each one to this many
-# times the limit, which leaves room for address space that is never used.
+# The supervisor sees the memory of all processes together, a little late. The kernel holds each
+# process to this many times the limit, which leaves room for address space that is never used.
 _RESERVE_FACTOR = 4
 _RESERVE_BYTES_MIN = 2**30
 
@@ -70,7 +70,7 @@ class Supervisor:
             traced = kept(os.open(trace_pipe, os.O_RDWR | os.O_NONBLOCK))
             status, status_writer = map(kept, os.pipe())
             rules = kept(_in_memory(seccomp_filter()))
-            # In a file, they are not on a command line that others can read.
+            # In a file, the arguments are not on a command line that others can read.
             settings = kept(_in_memory(b"".join(os.fsencode(word) + b"\0" for word in layout)))
             process = subprocess.Popen(
                 [
@@ -111,7 +111,7 @@ class Supervisor:
         exited: int,
         readers: dict[int, Callable[[bytes], object]],
     ) -> None:
-        """strace ends only when every process in the sandbox has."""
+        """Read output and enforce limits until strace ends, after the sandbox's last process."""
         started = checked = time.monotonic()
         with selectors.DefaultSelector() as selector:
             for descriptor in (*readers, exited):
@@ -139,7 +139,10 @@ class Supervisor:
             self._limit = self._limit or "output"
 
     def _passed_limit(self, seconds: float) -> Limit | None:
-        """The kernel's own limit on processes does not bind root, so they are counted here."""
+        """The limit that the command has passed, if any.
+
+        Processes are counted here, since the kernel's own limit does not bind root.
+        """
         if self._stop.is_set():
             return "stopped"
         if seconds > self._limits.seconds:
@@ -150,7 +153,7 @@ class Supervisor:
         return "memory" if memory > self._limits.memory_mb * 2**20 else None
 
     def _kill_inside(self) -> None:
-        """With its first process goes the whole namespace. strace stays, to finish its trace."""
+        """Kill the namespace by killing its first process. strace stays, to finish its trace."""
         first = self._reported("child-pid")
         if first is not None and self._reported("exit-code") is None:
             with suppress(ProcessLookupError):
@@ -185,7 +188,7 @@ def _in_memory(content: bytes) -> int:
 
 
 def _usage(first: int | None) -> tuple[int, int]:
-    """The threads and the resident bytes of the sandbox's processes, but for its own first."""
+    """The threads and the resident bytes of the sandbox's processes, except its process 1."""
     tasks = pages = 0
     with suppress(OSError):
         for process in Path(f"/proc/{first}/root/proc").iterdir():

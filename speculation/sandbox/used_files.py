@@ -10,7 +10,7 @@ from pathlib import Path
 
 from speculation.file_state import FOLDER, Version, version_of
 
-# Git rewrites it whenever anyone asks for the status.
+# Git rewrites its index whenever anyone asks for the status.
 GIT_INDEX = ".git/index"
 
 
@@ -18,7 +18,7 @@ class UsedFiles:
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
         self._since_ns = time.time_ns()
-        # As they were when first used. A file that was not there has no inode.
+        # Each file's inode when it was first used, or None if the file was not there.
         self._inodes: dict[str, int | None] = {}
         self._listings: dict[str, set[str]] = {}
         self._expected: dict[str, Version] = {}
@@ -31,14 +31,14 @@ class UsedFiles:
             self._listings[path] = self._listing(path)
 
     def expect(self, versions: Mapping[str, Version]) -> None:
-        """These changes to the workspace are our own."""
+        """Note changes to the workspace that are our own, so that they do not count as changed."""
         self._expected.update(versions)
 
     def changed(self) -> list[str]:
         return sorted(path for path, inode in self._inodes.items() if self._has_moved(path, inode))
 
     def came_or_went(self) -> list[str]:
-        """In the folders that a command listed."""
+        """The paths that others have added to, or removed from, folders that a command listed."""
         moved = (names ^ self._listing(folder) for folder, names in self._listings.items())
         return sorted(set[str]().union(*moved) - self._expected.keys())
 
