@@ -1,4 +1,4 @@
-"""Write a fixture for a release that adds to the format: `python tests/support/make_fixture.py FOLDER`.
+"""Write a fixture for a new schema: `python tests/support/make_fixture.py FOLDER`.
 
 The ledger uses every event type. A fixture that was released is never written again.
 """
