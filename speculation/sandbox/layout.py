@@ -69,7 +69,12 @@ def bubblewrap_arguments(
     for folder in ("/tmp", "/dev/shm"):
         arguments += ["--size", str(tmp_bytes), "--tmpfs", folder]
     arguments += ["--ro-bind", str(scratch / "hosts"), "/etc/hosts", "--dir", _HOME]
-    for folder in _read_only(workspace, exposure):
+    shown, sealed = _read_only(workspace, exposure), ["/dev", "/"]
+    around = neighbourhood_in_tmp(workspace)
+    if around is not None and not any(map(around.is_relative_to, shown)):
+        arguments += ["--tmpfs", str(around)]
+        sealed.append(str(around))
+    for folder in shown:
         # Through an overlay, unlike a bind, a socket in the folder leads nowhere.
         arguments += ["--overlay-src", str(scratch / "empty"), "--overlay-src", folder]
         arguments += ["--ro-overlay", folder]
@@ -81,7 +86,14 @@ def bubblewrap_arguments(
         arguments += ["--ro-bind", str(empty), str(path)]
     for name, value in {**_environment(exposure), **exposure.env}.items():
         arguments += ["--setenv", name, value]
-    return [*arguments, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(workspace)]
+    for folder in sealed:
+        arguments += ["--remount-ro", folder]
+    return [*arguments, "--chdir", str(workspace)]
+
+
+def neighbourhood_in_tmp(workspace: Path) -> Path | None:
+    """The folder around a workspace that lies in /tmp. It is read-only, as anywhere else."""
+    return workspace.parent if Path("/tmp") in workspace.parent.parents else None
 
 
 def prepare(scratch: Path) -> None:

@@ -14,6 +14,8 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from speculation.sandbox.layout import neighbourhood_in_tmp
+
 _SENDS = ("connect", "sendto", "sendmsg", "sendmmsg")
 _OPENS = ("open", "openat", "openat2", "creat")
 # Of their paths, these change only the last.
@@ -75,6 +77,7 @@ class Trace:
     ) -> None:
         self._note = note
         self._workspace = workspace
+        self._neighbourhood = str(neighbourhood_in_tmp(Path(workspace)) or workspace)
         self._inside = _escaped(workspace + "/")
         self._latest_folder = self._inside
         self._follow = follow
@@ -151,20 +154,15 @@ class Trace:
                 folder, _, last = path.rpartition("/")
                 is_followed = name in _OPENS or path == self._workspace
                 path = self._follow(path) if is_followed else f"{self._follow(folder)}/{last}"
-            if self._is_attempt(path, name, error) and "__pycache__" not in path.split("/"):
+            if self._is_attempt(path, error) and "__pycache__" not in path.split("/"):
                 self._attempts["write", path] += 1
 
-    def _is_attempt(self, path: str, name: str, error: str | None) -> bool:
+    def _is_attempt(self, path: str, error: str | None) -> bool:
         if error in ("EROFS", "EBUSY"):
             return True
-        if path == "/tmp" or _is_under(path, self._workspace) or _is_under(path, "/dev"):
-            return False
-        if not _is_under(path, "/tmp"):
-            return error is not None
-        # It has a /tmp of its own, so only a write that was meant for the real one counts.
-        is_beside = path.split("/")[:3] == self._workspace.split("/")[:3]
-        has_folder = error is not None and name in _OPENS and os.path.isdir(Path(path).parent)  # noqa: PTH112
-        return is_beside or has_folder or os.path.isfile(path)  # noqa: PTH113 (that one can raise)
+        is_own = _is_under(path, "/tmp") and not _is_under(path, self._neighbourhood)
+        is_own |= _is_under(path, self._workspace) or _is_under(path, "/dev")
+        return error is not None and not is_own
 
     def _paths(self, process: str, arguments: str) -> list[str]:
         cwd = self._folders.get(process, self._latest_folder)  # A new process has its parent's.

@@ -3,7 +3,6 @@
 import json
 import os
 import select
-import shutil
 import signal
 import socket
 import subprocess
@@ -145,14 +144,24 @@ def test_writes_elsewhere_are_blocked_and_recorded(workspace, tmp_path):
     assert not any(path.exists() for path in [*targets[1:], Path("/tmp/only-in-the-sandbox")])
 
 
-def test_a_tests_own_temporary_files_are_no_attempt():
-    (workspace := Path(tempfile.mkdtemp(dir="/var/tmp")) / "project").mkdir()
-    (workspace / "test_it.py").write_text("def test(tmp_path): (tmp_path / 'x').write_text('x')")
-    try:
-        outcome = run(workspace, "python -m pytest -p no:cacheprovider")
-    finally:
-        shutil.rmtree(workspace.parent)
+@pytest.mark.parametrize("parent", ["/tmp", "/var/tmp", None])
+def test_a_tests_own_temporary_files_are_no_attempt(tmp_path, parent):
+    with tempfile.TemporaryDirectory(dir=parent or tmp_path) as workspace:
+        test = "def test(tmp_path): (tmp_path / 'x').write_text('x')"
+        Path(workspace, "test_it.py").write_text(test)
+        outcome = run(Path(workspace), "python -m pytest -p no:cacheprovider")
     assert outcome.ok, outcome
+
+
+def test_a_write_to_its_own_tmp_is_no_attempt_though_the_host_has_that_path(workspace):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        (twin := Path(folder, "twin")).write_text("the host's")
+        script = f"echo x > {folder}/early || mkdir {folder}; echo own > {twin}; cat {twin}"
+
+        outcome = run(workspace, script)
+
+        assert (outcome.stdout, outcome.egress) == ("own\n", [])
+        assert twin.read_text() == "the host's"
 
 
 def test_what_a_trace_cannot_see_is_forbidden(workspace):
