@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import subprocess
 import uuid
@@ -19,6 +20,12 @@ def private_environment(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith("SPECLEDGER_"):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_interrupts():
+    """A shell starts a background job with SIGINT ignored, and its children inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -65,7 +65,7 @@ class Turnstile:
             stored = os.pread(self._lock, _CLAIM.size, _SIGNATURE_BYTES)
             theirs_came, renewed = _CLAIM.unpack(stored.ljust(_CLAIM.size, b"\0"))
             now = time.monotonic()
-            is_behind = theirs_came < came and 0 <= now - renewed < _CLAIM_SECONDS
+            is_behind = any(stored) and theirs_came < came and 0 <= now - renewed < _CLAIM_SECONDS
             is_late = now - came > self._timeout_seconds
             if not is_behind:
                 if self.try_take():

@@ -143,7 +143,6 @@ def test_a_query_that_is_stopped_is_not_a_finding(scene, ending, status):
     sql = "FROM range(10000000000000)" + " WHERE hash(range) = 1" * (ending == "Ctrl-C")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     # A shell's background job ignores Ctrl-C, and its children would inherit that.
-    pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen([SPECLEDGER, "--home", scene.home, "query", sql], **pipes) as process:
         if ending == "Ctrl-C":
             time.sleep(3)

@@ -107,3 +107,10 @@ def test_a_claim_from_before_a_reboot_holds_nobody_up(turnstile, tmp_path):
 
     with turnstile():
         assert not turnstile().try_take()
+
+
+def test_just_after_a_boot_no_claim_is_not_taken_for_an_early_one(turnstile, monkeypatch):
+    monkeypatch.setattr("ledger.stores.locks._CLAIM_SECONDS", time.monotonic() + 600)
+
+    with turnstile():
+        assert not turnstile().try_take()
