@@ -55,10 +55,14 @@ from .commands import (
     verify,
     worker,
 )
+from .help import CommandGroup, CommandsByJob
 
 _CLOSED_PIPE = 141
+_SUBCOMMAND = "COMMAND [ARGS]"
 
 app = typer.Typer(
+    cls=CommandsByJob,
+    subcommand_metavar=_SUBCOMMAND,
     rich_markup_mode=None,
     no_args_is_help=True,
     add_completion=False,
@@ -90,7 +94,9 @@ def options(
 
 
 def _add_group(name: str, help: str, **commands: Callable[..., None]) -> None:
-    group = typer.Typer(help=help, no_args_is_help=True)
+    group = typer.Typer(
+        cls=CommandGroup, subcommand_metavar=_SUBCOMMAND, help=help, no_args_is_help=True
+    )
     for command_name, command in commands.items():
         group.command(command_name)(command)
     app.add_typer(group, name=name)
