@@ -32,7 +32,7 @@ class Books(Database):
         self.fault: BrokenLog | None = projector.fault
         files = {
             name: [segment.file(name) for segment in projector.run if name in segment.event_types]
-            for name in catalog.names()
+            for name in catalog.types()
         }
         self.files = [str(path) for paths in files.values() for path in paths]
         self.show_up_to(projector.position)
@@ -94,7 +94,7 @@ class Books(Database):
         DuckDB cannot push such a filter through their joins, so it is applied to the events.
         """
         statements = []
-        for name in catalog.names():
+        for name in catalog.types():
             fields, table = columns.sql_types(name), columns.table_name(name)
             key = next((field for field in ("ticket", "hold", "effect") if field in fields), None)
             if key is None or not table.startswith(_NARROWED):

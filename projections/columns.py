@@ -1,4 +1,4 @@
-"""How an event type's fields become a table's columns."""
+"""How an event type's fields, in its newest version, become a table's columns."""
 
 import re
 from functools import cache
@@ -6,13 +6,19 @@ from typing import Any
 
 from ledger.log import catalog
 
-_SQL_TYPES = {"string": "VARCHAR", "enum": "VARCHAR", "long": "BIGINT", "boolean": "BOOLEAN"}
+_SQL_TYPES = {
+    "string": "VARCHAR",
+    "enum": "VARCHAR",
+    "int": "INTEGER",
+    "long": "BIGINT",
+    "boolean": "BOOLEAN",
+}
 _HASHES = ("previous_hash", "content_hash")
 
 
 def table_name(event_type: str) -> str:
-    """`holdTicket.v1` is `hold_ticket`."""
-    return re.sub("[A-Z]", r"_\g<0>", event_type.removesuffix(".v1")).lower()
+    """`holdTicket` is `hold_ticket`."""
+    return re.sub("[A-Z]", r"_\g<0>", event_type).lower()
 
 
 def is_time(field: str) -> bool:
@@ -24,10 +30,10 @@ def sql_types(event_type: str) -> dict[str, str]:
     """The columns, in order. Hashes are left out: they do not compress, and no view needs them."""
     types = {
         field["name"]: "TIMESTAMPTZ" if is_time(field["name"]) else _sql_type(field["type"])
-        for field in catalog.schema(event_type).definition["fields"]
+        for field in catalog.newest(event_type).definition["fields"]
         if field["name"] not in _HASHES
     }
-    return {**types, "is_main": "BOOLEAN"}
+    return {**types, "is_main": "BOOLEAN", "schema_version": "BIGINT"}
 
 
 def definitions(event_type: str) -> str:

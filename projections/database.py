@@ -148,10 +148,10 @@ class Database:
     def create_log(self, rows: Mapping[str, str]) -> None:
         """`rows` has a query for each event type that there are any events of."""
         statements = ["CREATE SCHEMA log"]
-        for name in catalog.names():
+        for name in catalog.types():
             query = rows.get(name) or _no_rows(name)
             statements.append(f"CREATE VIEW log.{columns.table_name(name)} AS {query}")
-        headers = " UNION ALL ".join(map(_header, rows or catalog.names()[:1]))
+        headers = " UNION ALL ".join(map(_header, rows or catalog.types()[:1]))
         statements.append(f"CREATE VIEW log.headers AS {headers}")
         self.database.execute("\n;".join(statements))
 
@@ -165,8 +165,8 @@ class View(msgspec.Struct):
 def describe_views() -> list[View]:
     """They are the same for every ledger."""
     questions = {view: question_of(f"views/{view}") for view in VIEWS}
-    for name in catalog.names():
-        questions[f"log.{columns.table_name(name)}"] = catalog.schema(name).definition["doc"]
+    for name in catalog.types():
+        questions[f"log.{columns.table_name(name)}"] = catalog.newest(name).definition["doc"]
     with tempfile.TemporaryDirectory() as scratch, closing(Database(Path(scratch))) as empty:
         empty.create_log({})
 
@@ -209,6 +209,13 @@ def _header(event_type: str) -> str:
         for name, (kind, *choices) in _HEADER_EXTRAS.items()
     )
     return (
-        f"SELECT position, '{event_type}' AS type, \"at\", actor, command, is_main, ends_command, "
-        f"imported, {', '.join(extras)} FROM log.{columns.table_name(event_type)}"
+        f"SELECT position, {_schema_name(event_type)} AS type, '{event_type}' AS type_name, "
+        'schema_version, "at", actor, command, is_main, ends_command, imported, '
+        f"{', '.join(extras)} FROM log.{columns.table_name(event_type)}"
     )
+
+
+def _schema_name(event_type: str) -> str:
+    """A constant where it can be, so that a filter on it skips the other types' files."""
+    only, *later = catalog.names_of(event_type)
+    return f"'{event_type}.v' || schema_version" if later else literal(only)

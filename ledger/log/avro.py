@@ -5,10 +5,8 @@ from functools import cached_property
 from io import BytesIO
 from typing import Any
 
-from fastavro import parse_schema, schemaless_reader
+from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
-
-from ledger.log.avro_writer import Writer, writer_for
 
 MARKER = b"\xc3\x01"
 PREFIX_BYTES = 10
@@ -29,27 +27,52 @@ class Schema:
         return MARKER + self.fingerprint
 
     @cached_property
-    def encode(self) -> Writer:
-        """Takes a record with an attribute for each field."""
-        return writer_for(self.definition, self.prefix)
+    def layout(self) -> list[Any]:
+        """The fields, with only what decides their bytes: no docs and no defaults."""
+        return list(json.loads(to_parsing_canonical_form(self._parsed))["fields"])
 
-    def decode(self, data: bytes) -> Any:
+    def decode(self, data: bytes, reader: "Schema | None" = None) -> Any:
         """Raise ValueError unless the data is exactly one record of this schema."""
         if not data.startswith(self.prefix):
             raise ValueError("it has another schema")
-        record, size = self.decode_start(data)
+        record, size = self.decode_start(data, reader)
         if size != len(data):
             raise ValueError("it has trailing bytes")
         return record
 
-    def decode_start(self, data: bytes) -> tuple[Any, int]:
+    def decode_start(self, data: bytes, reader: "Schema | None" = None) -> tuple[Any, int]:
         """The record that follows the prefix, whatever that says, and where the record ends."""
         buffer = BytesIO(data)
         buffer.seek(PREFIX_BYTES)
-        return self.read(buffer), buffer.tell()
+        return self.read(buffer, reader), buffer.tell()
 
-    def read(self, buffer: BytesIO) -> Any:
+    def read(self, buffer: BytesIO, reader: "Schema | None" = None) -> Any:
+        """One record. Avro's schema resolution gives it the shape of `reader`, a later version."""
+        wanted = None if reader is None or reader is self else reader._as_reader
         try:
-            return schemaless_reader(buffer, self._parsed)
+            return schemaless_reader(buffer, self._parsed, wanted)
         except (EOFError, IndexError, OverflowError, ValueError) as error:
             raise ValueError("it is not valid Avro") from error
+
+    def upgraded(self, events: list[bytes], reader: "Schema") -> list[bytes]:
+        """The same events, each in the encoding of a later version but with its own prefix."""
+        if reader is self or not events:
+            return events
+
+        def resolved(data: bytes) -> bytes:
+            schemaless_writer(buffer := BytesIO(), reader._parsed, self.decode(data, reader))
+            return self.prefix + buffer.getvalue()
+
+        own, wanted = self.layout, reader.layout
+        if wanted[: len(own)] != own:
+            return list(map(resolved, events))
+        # The later version only adds fields at the end, so every event gains the same bytes.
+        defaults = resolved(events[0])[len(events[0]) :]
+        return [data + defaults for data in events]
+
+    @cached_property
+    def _as_reader(self) -> Any:
+        """Resolution matches records by name, and each version has a name of its own."""
+        stem, _, version = self.definition["name"].rpartition(".v")
+        earlier = [f"{stem}.v{number}" for number in range(1, int(version))]
+        return parse_schema({**self.definition, "aliases": earlier})

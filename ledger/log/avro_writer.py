@@ -5,7 +5,7 @@ over a quarter of a command's cost. Here a schema is compiled once, the way a da
 expression that reads a record by attribute. A property test holds the two to the same bytes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -34,13 +34,20 @@ def _varint(number: int) -> bytes:
 _SHORT_LENGTHS = [write_long(length) for length in range(256)]
 
 
-def writer_for(schema: Any, prefix: bytes = b"") -> Writer:
-    """Only for schemas that we ship: their field names become code."""
+def writer_for(schema: Any, prefix: bytes = b"", constants: Mapping[str, object] = {}) -> Writer:
+    """Only for schemas that we ship: their field names become code.
+
+    `constants` are the values of fields for which the record has no attribute.
+    """
     names: dict[str, object] = {"long": write_long, "short": _SHORT_LENGTHS, "join": b"".join}
 
     def named(value: object) -> str:
         names[name := f"_{len(names)}"] = value
         return name
+
+    def field_of(record: str, name: str) -> str:
+        is_constant = record == "value" and name in constants
+        return named(constants[name]) if is_constant else f"{record}.{name}"
 
     def pieces(schema: Any, value: str) -> str:
         match schema:
@@ -62,7 +69,7 @@ def writer_for(schema: Any, prefix: bytes = b"") -> Writer:
                 block = f"long(len({value})), *map({named(writer_for(items))}, {value})"
                 return rf"join(({block}, b'\0')) if {value} else b'\0'"
             case {"type": "record", "fields": fields}:
-                return ", ".join(pieces(f["type"], f"{value}.{f['name']}") for f in fields)
+                return ", ".join(pieces(f["type"], field_of(value, f["name"])) for f in fields)
         raise ValueError(f"no writer for the Avro type {schema}")
 
     writer: Writer = eval(f"lambda value: join(({prefix!r}, {pieces(schema, 'value')}))", names)

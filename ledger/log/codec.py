@@ -1,27 +1,41 @@
-"""Between event objects and their stored bytes."""
+"""Between event objects and their stored bytes. Each type has one class, in its newest shape."""
 
 import msgspec
 
 from ledger.log import catalog
+from ledger.log.avro_writer import Writer, writer_for
 from ledger.model import events
 from ledger.model.events import Event
 
+CLASSES: dict[str, type[Event]] = {
+    event_type: getattr(events, event_type[0].upper() + event_type[1:])
+    for event_type in catalog.types()
+}
+# The schema in which each class is written.
+NAMES = {kind: catalog.names_of(event_type)[-1] for event_type, kind in CLASSES.items()}
 
-def _class_of(name: str) -> type[Event]:
-    stem = name.removesuffix(".v1")
-    kind: type[Event] = getattr(events, stem[0].upper() + stem[1:])
-    return kind
+
+class _Writers(dict[type[Event], Writer]):
+    """Each is compiled at its first use, since a short process needs few of them."""
+
+    def __missing__(self, kind: type[Event]) -> Writer:
+        schema = catalog.schema(NAMES[kind])
+        unset = {
+            field["name"]: field["default"]
+            for field in schema.definition["fields"]
+            if field["name"] not in kind.__struct_fields__
+        }
+        writer = self[kind] = writer_for(schema.definition, schema.prefix, unset)
+        return writer
 
 
-CLASSES = {name: _class_of(name) for name in catalog.names()}
-NAMES = {kind: name for name, kind in CLASSES.items()}
-_SCHEMAS = {kind: catalog.schema(name) for name, kind in CLASSES.items()}
+_WRITERS = _Writers()
 
 
 def encode(event: Event) -> bytes:
-    return _SCHEMAS[type(event)].encode(event)
+    return _WRITERS[type(event)](event)
 
 
 def decode(data: bytes, position: int) -> Event:
-    name, record = catalog.decode(data, position)
-    return msgspec.convert(record, CLASSES[name])
+    event_type, record = catalog.decode(data, position)
+    return msgspec.convert(record, CLASSES[event_type])

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from ledger.errors import BadInput, BrokenLog
 from ledger.home import Home, replace_private
@@ -22,7 +21,7 @@ def checked_pages(pages: Pages) -> Pages:
             log.extend(data)
         yield page
     if log.position:
-        last: Any = catalog.decode(data, log.position)[1]  # No later event vouches for this one.
+        last = catalog.decode(data, log.position).record  # No later event vouches for this one.
         if not last["ends_command"]:
             raise BrokenLog(log.position, f"the log ends inside a command, at event {log.position}")
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -59,25 +58,24 @@ def restore(home: Home, backup: Path | None, topic: Source | None) -> Restored:
         source = " and ".join(["a backup"] * bool(saved) + ([topic.name] if topic else []))
         with Ledger.open(draft) as ledger:
             receipt = ledger.record_restore(source, id=new_id("restore"))
-            ended = [data for _, data in _events_after(log, position)]
+            ended = [catalog.type_at(data, n) for n, data in _events_after(log, position)]
             key = _newest_key(log)
             if saved is not None and not home.signing_key.exists():
                 copy_key(saved, home)
             _publish(draft, home, ledger)
         if draft.snapshot.exists() and not home.snapshot.exists():
             draft.snapshot.rename(home.snapshot)  # It spares the first writer a long fold.
-    types = [catalog.name_of(data, position) for data in ended]
-    counts = map(types.count, ("ticketDiscarded.v1", "effectWithheld.v1"))
-    return Restored(position, receipt.id, next(counts), next(counts), _signs(home, key))
+    discarded, withheld = map(ended.count, ("ticketDiscarded", "effectWithheld"))
+    return Restored(position, receipt.id, discarded, withheld, _signs(home, key))
 
 
 def _newest_key(log: LogReader) -> VerifierKey:
-    rotation = catalog.schema("keyRotated.v1").prefix
     *_, (position, data) = (
-        (n, data) for n, data in _events_after(log, 0) if n == 1 or data.startswith(rotation)
+        (n, data)
+        for n, data in _events_after(log, 0)
+        if catalog.type_at(data, n) in ("ledgerOpened", "keyRotated")
     )
-    record: Any = catalog.decode(data, position)[1]
-    return VerifierKey.parse(record["verifier_key"])
+    return VerifierKey.parse(catalog.decode(data, position).record["verifier_key"])
 
 
 def _signs(home: Home, key: VerifierKey) -> bool:

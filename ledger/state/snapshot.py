@@ -9,7 +9,7 @@ from typing import TypeAlias
 import msgspec
 
 from ledger.errors import BrokenLog
-from ledger.log import codec
+from ledger.log import catalog, codec
 from ledger.log.chain import Chain, event_hash
 from ledger.state.fold import fold
 from ledger.state.records import Head
@@ -77,6 +77,9 @@ class Snapshot:
             head = msgspec.msgpack.decode(stored, type=Head)
             if head.position and not self._log_has(head):
                 return False
+            # A later release may have folded events that this one cannot read.
+            for name in sorted(head.schemas):
+                catalog.require_known(name, head.position)
             for table in self.state.tables:
                 table.forget()
             self.state.head = head

@@ -36,10 +36,10 @@ def _mentions(event_type: str, frame: pl.DataFrame) -> Iterator[tuple[Role, pl.D
             yield Role.SUBJECT, of(pl.col(field))
     if "revision" in frame:
         yield Role.REVISION, of(pl.concat_str("run", "revision", separator="\n"))
-    if "run" in frame and (event_type == "planSet.v1" or "revision" not in frame):
+    if "run" in frame and (event_type == "planSet" or "revision" not in frame):
         yield Role.RUN, of(pl.col("run"))
     if "verifier_key" in frame:
         yield Role.KEY, of(pl.lit(""))
-    if event_type == "speculationPolicy.v1":
+    if event_type == "speculationPolicy":
         yield Role.POLICY, of(pl.col("generation").cast(pl.String))
         yield Role.SUBJECT, of(pl.col("tools").list.eval(pl.element().struct.field("reinstate")))

@@ -18,7 +18,7 @@ from ledger.log.avro import PREFIX_BYTES
 from ledger.log.avro_writer import write_long
 from projections import columns
 from projections.cache.index_writer import index_of
-from projections.cache.segments import INDEX_FILE, Segment
+from projections.cache.segments import INDEX_FILE, Segment, table_file
 
 Frames: TypeAlias = dict[str, pl.DataFrame]  # By event type.
 
@@ -42,11 +42,16 @@ def frames_of(first_position: int, events: Sequence[bytes]) -> Frames:
     try:
         names = [catalog.name_of(prefix, positions[0]) for prefix, positions in by_prefix.items()]
         with ThreadPoolExecutor(_THREADS) as pool:
-            return dict(zip(names, pool.map(decode, names, by_prefix.values()), strict=True))
+            decoded = dict(zip(names, pool.map(decode, names, by_prefix.values()), strict=True))
     except BrokenLog:
         for position, data in enumerate(events, first_position):
             catalog.decode(data, position)  # Slow, but it names the first bad event.
         raise
+    frames: Frames = {}
+    for name, frame in decoded.items():
+        earlier = frames.get(event_type := catalog.type_of(name))
+        frames[event_type] = frame if earlier is None else earlier.vstack(frame).sort("position")
+    return frames
 
 
 def read_frames(segments: Sequence[Segment]) -> Frames:
@@ -66,7 +71,7 @@ def read_frames(segments: Sequence[Segment]) -> Frames:
 
 def write_frames(folder: Path, after: int, frames: Frames) -> None:
     with ThreadPoolExecutor(_THREADS) as pool:
-        written = pool.map(_write, frames.values(), [folder / f"{name}.parquet" for name in frames])
+        written = pool.map(_write, frames.values(), [folder / table_file(name) for name in frames])
         create_private(folder / INDEX_FILE, index_of(frames, after))
         list(written)
 
@@ -87,22 +92,28 @@ def first_difference(ours: Frames, theirs: Frames) -> int | None:
 
 
 def _decode(name: str, rows: list[bytes], positions: list[int]) -> pl.DataFrame:
+    newest = catalog.newest(event_type := catalog.type_of(name))
+    unreadable = BrokenLog(positions[0], f"an event of type {name} cannot be read")
+    try:
+        rows = catalog.schema(name).upgraded(rows, newest)
+    except ValueError as error:
+        raise unreadable from error
     # As a record's first field, the prefix need not be cut from each row.
-    schema = catalog.schema(name).definition
-    schema = {**schema, "fields": [_PREFIX_FIELD, *schema["fields"]]}
+    # polars cannot parse a schema that has a default other than null.
+    schema = {"type": "record", "name": "Event", "fields": [_PREFIX_FIELD, *newest.layout]}
     fastavro.writer(header := BytesIO(), schema, [], sync_marker=_SYNC_MARKER)
     # A stray byte silently shifts the next row, so every row gets one after it, and is checked.
     rows = [*rows, rows[0]]
     counts = write_long(len(rows)), write_long(sum(map(len, rows)))
     container = BytesIO(b"".join([header.getvalue(), *counts, *rows, _SYNC_MARKER]))
-    unreadable = BrokenLog(positions[0], f"an event of type {name} cannot be read")
     try:
         frame = pl.read_avro(container)
     except _POLARS_ERRORS as error:
         raise unreadable from error
     if frame["position"].to_list() != [*positions, positions[0]]:
         raise unreadable
-    return frame.head(-1).select(_column(*pair) for pair in columns.sql_types(name).items())
+    frame = frame.head(-1).with_columns(schema_version=pl.lit(catalog.version_of(name), pl.Int64))
+    return frame.select(_column(*pair) for pair in columns.sql_types(event_type).items())
 
 
 def _column(name: str, sql_type: str) -> pl.Expr:

@@ -113,9 +113,9 @@ class Projector:
 
         offset, data = records[-1]
         last = Bookmark(after.position + len(records), event_hash(data), offset)
-        catalog.decode(data, last.position)  # No later event may have vouched for this one.
 
         frames = parquet.frames_of(after.position + 1, [data for _, data in records])
+        catalog.decode(data, last.position)  # No later event may have vouched for this one.
         growth = grow(Growth.of(self.run[-1:]).tail, after.position, records)
         self.run.append(self._publish(after, last, frames, growth))
 

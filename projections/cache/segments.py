@@ -14,15 +14,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+from zlib import crc32
 
 import msgspec
 
 from ledger.home import create_private, flush
+from ledger.log import catalog
 from ledger.log.source import START, Bookmark
 from ledger.stores.locks import try_lock
 
 # Raise this when the files or their columns change: segments of another layout are rebuilt.
-LAYOUT = 3
+_REVISION = 4
+# The columns follow the schemas. And a reader must meet in the log any schema that it lacks.
+LAYOUT = crc32(f"{_REVISION} {catalog.names()}".encode())
 
 INDEX_FILE = "names.index"
 TREE_FILE = "tree.msgpack"
@@ -58,7 +62,12 @@ class Segment(NamedTuple):
         return self.last.position - self.after.position
 
     def file(self, event_type: str) -> Path:
-        return self.folder / f"{event_type}.parquet"
+        return self.folder / table_file(event_type)
+
+
+def table_file(event_type: str) -> str:
+    """All the versions of a type share one file, in the shape of the newest."""
+    return f"{catalog.names_of(event_type)[-1]}.parquet"
 
 
 class SegmentCache:
@@ -157,7 +166,7 @@ def _read_segment(folder: Path) -> Segment | None:
 
 def _segment(folder: Path, manifest: _Manifest) -> Segment:
     tables = (name for name in manifest.files if name.endswith(".parquet"))
-    event_types = sorted(name.removesuffix(".parquet") for name in tables)
+    event_types = sorted(map(catalog.type_of, tables))
     return Segment(folder, manifest.after, manifest.last, event_types)
 
 

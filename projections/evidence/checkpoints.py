@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ledger.errors import BadEvidence, BadInput, BrokenLog
 from ledger.home import Home, replace_private
@@ -19,7 +19,7 @@ from projections.cache.location import is_own
 from projections.cache.projector import Progress, Projector, no_progress
 from projections.cache.tree import Tree
 
-ROTATION = "keyRotated.v1"
+ROTATION = "keyRotated"
 
 
 class Lodged(NamedTuple):
@@ -121,7 +121,7 @@ def keys_at(source: Source, tree: Tree, rotations: Iterable[int]) -> list[Verifi
         return [VerifierKey.parse(source.reader.founding()[1])]
     keys = []
     for position in sorted({1, *rotations}):
-        record: Any = catalog.decode(tree.event(position), position)[1]
+        record = catalog.decode(tree.event(position), position).record
         with suppress(BadInput):
             keys.append(VerifierKey.parse(record.get("verifier_key", "")))
     if not keys:

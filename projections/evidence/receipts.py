@@ -62,8 +62,7 @@ def proof_of(tree: Tree, position: int, note: str, key: VerifierKey) -> Proof:
 def open_proof(text: str, key: VerifierKey) -> Proved:
     proof = Proof.parse(text)
     size = proof.check(key).size
-    record: Any
-    name, record = catalog.decode(proof.event, proof.position)
+    name, record = catalog.decode_as_written(proof.event, proof.position)
     event = {
         field: to_datetime(value) if is_time(field) and value is not None else value
         for field, value in record.items()
@@ -73,5 +72,5 @@ def open_proof(text: str, key: VerifierKey) -> Proved:
 
 
 def _is_main(tree: Tree, position: int, command: str) -> bool:
-    record: Any = catalog.decode(tree.event(position), position)[1]
+    record = catalog.decode(tree.event(position), position).record
     return record["command"] == command and bool(record["content_hash"] or "expired_at" in record)

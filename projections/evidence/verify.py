@@ -52,7 +52,7 @@ def verify(
         folder = next(cache_folders(source.name, home, Path(scratch)))
         with closing(SegmentCache(folder)) as cache:
             cached = CacheCheck(cache)
-            tree = _read(source, [cached, rotations, *filter(None, [copy])], faults, progress)
+            tree = _read(source, [rotations, cached, *filter(None, [copy])], faults, progress)
             is_whole = not faults
             faults += cached.finish(tree, is_whole)
     if copy is not None:
@@ -75,13 +75,15 @@ def verify(
 
 
 class _Rotations:
+    """It stops at an event of an unknown schema, which may be a rotation too."""
+
     def __init__(self) -> None:
         self.positions: list[int] = []
-        self._prefix, self._reached = catalog.schema(ROTATION).prefix, 0
+        self._reached = 0
 
     def feed(self, page: Page) -> None:
         numbered = enumerate(page, self._reached + 1)
-        self.positions += (n for n, (_, data) in numbered if data.startswith(self._prefix))
+        self.positions += (n for n, (_, data) in numbered if catalog.type_at(data, n) == ROTATION)
         self._reached += len(page)
 
 

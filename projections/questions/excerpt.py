@@ -76,7 +76,7 @@ def subjects_of(row: Row) -> list[str]:
     subjects: list[str] = []
     for value in filter(None, map(row.get, SUBJECT_FIELDS)):
         subjects += [value] if isinstance(value, str) else value
-    if row["type"] == "speculationPolicy.v1":
+    if row["type"] == "speculationPolicy":
         subjects += (report for tool in row["tools"] for report in tool["reinstate"])
     return subjects
 

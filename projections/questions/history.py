@@ -51,14 +51,23 @@ def _conditions(wanted: Filter) -> list[str]:
             f"tool IN (SELECT tool FROM policy_tools WHERE {tool} IN (tool, commits_with, digest))"
         )
     if wanted.types:
-        conditions.append(f"type IN ({', '.join(literal(_type(t)) for t in wanted.types)})")
+        schemas = (name for text in wanted.types for name in _schema_names(text))
+        conditions.append(f"type IN ({', '.join(map(literal, schemas))})")
     return conditions
 
 
-def _type(text: str) -> str:
-    for name in catalog.names():
-        if text.lower() in (name.lower(), name.lower().split(".")[0], columns.table_name(name)):
-            return name
+def _schema_names(text: str) -> list[str]:
+    """A type stands for all of its versions, and a schema's name for that one."""
+    spellings = {
+        name: (
+            name.lower(),
+            catalog.type_of(name).lower(),
+            columns.table_name(catalog.type_of(name)),
+        )
+        for name in catalog.names()
+    }
+    if names := [name for name, spelled in spellings.items() if text.lower() in spelled]:
+        return names
     raise BadInput(f"there is no event type {text!r}. There are: {', '.join(catalog.names())}")
 
 

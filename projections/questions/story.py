@@ -19,25 +19,28 @@ from projections.questions.excerpt import Excerpt, Row, revision_key, subjects_o
 
 # What a command's id names, by its main event. Any other is just a receipt.
 _KINDS = {
-    "speculationTicket.v1": "ticket",
-    "holdTicket.v1": "hold",
-    "branchDecided.v1": "decision",
-    "promotionReceipt.v1": "promotion",
-    "violationReported.v1": "violation",
-    "speculationPolicy.v1": "policy",
-    "commandRefused.v1": "refusal",
+    "speculationTicket": "ticket",
+    "holdTicket": "hold",
+    "branchDecided": "decision",
+    "promotionReceipt": "promotion",
+    "violationReported": "violation",
+    "speculationPolicy": "policy",
+    "commandRefused": "refusal",
 }
 # These can end any number of tickets, whose own stories would bury theirs.
 _SWEEPING = (
-    "ledgerRestored.v1",
-    "violationReported.v1",
-    "speculationPolicy.v1",
-    "clockReset.v1",
-    "erasureOrdered.v1",
+    "ledgerRestored",
+    "violationReported",
+    "speculationPolicy",
+    "clockReset",
+    "erasureOrdered",
 )
-_HOUSEKEEPING = ("ledgerOpened.v1", "schemaPublished.v1")
-_COMMON = {"type", "position", "at", "actor", "command", "ends_command", "imported", "is_main"}
-_ISSUES = ("speculationTicket.v1", "holdTicket.v1")
+_HOUSEKEEPING = ("ledgerOpened", "schemaPublished")
+_COMMON = {
+    "type", "position", "at", "actor", "command", "ends_command", "imported", "is_main",
+    "schema_version",
+}  # fmt: skip
+_ISSUES = ("speculationTicket", "holdTicket")
 
 
 class Story(msgspec.Struct):
@@ -88,17 +91,17 @@ class _Gathering:
         own = [row for row in named if row["command"] == id]
         main = next((row for row in own if row["is_main"]), {"type": None})
         if main["type"] in _SWEEPING:
-            withheld = (row for row in own if row["type"] == "effectWithheld.v1")
+            withheld = (row for row in own if row["type"] == "effectWithheld")
             subjects = {row["effect"] for row in withheld}
         else:
             subjects = {name for row in own for name in subjects_of(row)}
         if {"effect", "undo"}.intersection(self.kinds):
             subjects.add(id)
-        subjects |= {row["key"] for row in named if row["type"] == "breakFound.v1"}
-        if main["type"] == "branchDecided.v1":
+        subjects |= {row["key"] for row in named if row["type"] == "breakFound"}
+        if main["type"] == "branchDecided":
             issues = (r for r in self._excerpt.find([revision_key(main)]) if r["type"] in _ISSUES)
             subjects |= {row["ticket"] for row in issues if row["branch"] == main["branch"]}
-        plans = [row for row in named if row["type"] == "planSet.v1" and row["run"] == id]
+        plans = [row for row in named if row["type"] == "planSet" and row["run"] == id]
         of_run = self._keep(self._excerpt.find(list(map(revision_key, plans))))
         return subjects | {row["ticket"] for row in of_run if row["type"] in _ISSUES}
 
@@ -127,13 +130,13 @@ class _Gathering:
 
 
 def _kind(row: Row, id: str) -> str | None:
-    if row["type"] == "planSet.v1" and row["run"] == id:
+    if row["type"] == "planSet" and row["run"] == id:
         return "run"
-    if row["type"] == "breakFound.v1" and row["key"] == id:
+    if row["type"] == "breakFound" and row["key"] == id:
         return "break"
-    if row["type"] == "breakFound.v1" and row["subject"] == id and row["ticket"] is None:
+    if row["type"] == "breakFound" and row["subject"] == id and row["ticket"] is None:
         return "a downstream's id"
-    if row["type"].endswith("Queued.v1") and row["effect"] == id:
+    if row["type"].endswith("Queued") and row["effect"] == id:
         return "undo" if "undoes" in row else "effect"
     if row["command"] == id and (row["is_main"] or "expired_at" in row):
         return _KINDS.get(row["type"], "receipt")

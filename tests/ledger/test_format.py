@@ -4,12 +4,13 @@ import io
 import json
 import shutil
 from base64 import b64decode
+from collections import defaultdict
 from hashlib import sha256
 
 import fastavro
-import msgspec
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from fastavro.schema import to_parsing_canonical_form
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -70,14 +71,40 @@ def test_a_released_pack_verifies(pack, home):
 
 
 @pytest.mark.parametrize("name", catalog.names())
-def test_a_schema_is_documented_and_matches_its_class(name):
+def test_a_schema_is_documented(name):
     definition = catalog.schema(name).definition
     fields = definition["fields"]
 
     assert definition["name"] == f"specledger.{name}"
     assert definition["doc"] and all(field["doc"] for field in fields)
     assert fields[:8] == catalog.header().definition["fields"]
-    assert {field["name"] for field in fields} == set(codec.CLASSES[name].__struct_fields__)
+
+
+@pytest.mark.parametrize("event_type", catalog.types())
+def test_a_class_has_the_fields_of_its_newest_schema(event_type):
+    fields = catalog.newest(event_type).definition["fields"]
+    assert {field["name"] for field in fields} == set(codec.CLASSES[event_type].__struct_fields__)
+
+
+def test_the_schemas_that_open_a_log_have_one_version():
+    """They are written before any schema is published, so no reader could learn a second."""
+    assert [len(catalog.names_of(name)) for name in ("ledgerOpened", "schemaPublished")] == [1, 1]
+
+
+def test_a_nested_name_means_one_thing_in_every_schema():
+    """A pack joins the schemas, and can define each name only once."""
+    shapes = defaultdict(set)
+
+    def note(part):
+        if "." in part.get("name", ""):
+            shapes[part["name"]].add(json.dumps(part))
+        return part
+
+    for name in catalog.names():
+        canonical = to_parsing_canonical_form(catalog.schema(name).definition)
+        json.loads(canonical, object_hook=note)
+    assert "specledger.Version" in shapes
+    assert [name for name, found in shapes.items() if len(found) > 1] == []
 
 
 def values_of(schema):
@@ -104,17 +131,18 @@ def values_of(schema):
 @pytest.mark.parametrize("name", catalog.names())
 @settings(max_examples=20, derandomize=True, database=None, deadline=None)
 @given(data=st.data())
-def test_our_writer_gives_fastavros_bytes(name, data):
-    definition = catalog.schema(name).definition
-    record = data.draw(values_of(definition))
-    event = msgspec.convert(record, codec.CLASSES[name])
-    expected = io.BytesIO()
-    fastavro.schemaless_writer(expected, definition, record)
+def test_any_version_is_read_and_our_writer_gives_fastavros_bytes(name, data):
+    schema, newest = catalog.schema(name), catalog.newest(catalog.type_of(name))
+    record = data.draw(values_of(schema.definition))
+    if name == "schemaPublished.v1":
+        record["name"] = name  # Any unknown one would stop the reader.
+    fastavro.schemaless_writer(body := io.BytesIO(), schema.definition, record)
+    stored = schema.prefix + body.getvalue()
 
-    encoded = codec.encode(event)
+    event = codec.decode(stored, record["position"])
 
-    assert encoded[10:] == expected.getvalue()
-    assert codec.decode(encoded, event.position) == event
+    [expected] = schema.upgraded([stored], newest)
+    assert codec.encode(event) == newest.prefix + expected[10:]
 
 
 def test_the_log_explains_itself(scene):

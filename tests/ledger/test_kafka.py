@@ -139,7 +139,7 @@ def test_apaches_avro_decodes_the_topic_from_the_schema_files(home, kafka, raw):
     for position, value in enumerate(raw.values(), 1):
         schema = by_prefix[value[:10]]
         record = avro.io.DatumReader(schema).read(avro.io.BinaryDecoder(io.BytesIO(value[10:])))
-        assert record == catalog.decode(value, position)[1]
+        assert record == catalog.decode(value, position).record
         seen.add(schema.fullname)
     assert len(seen) == len(
         json.loads((ROOT / "tests/fixtures/format-1-evidence/schemas.json").read_text())
@@ -313,7 +313,7 @@ def test_the_example_consumer_gives_whole_commands_once_and_stops_at_a_gap(scene
     example = [sys.executable, ROOT / "examples/consume.py", raw.servers, raw.name]
     done = subprocess.run(example, capture_output=True, text=True, timeout=120)
 
-    decoded = [catalog.decode(data, n)[1] for n, data in enumerate(events[:whole], 1)]
+    decoded = [catalog.decode(data, n).record for n, data in enumerate(events[:whole], 1)]
     expected = [
         {"type": catalog.name_of(events[event["position"] - 1], 0), **event} for event in decoded
     ]

@@ -292,7 +292,7 @@ def cli(home, *arguments, status=0, input=None, **options):
         **options,
     )
     assert "Traceback" not in done.stderr, done.stderr
-    assert done.returncode == status, (done.stdout[-2000:], done.stderr)
+    assert status in (None, done.returncode), (done.stdout[-2000:], done.stderr)
     return done
 
 

@@ -233,4 +233,4 @@ class _Pack:
         return self._proofs[name]
 
     def _proved_record(self, position: int) -> Any:
-        return catalog.decode(self._proved(position).event, position)[1]
+        return catalog.decode(self._proved(position).event, position).record

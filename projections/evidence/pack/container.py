@@ -15,9 +15,9 @@ from ledger.log.avro_writer import write_long
 _SYNC_MARKER = b"specledger-block"
 
 
-def schema_for(event_types: Sequence[str]) -> dict[str, Any]:
+def schema_for(names: Sequence[str]) -> dict[str, Any]:
     defined: set[str] = set()
-    union = [_defining_once(catalog.schema(name).definition, defined) for name in event_types]
+    union = [_defining_once(catalog.schema(name).definition, defined) for name in names]
     return {
         "type": "record",
         "name": "specledger.Entry",
@@ -50,12 +50,15 @@ def read_events(path: Path, first_position: int) -> Iterator[tuple[str, dict[str
             for block in blocks:
                 data, buffer = block.bytes_.getvalue(), block.bytes_
                 for _ in range(block.num_records):
-                    # A type's name is short and so is the union, so each length is one byte.
+                    # A schema's name is short, so its length is one byte.
                     at = buffer.tell()
-                    body = buffer.seek(at + 2 + data[at] // 2)
-                    schema = catalog.schema(name := starts[data[at:body]])
-                    record = schema.read(buffer)
-                    yield name, record, schema.prefix + data[body : buffer.tell()]
+                    name, start = starts[data[at : at + 1 + data[at] // 2]]
+                    if not data.startswith(start, at):
+                        raise ValueError("a record is not of the type that it names")
+                    body = buffer.seek(at + len(start))
+                    schema, event_type = catalog.schema(name), catalog.type_of(name)
+                    record = schema.read(buffer, catalog.newest(event_type))
+                    yield event_type, record, schema.prefix + data[body : buffer.tell()]
                     position += 1
                 if buffer.tell() != len(data):
                     raise ValueError("a block has trailing bytes")
@@ -65,18 +68,22 @@ def read_events(path: Path, first_position: int) -> Iterator[tuple[str, dict[str
         ) from None
 
 
-def _record_starts(schema: Any) -> dict[bytes, str]:
+def _record_starts(schema: Any) -> dict[bytes, tuple[str, bytes]]:
     """Other readers go by the file's schema, so it must be the one that the hashes stand for."""
     names = [branch["name"].removeprefix("specledger.") for branch in schema["fields"][1]["type"]]
     if unknown := set(names).difference(catalog.names()):
         raise ValueError(f"{min(unknown)} is unknown: a newer specledger may have written it")
     if to_parsing_canonical_form(schema) != to_parsing_canonical_form(schema_for(names)):
         raise ValueError("its schema was altered")
-    return {_record_start(name, number): name for number, name in enumerate(names)}
+    return {_encoded(name): (name, _record_start(name, n)) for n, name in enumerate(names)}
 
 
 def _record_start(name: str, number: int) -> bytes:
-    return write_long(len(name)) + name.encode() + write_long(number)
+    return _encoded(name) + write_long(number)
+
+
+def _encoded(name: str) -> bytes:
+    return write_long(len(name)) + name.encode()
 
 
 def _defining_once(schema: Any, defined: set[str]) -> Any:

@@ -139,11 +139,11 @@ class _Writer:
         books, tree = self._books, self._tree
 
         def event_at(position: int) -> Any:
-            return catalog.decode(tree.event(position), position)[1]
+            return catalog.decode(tree.event(position), position).record
 
-        sample = 'SELECT position FROM "report sample" WHERE type = $type'
+        sample = 'SELECT position FROM "report sample" WHERE type LIKE $type'
         positions = [
-            row["position"] for row in books.select(sample, {"type": "promotionReceipt.v1"})
+            row["position"] for row in books.select(sample, {"type": "promotionReceipt.v%"})
         ]
         for outwards in (range(books.opening, 0, -1), range(books.position + 1, tree.size + 1)):
             positions += (position for position, _ in layout.witnesses(outwards, event_at))

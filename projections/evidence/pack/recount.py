@@ -9,9 +9,9 @@ import msgspec
 from ledger.errors import BadEvidence
 
 _ENDINGS = {
-    "holdPromoted.v1": "promoted",
-    "holdReleased.v1": "released",
-    "holdExpired.v1": "expired",
+    "holdPromoted": "promoted",
+    "holdReleased": "released",
+    "holdExpired": "expired",
 }
 _TERMS = ("opening", "issued", "promoted", "released", "expired", "closing")
 
@@ -40,7 +40,7 @@ class Recount:
                 self._count(hold, "opening")
 
     def add(self, event_type: str, event: dict[str, Any]) -> None:
-        if event_type == "holdTicket.v1":
+        if event_type == "holdTicket":
             id, tool, term, change = event["ticket"], event["tool"], "issued", event["amount"]
         elif event_type in _ENDINGS:
             id, term, change = event["hold"], _ENDINGS[event_type], -event["amount"]

@@ -2,9 +2,9 @@
 -- An expiry's time is when it took effect.
 WITH headers AS NOT MATERIALIZED (
     SELECT * REPLACE (coalesce(expired_at, "at") AS "at") FROM log.headers
-    WHERE type != 'commandRepeated.v1'
+    WHERE type_name != 'commandRepeated'
     UNION ALL BY NAME
-    SELECT position, "at", 'commandRepeated.v1' AS type, actor, command, imported,
+    SELECT position, "at", 'commandRepeated.v' || schema_version AS type, actor, command, imported,
            if(op = 'set_plan', subject, NULL) AS run, subject
     FROM log.command_repeated
 ), tickets_named AS (

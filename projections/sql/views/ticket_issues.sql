@@ -1,5 +1,6 @@
 -- On what terms was each ticket issued? A hold's ticket is one too.
-SELECT *, false AS is_hold FROM log.speculation_ticket
-UNION ALL
-SELECT * EXCLUDE (resource, amount, unit, outstanding_count, outstanding_amount), true
+SELECT * EXCLUDE (schema_version), false AS is_hold FROM log.speculation_ticket
+UNION ALL BY NAME
+SELECT * EXCLUDE (resource, amount, unit, outstanding_count, outstanding_amount, schema_version),
+       true AS is_hold
 FROM log.hold_ticket
