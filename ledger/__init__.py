@@ -6,6 +6,7 @@ from ledger.errors import BadInput, BrokenLog, Code, Refusal, SpecledgerError, U
 
 if TYPE_CHECKING:
     from ledger.api import Ledger, PromotionRequest
+    from ledger.model import events
     from ledger.reads import lookups
 
 __all__ = [
@@ -17,14 +18,21 @@ __all__ = [
     "Refusal",
     "SpecledgerError",
     "Unavailable",
+    "events",
     "lookups",
 ]
 
 
-def __getattr__(name: str) -> object:
-    # The command line and the readers import this package, and need not pay for the writer.
-    if name in __all__:
-        from ledger import api
+# The command line and the readers import this package, and need not pay for the writer.
+_LAZY = {
+    "Ledger": "ledger.api",
+    "PromotionRequest": "ledger.api",
+    "events": "ledger.model",
+    "lookups": "ledger.reads",
+}
 
-        return getattr(api, name)
+
+def __getattr__(name: str) -> object:
+    if name in _LAZY:
+        return getattr(__import__(_LAZY[name], fromlist=[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

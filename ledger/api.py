@@ -16,7 +16,7 @@ from ledger.reads import lookups
 from ledger.reads.body_reading import FetchedResult
 from ledger.remote.engine import RemoteEngine
 from ledger.state.view import State
-from ledger.stores import server_of
+from ledger.stores import refuse_token, server_of
 from ledger.typed import TypedMethods
 from ledger.write.engine import LocalEngine
 from ledger.write.judge import Authorizer, Clock, Judge, PromotionRequest
@@ -77,8 +77,7 @@ class Ledger(TypedMethods):
             return cls(folder, RemoteEngine(url, token))
         if folder.path.exists() and not folder.path.is_dir():
             raise BadInput(f"{folder.path} is a file, and a home is a folder")
-        if token is not None:
-            raise BadInput("a token is for a server, and this home has a store of its own")
+        refuse_token(token)
         actor = _os_user() if actor is None else actor
         if not (isinstance(actor, str) and 0 < len(actor) <= 200 and actor.isprintable()):
             raise BadInput(f"an actor is 1 to 200 printable characters, not {actor!r:.60}")

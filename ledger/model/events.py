@@ -1,10 +1,13 @@
-"""The facts that the ledger records: one class for each schema, which documents its fields."""
+"""The facts that the ledger records: one class for each type. Its schema documents the fields."""
 
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
 from ledger.model.instants import Instant
+
+# The whole log is one `eventsourcing` stream, whose version is the position.
+STREAM = "ledger"
 
 HoldState: TypeAlias = Literal["outstanding", "promoted", "released", "expired"]
 Downstream: TypeAlias = Literal["held", "asked", "clear"]
@@ -21,6 +24,14 @@ class Event(Struct, kw_only=True, gc=False):
     ends_command: bool = False
     imported: bool = False
     content_hash: bytes = b""
+
+    @property
+    def originator_id(self) -> str:
+        return STREAM
+
+    @property
+    def originator_version(self) -> int:
+        return self.position
 
 
 class Version(Struct, gc=False):

@@ -14,8 +14,8 @@ class LogPage(msgspec.Struct):
 
 
 class RemoteReader:
-    def __init__(self, url: str) -> None:
-        self._client = Client(url)
+    def __init__(self, url: str, token: str | None) -> None:
+        self._client = Client(url, token)
         self.name = self._client.url
 
     def exists(self) -> bool:

@@ -21,11 +21,17 @@ def server_of(home: Home) -> str | None:
     return store if store is not None and is_url(store) else None
 
 
-def reader_of(home: Home) -> "LogReader":
+def refuse_token(token: str | None) -> None:
+    if token is not None:
+        raise BadInput("a token is for a server, and this home has a store of its own")
+
+
+def reader_of(home: Home, token: str | None = None) -> "LogReader":
     if (url := server_of(home)) is not None:
         from ledger.remote.reader import RemoteReader
 
-        return RemoteReader(url)
+        return RemoteReader(url, token)
+    refuse_token(token)
     if link := _postgres_link(home):
         from ledger.stores.postgres.reader import PostgresReader
 
@@ -35,8 +41,8 @@ def reader_of(home: Home) -> "LogReader":
     return SqliteReader(home, _timeout_ms(home))
 
 
-def require_ledger(home: Home) -> "LogReader":
-    reader = reader_of(home)
+def require_ledger(home: Home, token: str | None = None) -> "LogReader":
+    reader = reader_of(home, token)
     if not reader.exists():
         where = home.path if load_settings(home).store is None else reader.name
         raise BadInput(f"there is no ledger in {where}: check --home, or run `specledger init`")

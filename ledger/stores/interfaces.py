@@ -8,7 +8,6 @@ from ledger.errors import Unavailable
 from ledger.log.source import Page
 from ledger.model.bodies import Body, Kind
 
-STREAM = "ledger"
 PAGE_EVENTS = 10_000
 PAGE_BYTES = 16 * 2**20
 

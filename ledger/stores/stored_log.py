@@ -4,15 +4,18 @@ from collections.abc import Iterator
 
 from ledger.errors import BrokenLog
 from ledger.home import Home
-from ledger.log.chain import event_hash, header_of
+from ledger.log.chain import event_hash, header_of, whole_commands
 from ledger.log.source import Bookmark, Page, checked
 from ledger.stores import require_ledger
 from ledger.stores.interfaces import PAGE_EVENTS
 
+# Few enough that even the largest events fit in one page.
+_STEP_BACK_EVENTS = 16
+
 
 class StoredLog:
-    def __init__(self, home: Home) -> None:
-        self.reader = require_ledger(home)
+    def __init__(self, home: Home, token: str | None = None) -> None:
+        self.reader = require_ledger(home, token)
         self.name = self.reader.name
 
     def has(self, bookmark: Bookmark) -> bool:
@@ -20,6 +23,16 @@ class StoredLog:
 
     def end(self) -> int:
         return self.reader.end()
+
+    def whole_end(self) -> int:
+        """The last event that ends a command. Only in a damaged store is that not its last."""
+        end, size = self.end(), 1
+        while end:
+            page = self.reader.page(start := max(end - size, 0), end - start)
+            if count := whole_commands(page):
+                return page[count - 1][0]
+            end, size = start, _STEP_BACK_EVENTS
+        return 0
 
     def last_time(self) -> int:
         """That of the newest event, or 0."""

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ledger.model.bodies import Body
-from ledger.stores.interfaces import (
-    STREAM,
-    TOKENS_TABLE,
-)
+from ledger.model.events import STREAM
+from ledger.stores.interfaces import TOKENS_TABLE
 from ledger.stores.postgres.link import Connection
 
 TABLES = (

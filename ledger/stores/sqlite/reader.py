@@ -7,8 +7,9 @@ from typing import TypeVar
 from ledger.errors import Unavailable
 from ledger.home import Home
 from ledger.log.source import Page
+from ledger.model.events import STREAM
 from ledger.stores import sqlite_files
-from ledger.stores.interfaces import PAGE_BYTES, STREAM, Founding
+from ledger.stores.interfaces import PAGE_BYTES, Founding
 from ledger.stores.sqlite.tables import select_events
 
 T = TypeVar("T")

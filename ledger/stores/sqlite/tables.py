@@ -2,8 +2,19 @@
 
 import sqlite3
 
-from ledger.stores.interfaces import STREAM
+from ledger.model.events import STREAM
 
+BODIES = (
+    "(ticket TEXT, generation INTEGER, kind TEXT, salt BLOB, content BLOB, "
+    "PRIMARY KEY (ticket, generation, kind))"
+)
+TABLES = (
+    # The columns are `eventsourcing`'s. There is one stream, so its version can be the row's id,
+    # and a commit writes one tree.
+    "CREATE TABLE stored_events (originator_id TEXT, "
+    "originator_version INTEGER PRIMARY KEY, topic TEXT, state BLOB)",
+    f"CREATE TABLE bodies {BODIES}",
+)
 BODY_COLUMNS = "ticket, generation, kind, salt, CAST(content AS BLOB)"
 _STATE = "CAST(coalesce(state, '') AS BLOB)"
 

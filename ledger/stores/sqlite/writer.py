@@ -1,23 +1,21 @@
 """The event store: one `eventsourcing` stream in SQLite, whose version is the event's position."""
 
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from eventsourcing.persistence import PersistenceError
 from eventsourcing.sqlite import (
-    SQLiteAggregateRecorder,
     SQLiteConnection,
-    SQLiteDatastore,
 )
 
 from ledger.errors import Unavailable
 from ledger.home import flush, publish
 from ledger.model.bodies import Body, Kind
+from ledger.model.events import STREAM
 from ledger.stores import sqlite_files
-from ledger.stores.interfaces import STREAM
-from ledger.stores.sqlite.tables import BODY_COLUMNS, select_events
+from ledger.stores.sqlite.tables import BODIES, BODY_COLUMNS, TABLES, select_events
 
 _PRAGMAS = (
     "page_size = 2048",  # A small commit then flushes one block of the disk, not two.
@@ -25,37 +23,11 @@ _PRAGMAS = (
     "fullfsync = ON",  # On macOS, a plain fsync leaves data in the drive's cache.
     "secure_delete = ON",
 )
-_BODIES = (
-    "(ticket TEXT, generation INTEGER, kind TEXT, salt BLOB, content BLOB, "
-    "PRIMARY KEY (ticket, generation, kind))"
-)
 _KEEP = "INSERT INTO bodies VALUES (?, ?, ?, ?, ?)"
 _NO_OTHER_HOME = nullcontext()
 _DELETE = "DELETE FROM bodies WHERE ticket = ?"
 _APPEND = "INSERT OR ROLLBACK INTO stored_events VALUES {}"
 _EVENT = f"('{STREAM}', ?, ?, ?)"
-
-
-class _Datastore(SQLiteDatastore):
-    """One connection, set up for durability. The writer lock makes a pool needless."""
-
-    def __init__(self, path: Path, database: sqlite3.Connection) -> None:
-        super().__init__(str(path), originator_id_type="text")
-        self._connection = SQLiteConnection(database, max_age=None)
-
-    @contextmanager
-    def get_connection(self, *, commit: bool) -> Iterator[SQLiteConnection]:
-        yield self._connection
-
-
-class _Recorder(SQLiteAggregateRecorder):
-    def construct_create_table_statements(self) -> list[str]:
-        # There is one stream, so its version can be the row's id, and a commit writes one tree.
-        return [
-            "CREATE TABLE stored_events (originator_id TEXT, "
-            "originator_version INTEGER PRIMARY KEY, topic TEXT, state BLOB)",
-            f"CREATE TABLE bodies {_BODIES}",
-        ]
 
 
 class SqliteStore:
@@ -68,7 +40,7 @@ class SqliteStore:
             self._database = sqlite_files.connect(path, timeout_ms, *_PRAGMAS)
         except sqlite3.Error as error:
             raise self._unavailable(error) from error
-        self._datastore = _Datastore(path, self._database)
+        self._connection = SQLiteConnection(self._database, max_age=None)
 
     @classmethod
     def create(
@@ -82,14 +54,15 @@ class SqliteStore:
         sqlite_files.remove(draft)
         store = cls(draft, timeout_ms)
         try:
-            _Recorder(store._datastore).create_table()
+            with store._connection.transaction(commit=True) as cursor:
+                for statement in TABLES:
+                    cursor.execute(statement)
             position = 0
             for page in pages:
                 store.append(position, page, (), ())
                 position += len(page)
-            store._database.execute("BEGIN")
-            store._database.executemany(_KEEP, bodies)
-            store._database.commit()
+            with store._connection.transaction(commit=True) as cursor:
+                cursor.executemany(_KEEP, bodies)
             sqlite_files.empty_write_ahead_log(store._database)
         except (sqlite3.Error, PersistenceError) as error:
             raise store._unavailable(error) from error
@@ -119,7 +92,7 @@ class SqliteStore:
                 # A statement is a transaction by itself, which spares a lone caller 15 µs.
                 sqlite_files.insert_rows(self._database, _APPEND, _EVENT, values)
                 return
-            with self._datastore.transaction(commit=True) as cursor:
+            with self._connection.transaction(commit=True) as cursor:
                 sqlite_files.insert_rows(cursor, _APPEND, _EVENT, values)
                 cursor.executemany(_KEEP, bodies)
                 cursor.executemany(_DELETE, [(id,) for id in deleted])
@@ -148,7 +121,7 @@ class SqliteStore:
         try:
             # Even with secure_delete, SQLite leaves rows behind when it rebalances pages.
             self._database.executescript(
-                f"BEGIN IMMEDIATE; CREATE TABLE kept {_BODIES}; "
+                f"BEGIN IMMEDIATE; CREATE TABLE kept {BODIES}; "
                 "INSERT INTO kept SELECT * FROM bodies; DROP TABLE bodies; "
                 "ALTER TABLE kept RENAME TO bodies; COMMIT"
             )
