@@ -3,19 +3,34 @@ VENV := .venv
 BIN := $(VENV)/bin
 PORT ?= 9092
 BENCHMARKS := $(addprefix bench-,write import streams scale reading paths http speculation reconcile)
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# The core's tests, which together take under a minute.
+QUICK := $(patsubst %,tests/%.py, \
+	$(addprefix ledger/test_,form format lifecycle locks merkle python_api refusals results retries time) \
+	assurance/test_simulation cli/test_help projections/test_audit reconciliation/test_statements \
+	speculation/test_patches)
 
-.PHONY: install demo test lint mutate kafka bench $(BENCHMARKS)
+.PHONY: install demo check test lint mutate kafka bench $(BENCHMARKS)
 
 install: $(VENV)/installed
 
-$(VENV)/installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "specledger needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+
+$(VENV)/installed-core: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP) --editable .
 	touch $@
 
-demo: install
+$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP) --editable '.[dev]'
+	touch $@ $(VENV)/installed-core
+
+demo: $(VENV)/installed-core
 	@$(BIN)/specledger demo
+
+check: lint
+	$(BIN)/pytest --quiet --numprocesses 2 -m 'not server' $(QUICK)
 
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile

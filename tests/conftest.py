@@ -13,6 +13,11 @@ from scenario import ROOT, Scenario
 from world import World
 
 
+def pytest_itemcollected(item):
+    if {"broker", "postgres", "world"}.intersection(item.fixturenames):
+        item.add_marker("server")
+
+
 @pytest.fixture(autouse=True)
 def private_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user-cache"))
@@ -123,7 +128,7 @@ def database(postgres):
     return f"{postgres.url()}?options=-csearch_path%3D{schema}"
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.server)])
 def either_store(request, monkeypatch):
     """Runs a test once on each store."""
     if request.param == "postgres":

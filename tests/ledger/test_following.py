@@ -77,7 +77,7 @@ def test_a_follower_that_is_killed_loses_and_repeats_nothing(either_store, home,
     follow_through_kills(home, tmp_path / "follower.sqlite", write_holds(home))
 
 
-@pytest.mark.slow
+@pytest.mark.server
 def test_a_follower_reads_a_server(home, tmp_path, monkeypatch):
     end, token = write_holds(home), token_for(home, "auditor")
     with Server(home) as server:

@@ -32,8 +32,6 @@ from scenario import (
     stored_bytes,
 )
 
-pytestmark = pytest.mark.slow
-
 LABEL = {"name": "label", "type": "string", "default": "none", "doc": "A new field."}
 # Every type that can have a second version gets one: the field at the end, or in the middle.
 VERSIONED = [name for name in catalog.types() if name not in ("ledgerOpened", "schemaPublished")]
