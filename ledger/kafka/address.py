@@ -1,26 +1,25 @@
 """Where a ledger's topic is, and how a client connects and logs in to it."""
 
 import re
+import socket
 import ssl
+import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple, Self
 
-from kafka.errors import (
-    KafkaConnectionError,
-    KafkaError,
-    KafkaTimeoutError,
-    SaslAuthenticationFailedError,
-    UnsupportedSaslMechanismError,
-)
-from kafka.net.manager import KafkaConnectionManager
-from kafka.net.selector import NetworkSelector
+from kafka import KafkaConsumer
+from kafka.errors import KafkaError
 
 from ledger.errors import BadInput, Unavailable
 from ledger.settings import KafkaSettings
 
 _SERVER = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[\w.-]{1,249}", re.ASCII)
+_POLL_SECONDS = 0.05
+# A client also hangs up after a good login, just before it reports success.
+_HANG_UP_SECONDS = 1
 
 
 class TopicAddress(NamedTuple):
@@ -71,51 +70,67 @@ class TopicAddress(NamedTuple):
         refusal = None
         for server in self.servers.split(","):
             try:
-                self._connect(server)
-                return
-            except (KafkaError, OSError) as error:
-                refusal = self._refusal(server, error) or refusal
-        if refusal is not None:
-            raise Unavailable(refusal)
-
-    def _connect(self, server: str) -> None:
-        config = {**self.client_config(), "bootstrap_servers": server}
-        with (
-            closing(NetworkSelector()) as network,
-            closing(KafkaConnectionManager(network, **config)) as manager,
-        ):
-
-            async def connect() -> None:
-                node = manager.cluster.bootstrap_brokers()[0].node_id
-                link = manager.get_connection(node, self.timeout_ms, refresh_metadata_on_err=False)
-                try:
-                    await manager.wait_for(link.init_future, self.timeout_ms)
-                except KafkaConnectionError as error:
-                    # A broker hangs up on a bad login, and over TLS the client drops its reason.
-                    if link.broker_version_data is not None and "sasl_mechanism" in config:
-                        raise SaslAuthenticationFailedError from error
-                    raise
-
-            network.run(connect)
-
-    def _refusal(self, server: str, error: BaseException | None) -> str | None:
-        """None if the server is only down, which the clients can wait out."""
-        if isinstance(error, KafkaTimeoutError):  # They would wait for a handshake for ever.
-            return f"cannot reach Kafka at {server}: {error}"
-        while error is not None:
-            if isinstance(error, SaslAuthenticationFailedError | UnsupportedSaslMechanismError):
-                return (
+                self._shake_hands(server)
+                if "sasl_mechanism" not in self.security or self._accepts_login(server):
+                    return
+                refusal = (
                     f"Kafka at {server} refused the {self.security['sasl_mechanism']} login of "
                     f"{self.security['sasl_plain_username']}: "
                     "check kafka.username, kafka.password and kafka.mechanism"
                 )
-            if isinstance(error, ssl.SSLCertVerificationError):
-                return (
+            except ssl.SSLCertVerificationError as error:
+                refusal = (
                     f"the certificate of Kafka at {server} is not trusted "
                     f"({error.verify_message}): check kafka.ca_file and the server's name"
                 )
-            error = error.__context__
-        return None
+            except TimeoutError:  # The clients would wait for a handshake for ever.
+                silence = f"no answer in {self.timeout_ms / 1000:g} s"
+                refusal = refusal or f"cannot reach Kafka at {server}: {silence}"
+            except (KafkaError, OSError):
+                continue  # It is only down, which the clients can wait out.
+        if refusal is not None:
+            raise Unavailable(refusal)
+
+    def _shake_hands(self, server: str) -> None:
+        host, _, port = server.rpartition(":")
+        host = host.strip("[]")
+        with socket.create_connection((host, int(port)), self.timeout_ms / 1000) as link:
+            if context := self.security.get("ssl_context"):
+                context.wrap_socket(link, server_hostname=host.rstrip(".")).close()
+
+    def _accepts_login(self, server: str) -> bool:
+        """A broker refuses a login by answering and then hanging up, which only metrics show."""
+        deadline = time.monotonic() + self.timeout_ms / 1000
+        patience_ms = self.timeout_ms + 60_000
+        config = self.client_config() | {
+            "bootstrap_servers": server,
+            # Given a version, the constructor does not connect. If it failed to, it would leak.
+            "api_version": (2, 8),
+            "fetch_max_wait_ms": 0,  # It must be below any timeout.
+            # One attempt, since a directory may lock an account after a few.
+            "reconnect_backoff_ms": patience_ms,
+            "reconnect_backoff_max_ms": patience_ms,
+        }
+        # Closing the client is what ends the thread's wait.
+        with ThreadPoolExecutor(1) as thread, closing(KafkaConsumer(**config)) as client:
+            # Our deadline comes first, so that a slow login is not taken for a refused one.
+            login = thread.submit(client.bootstrap, patience_ms)
+            while not wait([login], _POLL_SECONDS).done:
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                if _has_measured(client, "connection-close-rate"):
+                    if wait([login], _HANG_UP_SECONDS).done:
+                        break
+                    # Unlike response-rate, this counts only answers in Kafka's protocol.
+                    if _has_measured(client, "request-latency-avg"):
+                        return False
+                    raise ConnectionError
+            login.result()
+        return True
+
+
+def _has_measured(client: KafkaConsumer, metric: str) -> bool:
+    return any(group.get(metric) for group in client.metrics().values())
 
 
 def _security(settings: KafkaSettings) -> dict[str, Any]:

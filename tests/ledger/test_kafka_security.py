@@ -1,11 +1,15 @@
 """TLS and SCRAM, on a real broker that allows nothing else."""
 
+import signal
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from broker import SecureBroker, missing_tool
 from certificates import self_signed
+from ledger.errors import Unavailable
 from ledger.kafka.address import TopicAddress
 from ledger.settings import KafkaSettings
 from machine import lacking
@@ -66,6 +70,52 @@ def test_the_relay_and_the_audit_log_in_over_tls(scene, secured, tmp_path, monke
 def test_a_wrong_password_is_named_at_once(scene, secured, monkeypatch, job):
     monkeypatch.setenv("SPECLEDGER_KAFKA_PASSWORD", WRONG_PASSWORD)
     assert f"refused the SCRAM-SHA-512 login of {USER}" in complaint(scene.home, *job, *secured)
+
+
+def address_of(broker, certificate, **changes):
+    settings = {"username": USER, "password": PASSWORD, "ca_file": str(certificate[0])} | changes
+    return TopicAddress.of(KafkaSettings(broker.address, "books", **settings))
+
+
+def test_a_mechanism_that_the_broker_lacks_is_named(secure_broker, certificate):
+    address = address_of(secure_broker, certificate)
+    address = address._replace(security={**address.security, "sasl_mechanism": "PLAIN"})
+    with pytest.raises(Unavailable, match=f"refused the PLAIN login of {USER}"):
+        address.check_access()
+
+
+def test_a_refused_login_leaves_no_thread_behind(secure_broker, certificate):
+    before = set(threading.enumerate())
+    with pytest.raises(Unavailable, match="refused"):
+        address_of(secure_broker, certificate, password=WRONG_PASSWORD).check_access()
+    assert set(threading.enumerate()) <= before
+
+
+def test_a_login_without_tls_is_not_blamed_on_the_password(secure_broker, certificate):
+    address_of(secure_broker, certificate, tls=False).check_access()
+
+
+@pytest.mark.parametrize("tls", [True, False])
+def test_a_frozen_broker_times_out(secure_broker, certificate, tls):
+    secure_broker.process.send_signal(signal.SIGSTOP)
+    try:
+        with pytest.raises(Unavailable, match=r"no answer in 0\.5 s"):
+            address_of(secure_broker, certificate, tls=tls, timeout_ms=500).check_access()
+    finally:
+        secure_broker.process.send_signal(signal.SIGCONT)
+
+
+def test_a_slow_login_is_not_a_refused_one(secure_broker, certificate):
+    address = address_of(secure_broker, certificate, timeout_ms=60_000)
+    with ThreadPoolExecutor() as pool:
+        secure_broker.process.send_signal(signal.SIGSTOP)
+        try:
+            login = pool.submit(address._accepts_login, secure_broker.address)
+            with pytest.raises(TimeoutError):
+                login.result(2)
+        finally:
+            secure_broker.process.send_signal(signal.SIGCONT)
+        assert login.result()
 
 
 @each_client
