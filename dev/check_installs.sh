@@ -77,7 +77,10 @@ fi
 
 if command -v micromamba >/dev/null; then
     conda_python newest-python python
-    with_extras newest-python/bin/python newest "The newest versions"
-else
-    lacking "the newest Python needs micromamba on the PATH"
+    newest=newest-python/bin/python
+else # The newest that this machine has. The demo's label says which that was.
+    for newest in $(compgen -c python3 | grep -Ex 'python3(\.[0-9]+)?' | sort --unique --reverse --version-sort); do
+        "$newest" -c 'import ensurepip' 2>/dev/null && break
+    done
 fi
+with_extras "$newest" newest "The newest versions"

@@ -17,7 +17,7 @@ from quarter import write_quarter
 from scenario import plan
 from serving import Server, token_for
 
-HEALTH = b"GET /healthz HTTP/1.1\r\n"
+HEALTH = b"GET /healthz HTTP/1.1\r\nHost: x\r\n"
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,8 @@ def connect(server):
 
 def post(token, header):
     return (
-        f"POST /v1/commands HTTP/1.1\r\nAuthorization: Bearer {token}\r\n{header}\r\n\r\n".encode()
+        b"POST /v1/commands HTTP/1.1\r\nHost: x\r\n"
+        + f"Authorization: Bearer {token}\r\n{header}\r\n\r\n".encode()
     )
 
 
@@ -170,7 +171,9 @@ def test_too_many_bodies_at_once_get_503_and_the_room_comes_back(server):
 
 
 def test_too_many_reports_at_once_get_503_and_commands_go_on(server):
-    request = f"GET /v1/key HTTP/1.1\r\nAuthorization: Bearer {server.token}\r\n\r\n".encode()
+    request = (
+        f"GET /v1/key HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}\r\n\r\n".encode()
+    )
     with ExitStack() as stack:
         links = [stack.enter_context(connect(server)) for _ in range(150)]
         for link in links:
