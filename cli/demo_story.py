@@ -74,7 +74,7 @@ def tell_story(home: Home) -> Iterator[str]:
         ).breaks
         yield (
             f"The books balance, but the airline's statement shows a break: {found['id']} is "
-            f"{found['detail']}. Reconciliation asks for the release again."
+            f"{found['detail']}. The release is asked for again, and the airline lets go."
         )
         ledger.confirm_release(morning.id, "demo-second-release", id="seat-freed-again")
 

@@ -136,7 +136,7 @@ def _frames() -> list[bytes]:
 
 def _containers() -> list[bytes]:
     with _file(b"", ".avro") as path:
-        container.write_events(path, 1, [events()[:2], _frames()])
+        container.write_events(path, 1, [events()[:2], _frames()], catalog.names())
         return [path.read_bytes()]
 
 

@@ -89,6 +89,10 @@ class BrokenLog(SpecledgerError):
         return self.message
 
 
+class NewerSchema(BrokenLog):
+    """The log is sound, but a later release wrote a schema that this one lacks."""
+
+
 class BadEvidence(SpecledgerError):
     """A checkpoint, a proof or a pack does not hold. `position` is the first bad one, if known."""
 

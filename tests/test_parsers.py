@@ -142,7 +142,7 @@ def test_a_frame_is_read_only_whole(data):
 @given(data=st.data())
 def test_a_container_gives_back_its_events(tmp_path, data):
     pages = data.draw(st.lists(st.lists(st.sampled_from(events()), max_size=5), max_size=4))
-    container.write_events(path := tmp_path / "events.avro", 1, pages)
+    container.write_events(path := tmp_path / "events.avro", 1, pages, catalog.names())
     read = [frame for _, _, frame in container.read_events(path, 1)]
     assert read == [frame for page in pages for frame in page]
 

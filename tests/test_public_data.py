@@ -17,6 +17,7 @@ import pytest
 from ledger.errors import BadEvidence
 from ledger.inputs.moments import parse_period
 from ledger.log.avro import Schema
+from ledger.log.avro_writer import writer_for
 from ledger.log.chain import event_hash
 from ledger.model.canonical import canonical_json
 from ledger.proofs import merkle
@@ -54,7 +55,7 @@ def test_apaches_single_object(avro_data):
     record = {"id": 42, "name": "Bill", "tags": ["dog_lover", "cat_hater"]}
 
     assert schema.decode(message) == record
-    assert schema.encode(SimpleNamespace(**record)) == message
+    assert writer_for(schema.definition, schema.prefix)(SimpleNamespace(**record)) == message
 
 
 @pytest.mark.parametrize("name", ["weather.avro", "weather-deflate.avro"])
@@ -64,7 +65,10 @@ def test_apaches_records(avro_data, name):
         [block] = fastavro.block_reader(file)
     schema = Schema(json.dumps(block.writer_schema))
 
-    encoded = [schema.encode(SimpleNamespace(**record)) for record in records]
+    encoded = [
+        writer_for(schema.definition, schema.prefix)(SimpleNamespace(**record))
+        for record in records
+    ]
 
     assert b"".join(data[10:] for data in encoded) == block.bytes_.getvalue()
     assert [schema.decode(data) for data in encoded] == records

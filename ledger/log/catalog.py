@@ -9,7 +9,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from ledger.errors import BrokenLog
+from ledger.errors import BrokenLog, NewerSchema
 from ledger.log.avro import PREFIX_BYTES, Schema
 
 FORMAT = 1
@@ -108,7 +108,7 @@ def decode_as_written(data: bytes, position: int) -> tuple[str, dict[str, Any]]:
 def require_known(name: str, position: int) -> None:
     """A log publishes each schema before it uses it, so a reader can say what it lacks."""
     if name not in names():
-        raise BrokenLog(
+        raise NewerSchema(
             position,
             f"by event {position} the log has the schema {name}, which a newer specledger wrote: "
             "this one needs an upgrade to read on",

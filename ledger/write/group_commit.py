@@ -47,7 +47,7 @@ class GroupCommit:
                 results += self._submit(_Job(requests[start : start + COMMIT_COMMANDS_MAX]))
         except (Unavailable, BrokenLog) as error:
             untold = requests[len(results) :]
-            message = f"the log is broken: {error}" if isinstance(error, BrokenLog) else str(error)
+            message = f"the log is broken: {error}" if type(error) is BrokenLog else str(error)
             results += (unrecorded(r.command.id, Code.UNAVAILABLE, message) for r in untold)
         return results
 

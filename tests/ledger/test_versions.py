@@ -46,6 +46,11 @@ def next_version(event_type):
     return name, {**old, "name": f"specledger.{name}", "fields": fields}
 
 
+def versions_of(event_type):
+    """This release's newest schema of the type, and the later release's."""
+    return [catalog.names_of(event_type)[-1], next_version(event_type)[0]]
+
+
 def booking(run):
     terms = {"run": run}
     return [
@@ -56,6 +61,7 @@ def booking(run):
     ]
 
 
+NEXT_PLAN = versions_of("planSet")[1]
 EARLIER, LATER = [policy(id="policy"), *booking("old")], booking("new")
 
 
@@ -97,8 +103,8 @@ def require_whole(later, home, *source):
     assert (report["holds"]["issued"], report["holds"]["promoted"]) == (2, 2)
     sql = "SELECT run, label, schema_version FROM log.plan_set ORDER BY position"
     assert later.json(home, "query", sql, *source) == [
-        {"run": "old", "label": "none", "schema_version": 1},
-        {"run": "new", "label": "given", "schema_version": 2},
+        {"run": "old", "label": "none", "schema_version": catalog.version_of(NEXT_PLAN) - 1},
+        {"run": "new", "label": "given", "schema_version": catalog.version_of(NEXT_PLAN)},
     ]
 
 
@@ -126,13 +132,10 @@ def test_a_type_stands_for_all_its_versions_in_questions(mixed, later):
     def listed(name):
         return [row["type"] for row in later.json(mixed, "history", "--type", name)]
 
-    assert listed("planSet") == ["planSet.v1", "planSet.v2"]
-    assert listed("planSet.v2") == ["planSet.v2"]
+    assert listed("planSet") == versions_of("planSet")
+    assert listed(NEXT_PLAN) == [NEXT_PLAN]
     sql = "SELECT type FROM events WHERE type_name = 'holdTicket'"
-    assert [row["type"] for row in later.json(mixed, "query", sql)] == [
-        "holdTicket.v1",
-        "holdTicket.v2",
-    ]
+    assert [row["type"] for row in later.json(mixed, "query", sql)] == versions_of("holdTicket")
     old, new = (later.json(mixed, "show", run) for run in ("old", "new"))
     assert old["kinds"] == new["kinds"] == ["run"]
     assert len(old["history"]) == len(new["history"]) > 8
@@ -158,6 +161,14 @@ def test_a_pack_holds_both_versions(mixed, later, tmp_path):
     assert "newer specledger" in cli(mixed, "verify", "--pack", pack, "--key", key, status=1).stdout
 
 
+def test_a_later_releases_pack_of_old_events_verifies_here(home, later, tmp_path):
+    cli(home, "apply", "-", input=json_lines(EARLIER))
+
+    later(home, "export", tmp_path / "pack")
+
+    cli(home, "verify", "--pack", tmp_path / "pack", "--key", cli(home, "key").stdout.strip())
+
+
 def test_the_later_release_opens_a_released_pack(later, home):
     fixture = ROOT / "tests/fixtures/format-1-evidence"
     assert later.json(home, "verify", "--pack", fixture / "pack", "--key", fixture / "verifier.key")
@@ -178,7 +189,7 @@ def test_a_topic_and_a_backup_restore_both_versions(mixed, later, kafka, tmp_pat
         refused = cli(tmp_path / f"early-{name}", "restore", *source, status=None)
         assert refused.returncode and "newer specledger" in refused.stderr
         assert not (tmp_path / f"early-{name}/ledger.sqlite").exists()
-    assert "planSet.v2" in cli(tmp_path / "empty", "audit", *kafka, status=1).stdout
+    assert NEXT_PLAN in cli(tmp_path / "empty", "audit", *kafka, status=1).stdout
 
 
 @pytest.mark.parametrize("is_cached", [False, True])
@@ -197,7 +208,7 @@ def test_this_release_stops_at_a_later_version_and_says_so(mixed, later, is_cach
         assert ledger.apply(command("expire"))["code"] == "unavailable"
     following = notification_log(mixed)
     reached = following.select(1, 1_000)[-1].id
-    with pytest.raises(BrokenLog, match=r"the schema planSet\.v2, which a newer"):
+    with pytest.raises(BrokenLog, match=f"the schema {NEXT_PLAN}, which a newer"):
         following.select(reached + 1, 1_000)
 
     assert stored_bytes(mixed) == log

@@ -11,6 +11,7 @@ import pytest
 
 from ledger.home import Home
 from ledger.inputs.moments import Period
+from ledger.log import catalog
 from projections.cache.catching_up import project
 from projections.cache.projector import no_progress
 from projections.evidence import checkpoints
@@ -144,7 +145,9 @@ def test_a_packs_events(copy, damage):
     assert sound.ok and sound.is_closed and sound.opening > 0
     for seed in SEEDS:
         changed, index = damaged(events, damage, random.Random(seed), start=10)
-        container.write_events(copy / "pack/events.avro", 1, [[event] for event in changed])
+        container.write_events(
+            copy / "pack/events.avro", 1, [[event] for event in changed], catalog.names()
+        )
 
         first, *_ = verify_pack(copy / "pack", key).findings
 

@@ -1,6 +1,6 @@
 """Events in a standard Avro container. Each record holds an event's own bytes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ _SYNC_MARKER = b"specledger-block"
 
 
 def schema_for(names: Sequence[str]) -> dict[str, Any]:
-    defined: set[str] = set()
+    defined: dict[str, str] = {}
     union = [_defining_once(catalog.schema(name).definition, defined) for name in names]
     return {
         "type": "record",
@@ -26,8 +26,11 @@ def schema_for(names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def write_events(path: Path, first_position: int, pages: Iterable[list[bytes]]) -> None:
-    names = catalog.names()
+def write_events(
+    path: Path, first_position: int, pages: Iterable[list[bytes]], used: Collection[str]
+) -> None:
+    """Only the schemas in `used` are listed, so a release that lacks the others can read it."""
+    names = [name for name in catalog.names() if name in used] or catalog.names_of("ledgerOpened")
     starts = {name: _record_start(name, number) for number, name in enumerate(names)}
     with path.open("wb") as file:
         fastavro.writer(file, schema_for(names), [], sync_marker=_SYNC_MARKER)
@@ -64,7 +67,7 @@ def read_events(path: Path, first_position: int) -> Iterator[tuple[str, dict[str
                     raise ValueError("a block has trailing bytes")
     except Exception as error:  # The library raises many kinds for a damaged file.
         raise BrokenLog(
-            position, f"{path.name} cannot be read from event {position} on ({error!r:.100})"
+            position, f"{path.name} cannot be read from event {position} on ({error!s:.100})"
         ) from None
 
 
@@ -72,7 +75,7 @@ def _record_starts(schema: Any) -> dict[bytes, tuple[str, bytes]]:
     """Other readers go by the file's schema, so it must be the one that the hashes stand for."""
     names = [branch["name"].removeprefix("specledger.") for branch in schema["fields"][1]["type"]]
     if unknown := set(names).difference(catalog.names()):
-        raise ValueError(f"{min(unknown)} is unknown: a newer specledger may have written it")
+        raise ValueError(f"{min(unknown)} is unknown: a newer specledger wrote it, so upgrade")
     if to_parsing_canonical_form(schema) != to_parsing_canonical_form(schema_for(names)):
         raise ValueError("its schema was altered")
     return {_encoded(name): (name, _record_start(name, n)) for n, name in enumerate(names)}
@@ -86,15 +89,17 @@ def _encoded(name: str) -> bytes:
     return write_long(len(name)) + name.encode()
 
 
-def _defining_once(schema: Any, defined: set[str]) -> Any:
+def _defining_once(schema: Any, defined: dict[str, str]) -> Any:
     """Each of our schemas stands alone, but one schema may define a name only once."""
     if isinstance(schema, list):
         return [_defining_once(part, defined) for part in schema]
     if not isinstance(schema, dict):
         return schema
     if schema["type"] in ("record", "enum", "fixed"):
-        if schema["name"] in defined:
-            return schema["name"]
-        defined.add(schema["name"])
+        name, shape = schema["name"], to_parsing_canonical_form(schema)
+        if name in defined:
+            assert defined[name] == shape, f"two schemas give {name} different shapes"
+            return name
+        defined[name] = shape
     nested = {key: schema[key] for key in ("type", "items", "fields") if key in schema}
     return {**schema, **{key: _defining_once(part, defined) for key, part in nested.items()}}

@@ -98,7 +98,9 @@ class _Writer:
         books, period, now = self._books, self._order.period, datetime.now(UTC)
         for name in ("checkpoints", "opening", "proofs", "reports"):
             (self._folder / name).mkdir()
-        container.write_events(self._folder / layout.EVENTS, books.opening + 1, self._pages())
+        types = books.execute("SELECT DISTINCT type FROM log.headers WHERE in_period(position)")
+        used = [name for (name,) in types.fetchall()]
+        container.write_events(self._folder / layout.EVENTS, books.opening + 1, self._pages(), used)
         self._write_checkpoints()
         self._write_opening_state()
         for name in reports.questions():
