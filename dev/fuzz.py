@@ -27,9 +27,9 @@ from ledger.log import catalog, chain, codec
 from ledger.proofs import merkle
 from ledger.proofs.notes import Signer, VerifierKey, open_note
 from ledger.proofs.tlog import Checkpoint, Proof
-from ledger.settings import StatementMapping
 from projections.evidence.pack import container
-from reconciliation import cells, statements
+from reconciliation.statements import cells, loading
+from reconciliation.statements.mapping import StatementMapping
 
 FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
 SIGNER = Signer("example.org/log", Ed25519PrivateKey.from_private_bytes(bytes(32)))
@@ -111,7 +111,7 @@ def parse_cells(data: bytes) -> object:
 def parse_statement(data: bytes) -> object:
     with _statement(data) as (path, mapping), _database().cursor() as database:
         try:
-            return statements.load(database, path, mapping, path.parent)
+            return loading.load(database, path, mapping, path.parent)
         except (duckdb.InvalidInputException, duckdb.IOException) as error:
             raise BadInput(str(error)) from None  # As reconciliation does.
 

@@ -31,6 +31,7 @@ class Code(StrEnum):
     EFFECT_OPEN = auto()
     EXPIRED = auto()
     FORBIDDEN_TOOL = auto()
+    IN_DOUBT = auto()
     INCOMPLETE_BRANCH = auto()
     INSUFFICIENT_EVIDENCE = auto()
     INTENT_NOT_ALLOWED = auto()

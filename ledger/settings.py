@@ -15,7 +15,6 @@ from ledger.home import Home, is_url
 _NO_DOWNSTREAMS = "none. To use a server, give your own home that section, and its URL as `store`"
 
 _Timeout = Annotated[int, msgspec.Meta(ge=100, le=3_600_000)]
-_Scale = Annotated[int, msgspec.Meta(ge=0, le=18)]
 _Name = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.-]{0,99}\Z")]
 
 
@@ -33,52 +32,6 @@ class KafkaSettings(msgspec.Struct, forbid_unknown_fields=True):
     mechanism: Literal["SCRAM-SHA-256", "SCRAM-SHA-512"] = "SCRAM-SHA-512"
 
 
-class StatementColumns(msgspec.Struct, forbid_unknown_fields=True):
-    """Each is a header, or several whose cells are joined."""
-
-    id: str | list[str] = "id"
-    state: str | list[str] = "state"
-    amount: str | list[str] = "amount"
-    unit: str | list[str] = "unit"
-    time: str | list[str] = []
-
-
-class StateWords(msgspec.Struct, forbid_unknown_fields=True):
-    held: list[str] = msgspec.field(default_factory=lambda: ["held"])
-    applied: list[str] = msgspec.field(default_factory=lambda: ["applied"])
-    released: list[str] = msgspec.field(default_factory=lambda: ["released"])
-    ignored: list[str] = []
-
-
-class StatementMapping(msgspec.Struct, forbid_unknown_fields=True):
-    columns: StatementColumns = msgspec.field(default_factory=StatementColumns)
-    states: StateWords = msgspec.field(default_factory=StateWords)
-    state: Literal["held", "applied", "released"] | None = None
-    unit: str | None = None
-    encoding: str = "utf-8"
-    decimal: Literal[".", ","] | None = None
-    scale: _Scale = 0
-    scales: dict[str, _Scale] = {}
-    negate: bool = False
-    date_format: str | None = None
-    zone: str | None = None
-    skip_rows_without_id: bool = False
-
-    def __post_init__(self) -> None:
-        if self.decimal is None and (self.scale or self.scales):
-            raise ValueError('a scale needs `decimal`, which is "." or ","')
-        if self.zone is not None:
-            time_zone(self.zone)
-        try:
-            "".encode(self.encoding)
-        except LookupError:
-            raise ValueError(f"there is no encoding {self.encoding!r}") from None
-        lists = msgspec.structs.astuple(self.states)
-        words = [word for given in lists for word in {word.strip().lower() for word in given}]
-        if repeated := [word for word in words if words.count(word) > 1]:
-            raise ValueError(f"the state word {repeated[0]!r} has two meanings in `states`")
-
-
 class DownstreamSettings(msgspec.Struct, forbid_unknown_fields=True):
     tools: Annotated[list[str], msgspec.Meta(min_length=1)]
     url: str | None = None
@@ -90,7 +43,9 @@ class DownstreamSettings(msgspec.Struct, forbid_unknown_fields=True):
     calls_per_second: Annotated[float, msgspec.Meta(ge=0.01)] = 100
     short_ids: bool = False
     complete: bool = False
-    statement: StatementMapping = msgspec.field(default_factory=StatementMapping)
+    lag: str | None = None
+    # Reconciliation checks it, once it has laid it over any preset.
+    statement: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
         if self.url is not None and self.class_name is not None:

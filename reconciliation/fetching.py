@@ -12,10 +12,11 @@ import msgspec
 from ledger.delivery.link import Link
 from ledger.errors import BadInput, SpecledgerError, Unavailable
 from ledger.home import Home
-from ledger.settings import DownstreamSettings, StatementColumns, StatementMapping
+from ledger.settings import DownstreamSettings
+from reconciliation.statements.mapping import StatementColumns, StatementMapping
 
 # How to read what `from_downstream` writes.
-LIVE_MAPPING = StatementMapping(columns=StatementColumns(time="at"))
+LIVE_MAPPING = StatementMapping(columns=StatementColumns(time="at"), journal=False)
 LIVE_SUFFIX = ".live.jsonl"
 
 

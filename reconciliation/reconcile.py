@@ -21,13 +21,15 @@ from ledger.inputs.moments import parse_zone, with_time
 from ledger.model import instants
 from ledger.model.ids import new_id
 from ledger.reads import lookups
-from ledger.settings import StatementMapping, load_settings
+from ledger.settings import load_settings
 from ledger.stores import lock_of
 from ledger.stores.stored_log import StoredLog
 from projections.books import Books, open_books
-from reconciliation import fetching, statements
+from reconciliation import fetching
 from reconciliation.comparison import Comparison, Found, Leak, Terms
 from reconciliation.recording import Report, apply_fixes, record
+from reconciliation.statements import loading
+from reconciliation.statements.mapping import mapping_of
 
 DEFAULT_SOURCE = "statement"
 
@@ -43,12 +45,15 @@ class Reconciler:
         self._log = StoredLog(home)
         self._source = source or DEFAULT_SOURCE
         self._downstream = None if source is None else self._settings.downstream(source)
+        self._mapping = mapping_of(
+            self._source, self._downstream.statement if self._downstream else {}
+        )
         if file is None and self._downstream is None:
             raise BadInput("give --statement FILE, or --source NAME for a downstream's own list")
 
     @property
     def zone(self) -> str:
-        return (self._downstream and self._downstream.statement.zone) or "UTC"
+        return self._mapping.zone or "UTC"
 
     def terms(
         self,
@@ -129,8 +134,7 @@ class Reconciler:
         with tempfile.TemporaryDirectory("-specledger") as folder:
             scratch, downstream = Path(folder), self._downstream
             if self._file is not None:
-                mapping = downstream.statement if downstream else StatementMapping()
-                statement = fetching.from_file(self._file, mapping, scratch)
+                statement = fetching.from_file(self._file, self._mapping, scratch)
             else:
                 assert downstream is not None
                 statement = fetching.from_downstream(self._source, downstream, self._home, scratch)
@@ -155,7 +159,7 @@ class Reconciler:
             books.show_up_to(position)
             _check_tools(books, terms)
             try:
-                rows = statements.load(books.database, statement.path, statement.mapping, scratch)
+                rows = loading.load(books.database, statement.path, statement.mapping, scratch)
             except (BadInput, duckdb.InvalidInputException, duckdb.IOException) as error:
                 where = f"[downstreams.{self._source if self._downstream else 'NAME'}.statement]"
                 hint = f" Settings go in {where}, for --source." if "`" in str(error) else ""

@@ -19,9 +19,9 @@ from ledger.model import parsing
 from ledger.proofs import merkle
 from ledger.proofs.notes import VerifierKey, open_note
 from ledger.proofs.tlog import Checkpoint, Proof
-from ledger.settings import StatementMapping
 from projections.evidence.pack import container
-from reconciliation import statements
+from reconciliation.statements import loading
+from reconciliation.statements.mapping import StatementMapping
 
 
 def seeded(examples):
@@ -201,5 +201,5 @@ def test_a_statement_gives_back_its_rows(tmp_path, rows, form):
         text.writelines(json.dumps(dict(zip(header, row, strict=True))) + "\n" for row in rows)
     (path := tmp_path / ("s.csv" if form else "s.jsonl")).write_bytes(text.getvalue().encode())
     with duckdb.connect() as database:
-        statements.load(database, path, StatementMapping(), tmp_path)
+        loading.load(database, path, StatementMapping(), tmp_path)
         assert database.execute(f"SELECT {', '.join(header)} FROM statement").fetchall() == rows

@@ -4,7 +4,7 @@ A command's hash leaves out the fields that are at their defaults. So an optiona
 added, but changing a default would turn old retries into conflicts.
 """
 
-from datetime import datetime
+from datetime import date, datetime
 from operator import attrgetter
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -30,6 +30,8 @@ BreakKind: TypeAlias = Literal[
     "unknown_to_ledger",
     "missing_downstream",
     "undo_missing",
+    "unknown_refund",
+    "chargeback",
     "stuck",
 ]
 
@@ -316,6 +318,45 @@ class RecordReconciliation(Timed, tag="record_reconciliation"):
     since: Time | None = None
     until: Time | None = None
     tools: list[Name] = []
+    lag_seconds: Count | None = None
+    settings_digest: Name | None = None
+    missing_days: list[date] = []
+    stale: bool = False
+
+
+class VoidReconciliation(Command, tag="void_reconciliation"):
+    source: SourceName
+    reconciliation: Name
+    reason: Name
+
+
+class RowTotal(Fields):
+    kind: Name
+    rows: Count
+    unit: Name | None = None
+    amount: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+
+
+class RecordStatement(Timed, tag="record_statement"):
+    source: SourceName
+    reconciliation: Name
+    name: Name
+    rows: Count
+    until: Time
+    complete: bool
+    since: Time | None = None
+    digest: Name | None = None
+    stamp: Name | None = None
+    rows_digest: Name | None = None
+    first_at: Time | None = None
+    last_at: Time | None = None
+    totals: list[RowTotal] = []
+
+
+class EraseStatements(Timed, tag="erase_statements"):
+    source: SourceName
+    until: Time
+    reason: Name
 
 
 class ReportBreak(Timed, tag="report_break"):
@@ -328,11 +369,17 @@ class ReportBreak(Timed, tag="report_break"):
     ticket: Name | None = None
     excess: Positive | None = None
     unit: Name | None = None
+    doubt: Name | None = None
 
 
 class CloseBreak(Command, tag="close_break"):
     key: Name
-    reconciliation: Name
+    reconciliation: Name | None = None
+    reason: Name | None = None
+
+    def __post_init__(self) -> None:
+        if self.reconciliation is None and self.reason is None:
+            raise ValueError("give a reconciliation or a reason - at `$.reason`")
 
 
 class AcceptBreak(Timed, tag="accept_break"):

@@ -364,6 +364,45 @@ class ReconciliationRan(Event):
     complete: bool
     tools: list[str]
     open_breaks: int
+    lag_seconds: int | None
+    settings_digest: str | None
+    missing_days: list[str]
+    stale: bool
+
+
+class ReconciliationVoided(Event):
+    source: str
+    reconciliation: str
+    reason: str
+
+
+class StatementTotal(Struct, gc=False):
+    kind: str
+    unit: str | None
+    rows: int
+    amount: int | None
+
+
+class StatementTaken(Event):
+    source: str
+    reconciliation: str
+    name: str
+    digest: str | None
+    stamp: str | None
+    rows: int
+    rows_digest: str | None
+    first_at: Instant | None
+    last_at: Instant | None
+    since_at: Instant | None
+    until_at: Instant
+    complete: bool
+    totals: list[StatementTotal]
+
+
+class StatementsErased(Event):
+    source: str
+    until_at: Instant
+    reason: str
 
 
 class BreakFound(Event):
@@ -379,11 +418,13 @@ class BreakFound(Event):
     tool: str | None
     excess: int | None
     unit: str | None
+    doubt: str | None
 
 
 class BreakClosed(Event):
     key: str
-    reconciliation: str
+    reconciliation: str | None
+    reason: str | None
 
 
 class BreakAccepted(Event):

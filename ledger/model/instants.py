@@ -44,3 +44,7 @@ def parse_datetime(value: object) -> datetime:
     raise ValueError(
         f"expected a time with an offset, like 2026-03-01T12:00:00Z, got {value!r:.60}"
     )
+
+
+def from_optional(moment: datetime | None) -> Instant | None:
+    return None if moment is None else from_datetime(moment)

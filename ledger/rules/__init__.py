@@ -21,6 +21,7 @@ from ledger.rules import (
     policy,
     promotion,
     recovery,
+    statements,
 )
 from ledger.state.view import State
 
@@ -48,7 +49,10 @@ RULES: dict[type[c.Command], Callable[[State, Any, Instant], Iterator[Event]]] =
     c.RecordGate: observations.record_gate,
     c.RecordRestore: recovery.record_restore,
     c.RotateKey: recovery.rotate_key,
-    c.RecordReconciliation: breaks.record_reconciliation,
+    c.RecordReconciliation: statements.record_reconciliation,
+    c.RecordStatement: statements.record_statement,
+    c.VoidReconciliation: statements.void_reconciliation,
+    c.EraseStatements: statements.erase_statements,
     c.ReportBreak: breaks.report_break,
     c.CloseBreak: breaks.close_break,
     c.AcceptBreak: breaks.accept_break,

@@ -1,7 +1,6 @@
-"""What reconciliation records: its runs, the life of a break, and scheduled jobs."""
+"""The life of a break, and the runs of scheduled jobs."""
 
 from collections.abc import Iterator
-from datetime import datetime
 
 from ledger.errors import Code, Refusal
 from ledger.model.commands import (
@@ -9,7 +8,6 @@ from ledger.model.commands import (
     CloseBreak,
     CompensateBreak,
     RecordJob,
-    RecordReconciliation,
     ReportBreak,
 )
 from ledger.model.events import (
@@ -20,32 +18,12 @@ from ledger.model.events import (
     CommandRepeated,
     Event,
     JobRan,
-    ReconciliationRan,
 )
-from ledger.model.instants import Instant, from_datetime
+from ledger.model.instants import Instant, from_datetime, from_optional
 from ledger.rules import guards
 from ledger.rules.effects import amount_to_undo
 from ledger.state.records import Break
 from ledger.state.view import State
-
-
-def record_reconciliation(
-    state: State, command: RecordReconciliation, now: Instant
-) -> Iterator[Event]:
-    yield ReconciliationRan(
-        source=command.source,
-        statement_digest=command.statement_digest,
-        rows=command.rows,
-        ledger_position=command.ledger_position,
-        taken_at=from_datetime(command.taken_at),
-        since_at=_instant(command.since),
-        until_at=_instant(command.until),
-        zone=command.zone,
-        grace_seconds=command.grace_seconds,
-        complete=command.complete,
-        tools=command.tools,
-        open_breaks=command.open_breaks,
-    )
 
 
 def report_break(state: State, command: ReportBreak, now: Instant) -> Iterator[Event]:
@@ -55,7 +33,11 @@ def report_break(state: State, command: ReportBreak, now: Instant) -> Iterator[E
     first_seen_at = now
     if (known := state.breaks.get(key)) is not None and known.is_open:
         first_seen_at = known.first_seen_at
-        if (known.detail, known.excess) == (command.detail, command.excess):
+        if (known.detail, known.excess, known.doubt) == (
+            command.detail,
+            command.excess,
+            command.doubt,
+        ):
             yield CommandRepeated(command.op, key)
             return
     yield BreakFound(
@@ -66,16 +48,17 @@ def report_break(state: State, command: ReportBreak, now: Instant) -> Iterator[E
         detail=command.detail,
         reconciliation=command.reconciliation,
         first_seen_at=first_seen_at,
-        occurred_at=_instant(command.occurred_at),
+        occurred_at=from_optional(command.occurred_at),
         ticket=command.ticket,
         tool=None if ticket is None else ticket.commits_with,
         excess=command.excess,
         unit=command.unit,
+        doubt=command.doubt,
     )
 
 
 def close_break(state: State, command: CloseBreak, now: Instant) -> Iterator[Event]:
-    yield BreakClosed(_find_open(state, command.key).key, command.reconciliation)
+    yield BreakClosed(_find_open(state, command.key).key, command.reconciliation, command.reason)
 
 
 def accept_break(state: State, command: AcceptBreak, now: Instant) -> Iterator[Event]:
@@ -93,6 +76,8 @@ def compensate_break(state: State, command: CompensateBreak, now: Instant) -> It
         raise Refusal(Code.NOT_APPLIED, f"break {found.key} took nothing that can be undone")
     if found.kind == "unpromoted_effect" and state.tickets[found.ticket].state == "PROMOTED":
         raise Refusal(Code.ALREADY_PROMOTED, f"{found.ticket} has been promoted: reconcile again")
+    if found.doubt is not None and command.amount is None:
+        raise Refusal(Code.IN_DOUBT, f"{found.doubt}: check {found.key}, and state the amount")
     left = found.excess - (state.excess_undone.get(found.ticket) or 0)
     amount = amount_to_undo(f"break {found.key}", left, found.unit, command)
 
@@ -127,7 +112,3 @@ def _find_open(state: State, key: str) -> Break:
     if not found.is_open:
         raise Refusal(Code.BREAK_CLOSED, f"break {key} is closed")
     return found
-
-
-def _instant(moment: datetime | None) -> Instant | None:
-    return None if moment is None else from_datetime(moment)

@@ -8,7 +8,7 @@ from ledger.model.events import Downstream, HoldState, PublishedTool
 from ledger.model.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 7
+LAYOUT = 8
 
 TicketState: TypeAlias = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
@@ -152,8 +152,22 @@ class Break(Record):
     ticket: str | None
     excess: int | None
     unit: str | None
+    doubt: str | None
     is_open: bool = True
     accepted_until: Instant | None = None
+
+
+class Shortfall(Record):
+    """The files that a source lacked at its latest reconciliation."""
+
+    source: str
+    position: int
+    missing_days: list[str]
+    stale: bool
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.missing_days) or self.stale
 
 
 class JobRun(Record):

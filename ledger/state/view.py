@@ -21,6 +21,7 @@ from ledger.state.records import (
     Release,
     ReportedVersion,
     Run,
+    Shortfall,
     Ticket,
 )
 from ledger.state.table import Table, compound
@@ -31,7 +32,7 @@ _BEFORE_ALL = -(2**63)
 _by_position = attrgetter("position")
 
 
-def _position_if_open(row: Release | Break) -> int | None:
+def _position_if_open(row: Release | Break | Shortfall) -> int | None:
     return row.position if row.is_open else None
 
 
@@ -62,6 +63,7 @@ class State:
         self.excess_undone = Table(database, "excess_undone", int)
         # The newest ticket that stored a body, for each run and each principal.
         self.latest_bodies = Table(database, "latest_bodies", str)
+        self.shortfalls = Table(database, "shortfalls", Shortfall, mark=_position_if_open)
         self.jobs = Table(database, "jobs", JobRun)
         self.tables = [t for t in vars(self).values() if isinstance(t, Table | Receipts)]
         self._new_deadlines: list[tuple[Instant, str, int]] = []

@@ -7,8 +7,8 @@ import msgspec
 import pytest
 
 from ledger import BadInput
-from ledger.settings import StatementMapping
-from reconciliation import statements
+from reconciliation.statements import loading
+from reconciliation.statements.mapping import StatementMapping
 
 CLEAN = "id,state,amount,unit\ncafé,held,1234,EUR\np/h,applied,5,JPY\n"
 ROWS = [("café", "held", 1234, "EUR"), ("p/h", "applied", 5, "JPY")]
@@ -23,9 +23,7 @@ def load(tmp_path):
         if content is not None:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
         with duckdb.connect() as database:
-            statements.load(
-                database, path, msgspec.convert(mapping or {}, StatementMapping), tmp_path
-            )
+            loading.load(database, path, msgspec.convert(mapping or {}, StatementMapping), tmp_path)
             return database.execute(f"SELECT {columns} FROM statement").fetchall()
 
     return load

@@ -23,8 +23,10 @@ from ledger.state.view import POLICY_KEY, State
     e.ExpiriesChecked,
     e.GateJudged,
     e.PolicyKept,
-    e.ReconciliationRan,
+    e.ReconciliationVoided,
     e.SpeculationObserved,
+    e.StatementTaken,
+    e.StatementsErased,
 )
 def _no_change(state: State, event: e.Event) -> None:
     pass

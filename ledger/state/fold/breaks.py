@@ -2,7 +2,7 @@
 
 from ledger.model import events as e
 from ledger.state.fold.registry import on
-from ledger.state.records import Break, JobRun
+from ledger.state.records import Break, JobRun, Shortfall
 from ledger.state.view import State
 
 
@@ -19,6 +19,7 @@ def _break_found(state: State, event: e.BreakFound) -> None:
         ticket=event.ticket,
         excess=event.excess,
         unit=event.unit,
+        doubt=event.doubt,
     )
     state.breaks.put(event.key, found)
 
@@ -31,6 +32,12 @@ def _break_closed(state: State, event: e.BreakClosed) -> None:
 @on(e.BreakAccepted)
 def _break_accepted(state: State, event: e.BreakAccepted) -> None:
     state.breaks.edit(event.key).accepted_until = event.until_at
+
+
+@on(e.ReconciliationRan)
+def _reconciliation_ran(state: State, event: e.ReconciliationRan) -> None:
+    lacked = Shortfall(event.source, event.position, event.missing_days, event.stale)
+    state.shortfalls.put(event.source, lacked)
 
 
 @on(e.JobRan)

@@ -11,10 +11,10 @@ import duckdb
 
 from ledger.errors import BadInput
 from ledger.inputs.jsonl import LINE_BYTES_MAX
-from ledger.settings import StatementMapping
 from projections.database import file_literal
-from reconciliation import cells
 from reconciliation.sql_files import set_variables, sql
+from reconciliation.statements import cells
+from reconciliation.statements.mapping import StatementMapping
 
 _CSV_DIALECT = (
     "auto_detect = false, quote = '\"', escape = '\"', strict_mode = true, compression = 'none', "

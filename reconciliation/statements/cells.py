@@ -15,7 +15,7 @@ import msgspec
 from ledger.errors import BadInput
 from ledger.inputs.jsonl import LINE_BYTES_MAX, parse_json
 from ledger.model.parsing import Invalid
-from ledger.settings import StatementMapping
+from reconciliation.statements.mapping import StatementMapping
 
 # A line number, and then the cells of FIELDS.
 Row: TypeAlias = list[int | str]
