@@ -159,7 +159,7 @@ class Reconciler:
             books.show_up_to(position)
             _check_tools(books, terms)
             try:
-                rows = loading.load(books.database, statement.path, statement.mapping, scratch)
+                rows = loading.load(books.database, statement.path, statement.mapping, scratch).rows
             except (BadInput, duckdb.InvalidInputException, duckdb.IOException) as error:
                 where = f"[downstreams.{self._source if self._downstream else 'NAME'}.statement]"
                 hint = f" Settings go in {where}, for --source." if "`" in str(error) else ""

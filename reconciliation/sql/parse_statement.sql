@@ -1,8 +1,19 @@
--- What does each row of a statement say? `raw` has its cells as text, and the variables hold
--- the source's mapping. A row that cannot be read for certain has a `problem`.
+-- What does a statement's cell say? Each macro gives NULL for one that it cannot read for certain.
+-- `statements/query.py` puts together those that a source's mapping needs.
 CREATE OR REPLACE TEMP MACRO tidy(cell) AS
     CASE WHEN cell >= '!' AND cell < '~' AND cell[-1] BETWEEN '!' AND '~' THEN cell
-         ELSE nullif(regexp_replace(cell, '^[\s\pZ\pC]+|[\s\pZ\pC]+$', '', 'g'), '') END;
+         WHEN cell != ''
+             THEN nullif(regexp_replace(cell, '^[\s\pZ\pC]+|[\s\pZ\pC]+$', '', 'g'), '') END;
+
+CREATE OR REPLACE TEMP MACRO reference(cell) AS
+    if(list_contains(['NOTPROVIDED', 'NOT PROVIDED', 'NONREF', 'N/A', 'NULL', '-'], upper(cell)),
+       NULL, cell);
+
+CREATE OR REPLACE TEMP MACRO distinct_in_order(cells) AS nullif(
+    list_filter(cells, lambda cell, n: cell IS NOT NULL AND list_position(cells, cell) = n), []);
+
+-- Remembered rows are known by this, so it must never change.
+CREATE OR REPLACE TEMP MACRO lasting_key(content) AS ('0x' || left(md5(content), 16))::UBIGINT;
 
 CREATE OR REPLACE TEMP MACRO sign_of(unit) AS CASE
     WHEN unit = 'EUR' THEN '€' WHEN unit = 'GBP' THEN '£' WHEN unit = 'INR' THEN '₹'
@@ -15,60 +26,51 @@ CREATE OR REPLACE TEMP MACRO amount_parts(cell, unit) AS regexp_extract(
     getvariable('amount_pattern'), ['before', 'whole', 'fraction', 'after']);
 
 -- Digits are moved as text, so no amount is ever a float, and none is rounded.
-CREATE OR REPLACE TEMP MACRO minor_units(parts, scale) AS
-    CASE WHEN parts.whole != '' AND rtrim(parts.fraction[scale + 1:], '0') = ''
+CREATE OR REPLACE TEMP MACRO minor_units(parts, digits) AS
+    CASE WHEN parts.whole || parts.fraction != '' AND rtrim(parts.fraction[digits + 1:], '0') = ''
           AND parts.before || parts.after IN ('', '+', '-', '−', '()')
-         THEN try_cast(regexp_replace(parts.whole, '\D', '', 'g')
-                       || rpad(parts.fraction[:scale], scale::INTEGER, '0') AS BIGINT)
+         THEN try_cast('0' || regexp_replace(parts.whole, '\D', '', 'g')
+                       || rpad(parts.fraction[:digits], digits::INTEGER, '0') AS BIGINT)
               * if(parts.before || parts.after IN ('', '+'), 1, -1) END;
+
+-- Most amounts are written just as DuckDB would write them, and need no regular expression.
+CREATE OR REPLACE TEMP MACRO is_plain_whole(cell) AS
+    try_cast(cell AS BIGINT)::VARCHAR = cell AND cell != '-9223372036854775808';
+
+CREATE OR REPLACE TEMP MACRO is_plain_decimal(cell, digits) AS CASE digits
+    WHEN 2 THEN try_cast(cell AS DECIMAL(18, 2))::VARCHAR = cell
+    WHEN 3 THEN try_cast(cell AS DECIMAL(18, 3))::VARCHAR = cell END;
+
+-- Of a charges' and a refunds' column, the one that is not in use may have a dash.
+CREATE OR REPLACE TEMP MACRO unless_dash(cell) AS
+    if(list_contains(['-', '--', '–', '—', '−'], cell), NULL, cell);
+
+-- A time as its clock and its zone, which may be ''. The usual forms need no regular expression.
+CREATE OR REPLACE TEMP MACRO iso_parts(cell) AS CASE
+    WHEN cell LIKE '____-__-__' OR cell LIKE '____-__-_____:__:__'
+        THEN {'clock': cell, 'zone': ''}
+    WHEN cell LIKE '____-__-_____:__:__%' AND cell[20] IN ('Z', '+', '-', ' ')
+        THEN {'clock': cell[:19], 'zone': ltrim(cell[20:])}
+    ELSE regexp_extract(
+        cell, '^(\d{4}-\d\d-\d\d(?:(?:T| +)\d\d?:\d\d(?::\d\d(?:\.\d+)?)?)?) *(.*)$',
+        ['clock', 'zone']) END;
+
+CREATE OR REPLACE TEMP MACRO parts_around_zone(cell, pattern) AS
+    {'clock': regexp_extract(cell, pattern, 1) || regexp_extract(cell, pattern, 3),
+     'zone': regexp_extract(cell, pattern, 2)};
+
+CREATE OR REPLACE TEMP MACRO at_offset(clock, seconds) AS
+    try(make_timestamptz(epoch_us(clock) - seconds::BIGINT * 1000000));
+
+-- An offset or a zone's full name. DuckDB would guess at an abbreviation, so it gets none.
+CREATE OR REPLACE TEMP MACRO in_stated_zone(clock, zone) AS CASE
+    WHEN zone[1] IN ('+', '-') THEN try_cast(clock::VARCHAR || zone AS TIMESTAMPTZ)
+    WHEN upper(zone[:4]) IN ('UTC+', 'UTC-', 'GMT+', 'GMT-')
+        THEN try_cast(clock::VARCHAR || regexp_replace(zone[4:], '^(.)(\d)(:|$)', '\10\2\3')
+                      AS TIMESTAMPTZ)
+    WHEN contains(zone, '/') OR strlen(zone) > 4
+        THEN try_cast(clock::VARCHAR || ' ' || zone AS TIMESTAMPTZ) END;
 
 -- As text that sorts by line, which is cheaper to carry than a struct.
 CREATE OR REPLACE TEMP MACRO problem(line, field, cell) AS
-    format('{:012} {} {}', coalesce(line, 0), field, left(cell, 80));
-
-CREATE OR REPLACE TEMP TABLE statement AS
-WITH cells AS (
-    SELECT line, tidy(id) AS id, tidy(state) AS state_cell, tidy(amount) AS amount_cell,
-           coalesce(tidy(unit), getvariable('unit')) AS unit, tidy(time) AS time_cell,
-           tidy(unit) AS unit_cell
-    FROM raw
-), parsed AS (
-    SELECT *,
-           CASE WHEN getvariable('state') IS NOT NULL THEN getvariable('state')
-                WHEN list_contains(getvariable('released'), lower(state_cell)) THEN 'released'
-                WHEN list_contains(getvariable('applied'), lower(state_cell)) THEN 'applied'
-                WHEN list_contains(getvariable('held'), lower(state_cell)) THEN 'held'
-                WHEN list_contains(getvariable('ignored'), lower(coalesce(state_cell, '')))
-                    THEN 'ignored'
-           END AS state,
-           CASE WHEN getvariable('is_unscaled') AND try_cast(amount_cell AS BIGINT)::VARCHAR = amount_cell
-                    THEN amount_cell::BIGINT
-                WHEN amount_cell IS NOT NULL THEN minor_units(
-                    amount_parts(amount_cell, unit),
-                    coalesce(getvariable('scales')[upper(unit)], getvariable('scale')))
-           END AS amount,
-           CASE WHEN time_cell IS NULL THEN NULL
-                WHEN getvariable('has_date_format') THEN try(
-                    try_strptime(time_cell, getvariable('date_format'))::TIMESTAMPTZ)
-                WHEN regexp_matches(time_cell, getvariable('time_pattern'))
-                    THEN try_cast(time_cell AS TIMESTAMPTZ)
-           END AS "at"
-    FROM cells
-)
-SELECT id, try_cast(state AS ENUM('held', 'applied', 'released')) AS state,
-       if(getvariable('negate'), -amount, amount) AS amount, unit, "at",
-       CASE WHEN state = 'ignored' OR (id IS NULL AND (getvariable('skip_rows_without_id')
-                OR coalesce(state_cell, amount_cell, unit_cell, time_cell) IS NULL)) THEN 'skip'
-            WHEN id IS NULL THEN problem(line, 'id', '')
-            WHEN strlen(id) > 1000 OR strlen(unit) > 200
-                THEN problem(line, 'length', id)
-            WHEN state IS NULL THEN problem(line, 'state', coalesce(state_cell, ''))
-            WHEN amount IS NULL AND amount_cell IS NOT NULL
-                THEN problem(line, 'amount', amount_cell)
-            WHEN time_cell IS NOT NULL AND coalesce(year("at") NOT BETWEEN 1970 AND 9000, true)
-                THEN problem(line, 'time', time_cell)
-       END AS problem
-FROM parsed;
-
--- As a WHERE above, this would make DuckDB parse each row twice.
-DELETE FROM statement WHERE problem = 'skip'
+    format('{:012} {} {}', coalesce(line, 0), field, left(coalesce(cell, ''), 80))

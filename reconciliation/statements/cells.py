@@ -1,165 +1,127 @@
-"""Finding a statement's cells, as text, however its file is laid out."""
+"""A statement's cells as text, from CSV and JSON Lines, however the file is laid out."""
 
 import codecs
 import csv
 import re
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 
 from ledger.errors import BadInput
 from ledger.inputs.jsonl import LINE_BYTES_MAX, parse_json
 from ledger.model.parsing import Invalid
-from reconciliation.statements.mapping import StatementMapping
+from reconciliation.statements.headers import (
+    Columns,
+    Header,
+    find_columns,
+    find_header,
+    plain_name,
+    wanted_headers,
+)
+from reconciliation.statements.mapping import StatementMapping, words_of
 
-# A line number, and then the cells of FIELDS.
-Row: TypeAlias = list[int | str]
+# A line number, and its cells.
+Row: TypeAlias = tuple[int, list[str]]
+Period: TypeAlias = tuple[datetime, datetime]
 
-FIELDS = ("id", "state", "amount", "unit", "time")
-# Where a field has several columns. Two amounts in one row must not read as one number.
-JOINERS = {"id": " ", "state": " ", "amount": " / ", "unit": " ", "time": " "}
-TITLE_ROWS_MAX = 100
+SEPARATORS = ",;\t|"
+# Starts a cell that the file has as a date, so it is in ISO 8601 whatever `date_format` says.
+DATE_MARK = "\x02"
 
-_SEPARATORS = ",;\t|"
-_SPACING = re.compile(r"[\s_\ufeff\u200b]+")
+_KEYS_MAX = 1_000
+_SPLIT_NUMBER = re.compile(r"[^,]*\d,\d[\d.]*\D{0,4}")
 
 
-class Layout(NamedTuple):
-    separator: str
-    title_rows: int
+@dataclass
+class TextTable:
+    """What a reader gives. Its header and period are final only once the rows have been read."""
+
     header: list[str]
+    rows: Iterable[Row] = ()
+    period: Period | None = None
+    has_date_cells: bool = False
 
 
-def plain_name(header: str) -> str:
-    return _SPACING.sub("", header).casefold()
+def csv_header(path: Path, mapping: StatementMapping) -> Header:
+    """Its `table` is the index of its separator."""
+    readings = (records(path, mapping, separator, strict=False) for separator in SEPARATORS)
+    return find_header(((cells for _, cells in reading) for reading in readings), mapping)
 
 
-def wanted_headers(mapping: StatementMapping) -> dict[str, list[str]]:
-    wanted = {}
-    for field in FIELDS:
-        named = getattr(mapping.columns, field)
-        has_constant = getattr(mapping, field, None) is not None
-        is_unused = has_constant and (field == "state" or named == field)
-        wanted[field] = [] if is_unused else [named] if isinstance(named, str) else named
-    return wanted
+def read_csv(path: Path, mapping: StatementMapping, header: Header) -> TextTable:
+    separator = SEPARATORS[header.table]
+    rows = records(path, mapping, separator, strict=True, lenient=header.title_rows)
+    return TextTable(header.names, rows_below(header, rows, mapping, separator))
 
 
-def find_columns(header: Sequence[str], mapping: StatementMapping) -> dict[str, list[int]]:
-    names = list(map(plain_name, header))
-    columns: dict[str, list[int]] = {field: [] for field in FIELDS}
-    for field, headers in wanted_headers(mapping).items():
-        for wanted in headers:
-            match names.count(plain_name(wanted)):
-                case 1:
-                    columns[field].append(names.index(plain_name(wanted)))
-                case 0:
-                    listed = ", ".join(header)[:300]
-                    raise BadInput(f"no column {wanted!r} among: {listed}. Set `columns.{field}`.")
-                case _:
-                    raise BadInput(f"two columns are named {wanted!r}: rename or delete one")
-    if not columns["unit"] and "unit" in names:
-        columns["unit"] = [names.index("unit")]  # What a row says beats the mapping's constant.
-    return columns
-
-
-def find_layout(path: Path, mapping: StatementMapping) -> Layout:
-    """The header is the first row, under any separator, that has the most of the wanted names."""
-    wanted = {plain_name(name) for names in wanted_headers(mapping).values() for name in names}
-    best: tuple[tuple[int, int, int], Layout] | None = None
-    for separator in _SEPARATORS:
-        with closing(_records(path, mapping, separator, strict=False)) as records:
-            for index, (_, cells) in enumerate(islice(records, TITLE_ROWS_MAX)):
-                matches = len(wanted & set(map(plain_name, cells)))
-                rank = matches, -index if matches else 0, len(cells)
-                if cells and (best is None or rank > best[0]):
-                    best = rank, Layout(separator, index, cells)
-    if best is None:
-        raise BadInput("it is empty, without even a header")
-    if best[0][0] == 0:
-        names = ", ".join(name for names in wanted_headers(mapping).values() for name in names)
-        raise BadInput(
-            f"none of its first {TITLE_ROWS_MAX} rows is a header with {names}. "
-            "The download may have failed, or be empty. Set `columns` if they have other names."
-        )
-    return best[1]
-
-
-def csv_rows(path: Path, mapping: StatementMapping, layout: Layout) -> Iterator[Row]:
-    columns, width = find_columns(layout.header, mapping), len(layout.header)
-    records = _records(path, mapping, layout.separator, strict=True, lenient=layout.title_rows)
-    words = {plain_name(word) for some in msgspec.structs.astuple(mapping.states) for word in some}
-    for line, cells in islice(records, layout.title_rows + 1):
-        if len(cells) == width and any(
-            plain_name(cells[n]) in words - {""} for n in columns["state"]
-        ):
+def rows_below(
+    header: Header, rows: Iterator[Row], mapping: StatementMapping, separator: str
+) -> Iterator[Row]:
+    columns = find_columns(header.names, mapping)
+    for line, cells in islice(rows, header.title_rows + 1):
+        if len(cells) == len(header.names) and _looks_like_a_row(cells, columns, mapping):
             raise BadInput(
                 f"line {line} looks like a row, but is above the header: move the header up"
             )
-    for line, cells in records:
+    yield from fitted(header.names, rows, columns, separator)
+
+
+def fitted(
+    header: list[str], rows: Iterable[Row], columns: Columns, separator: str
+) -> Iterator[Row]:
+    """The rows at the header's width. They may differ from it by a trailing separator, if all do."""
+    width = len(header)
+    named = max((n for n, name in enumerate(header, 1) if name.strip()), default=0)
+    first: Row | None = None
+    # An amount with a bare comma, before a blank last column, looks like a trailing comma.
+    may_all_be_split = separator == ","
+
+    def uncertain(line: int, cells: list[str]) -> BadInput:
+        return BadInput(
+            f"line {line} has {len(cells)} cells and the header has {named}, so its columns "
+            f"are not certain. Quote any {separator!r} in a cell, or leave the line out by `only`."
+        )
+
+    for line, cells in rows:
         if not "".join(cells).strip():
             continue
-        if len(cells) != width:
-            raise BadInput(
-                f"line {line} has {len(cells)} cells and the header has {width}, so its columns "
-                f"are not certain. Quote any {layout.separator!r} in a cell, or remove the line."
-            )
-        yield [line, *(_joined(f, [cells[n] for n in columns[f]]) for f in FIELDS)]
+        if len(cells) != width and (index := _filter_failed(cells, columns, width)) is not None:
+            # Only to be counted: nothing in it is certain.
+            yield line, ["\ufffd" if n == index else "" for n in range(width)]
+            continue
+        first = first or (line, cells)
+        if len(cells) != len(first[1]):
+            raise uncertain(*(first if len(cells) == named else (line, cells)))
+        if len(cells) == width:
+            yield line, cells
+            continue
+        if len(cells) < named or len(cells) > width + 1 or "".join(cells[named:]).strip():
+            raise uncertain(line, cells)
+        may_all_be_split = may_all_be_split and any(
+            _SPLIT_NUMBER.fullmatch(",".join(cells[n : n + 2])) for n in columns.present("amount")
+        )
+        yield line, cells[:named] + [""] * (width - named)
+    if first and len(first[1]) > width and may_all_be_split:
+        raise uncertain(*first)
 
 
-def json_rows(path: Path, mapping: StatementMapping) -> Iterator[Row]:
-    wanted = {f: list(map(plain_name, names)) for f, names in wanted_headers(mapping).items()}
-    wanted["unit"] = wanted["unit"] or ["unit"]
-    decoder = msgspec.json.Decoder(float_hook=Decimal)
-    plain_names: dict[str, str] = {}
-    with path.open("rb") as file:
-        for line, data in enumerate(iter(lambda: file.readline(LINE_BYTES_MAX), b""), 1):
-            if not (data := data.removeprefix(codecs.BOM_UTF8).strip()):
-                continue
-            try:
-                record = parse_json(data, decoder)
-            except Invalid as fault:
-                raise BadInput(f"line {line}: {fault}") from None
-            if not isinstance(record, dict):
-                raise BadInput(f"line {line}: each line is one JSON object")
-            for key in record.keys() - plain_names.keys():
-                plain_names[key] = plain_name(key)
-            values = {plain_names[key]: value for key, value in record.items()}
-            if len(values) < len(record) or not all(name in values for name in wanted["id"]):
-                try:
-                    find_columns(list(record), mapping)
-                except BadInput as error:
-                    raise BadInput(f"line {line}: {error}") from None
-            try:
-                texts = {f: [_text(values.get(n), mapping) for n in wanted[f]] for f in FIELDS}
-            except RecursionError:
-                raise BadInput(f"line {line}: a value is nested too deep") from None
-            yield [line, *(_joined(field, texts[field]) for field in FIELDS)]
-    # A line may leave a key out, but one that no line has is a mistake in the mapping.
-    if plain_names:
-        find_columns(sorted(set(plain_names.values())), mapping)
+def read_json(path: Path, mapping: StatementMapping) -> TextTable:
+    table = TextTable([])
+    table.rows = _json_rows(path, mapping, table.header)
+    return table
 
 
-def _joined(field: str, cells: list[str]) -> str:
-    if len(cells) == 1:
-        return cells[0]
-    return JOINERS[field].join(filter(None, map(str.strip, cells)))
-
-
-def _text(value: object, mapping: StatementMapping) -> str:
-    if isinstance(value, Decimal):
-        return str(value).replace(".", mapping.decimal or ".")
-    return "" if value is None else str(value)
-
-
-def _records(
+def records(
     path: Path, mapping: StatementMapping, separator: str, *, strict: bool, lenient: int = 0
-) -> Generator[tuple[int, list[str]], None, None]:
-    """(first line, cells). The first `lenient` rows are a title, in which quotes may be loose."""
+) -> Generator[Row, None, None]:
+    """The first `lenient` rows are a title, in which quotes may be loose."""
     is_utf8 = codecs.lookup(mapping.encoding).name == "utf-8"
     with path.open(encoding="utf-8-sig" if is_utf8 else mapping.encoding, newline="") as file:
         line = 1
@@ -182,3 +144,68 @@ def _records(
                 raise BadInput(
                     f"line {line} is not valid CSV ({error}): check its quotes"
                 ) from None
+
+
+def _looks_like_a_row(cells: list[str], columns: Columns, mapping: StatementMapping) -> bool:
+    return any(
+        cells[index].strip().lower() in filter(None, words)
+        for field, table in (("state", mapping.states), ("kind", mapping.kinds))
+        for index in columns.present(field)
+        for words in words_of(table).values()
+    )
+
+
+def _filter_failed(cells: list[str], columns: Columns, width: int) -> int | None:
+    """A column of the filter that leaves this row out, wherever its cell has shifted to."""
+    shift = len(cells) - width
+    for index, words in columns.only.items():
+        near = cells[max(0, index + min(shift, 0)) : index + max(shift, 0) + 1]
+        patterns = [re.sub(r"[?\[]", r"[\g<0>]", word) for word in words]
+        if not any(fnmatchcase(cell.strip().lower(), each) for cell in near for each in patterns):
+            return index
+    return None
+
+
+def _json_rows(path: Path, mapping: StatementMapping, header: list[str]) -> Iterator[Row]:
+    """Adds each key to `header` as it is met, so earlier rows may be shorter."""
+    decoder = msgspec.json.Decoder(float_hook=Decimal)
+    positions: dict[str, int] = {}
+    with path.open("rb") as file:
+        for line, data in enumerate(iter(lambda: file.readline(LINE_BYTES_MAX), b""), 1):
+            if not (data := data.removeprefix(codecs.BOM_UTF8).strip()):
+                continue
+            try:
+                record = parse_json(data, decoder)
+            except Invalid as fault:
+                raise BadInput(f"line {line}: {fault}") from None
+            if not isinstance(record, dict):
+                raise BadInput(f"line {line}: each line is one JSON object")
+            for key in sorted(record.keys() - positions.keys()):
+                if len(positions) == _KEYS_MAX:
+                    raise BadInput(f"line {line}: the file has over {_KEYS_MAX:,} different keys")
+                if plain_name(key) not in header:
+                    header.append(plain_name(key))
+                positions[key] = header.index(plain_name(key))
+            try:
+                texts = {positions[key]: _text(value, mapping) for key, value in record.items()}
+            except RecursionError:
+                raise BadInput(f"line {line}: a value is nested too deep") from None
+            if len(texts) < len(record):
+                _check_repeated_keys(line, list(record), mapping)
+            yield line, [texts.get(n, "") for n in range(len(header))]
+    if not header:  # An empty list is sound, and has no keys to check.
+        wanted = [name for names in wanted_headers(mapping).values() for name in names]
+        header.extend(dict.fromkeys(map(plain_name, [*wanted, *mapping.only])))
+
+
+def _check_repeated_keys(line: int, keys: list[str], mapping: StatementMapping) -> None:
+    try:
+        find_columns(keys, mapping)
+    except BadInput as error:
+        raise BadInput(f"line {line}: {error}") from None
+
+
+def _text(value: object, mapping: StatementMapping) -> str:
+    if isinstance(value, Decimal):
+        return str(value).replace(".", mapping.decimal or ".")
+    return "" if value is None else str(value)
