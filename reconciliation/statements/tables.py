@@ -78,7 +78,7 @@ def _copied(table: cells.TextTable, scratch: Path) -> Table:
     padding = ", null_padding = true, parallel = false" if len(widths) > 1 else ""
     query = (
         f"FROM read_csv({file_literal(copy)}, {_CSV_DIALECT}, header = false, delim = ',', "
-        f"new_line = '\\r\\n', columns = { {'line': 'BIGINT'} | _text_columns(table.header) }, "
+        f"columns = { {'line': 'BIGINT'} | _text_columns(table.header) }, "
         f"max_line_size = {2 * LINE_BYTES_MAX}{padding})"
     )
     return Table(table.header, query, table.period, table.has_date_cells)
