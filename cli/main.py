@@ -49,6 +49,7 @@ from .commands import (
     serve,
     show,
     simulate,
+    statement,
     stats,
     status,
     token,
@@ -150,6 +151,12 @@ _add_group(
     resume=effects.resume,
 )
 _add_group("breaks", "List and accept breaks.", list=breaks.list_breaks, accept=breaks.accept)
+_add_group(
+    "statement",
+    "Show how a provider's file is read.",
+    show=statement.show,
+    preset=statement.preset,
+)
 _add_group(
     "policy",
     "Draft, publish and show the policy.",

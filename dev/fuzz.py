@@ -20,7 +20,7 @@ import duckdb
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from ledger.errors import BadInput, SpecledgerError
+from ledger.errors import SpecledgerError
 from ledger.inputs import jsonl
 from ledger.inputs.checking import Checker
 from ledger.log import catalog, chain, codec
@@ -104,16 +104,13 @@ def parse_cells(data: bytes) -> object:
     """A statement's Python half, which is far quicker than the whole."""
     with _statement(data) as (path, mapping):
         if path.suffix == ".jsonl":
-            return list(cells.json_rows(path, mapping))
-        return list(cells.csv_rows(path, mapping, cells.find_layout(path, mapping)))
+            return list(cells.read_json(path, mapping).rows)
+        return list(cells.read_csv(path, mapping, cells.csv_header(path, mapping)).rows)
 
 
 def parse_statement(data: bytes) -> object:
     with _statement(data) as (path, mapping), _database().cursor() as database:
-        try:
-            return loading.load(database, path, mapping, path.parent)
-        except (duckdb.InvalidInputException, duckdb.IOException) as error:
-            raise BadInput(str(error)) from None  # As reconciliation does.
+        return loading.load(database, path, mapping, path.parent)
 
 
 @cache

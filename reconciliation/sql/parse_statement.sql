@@ -5,9 +5,15 @@ CREATE OR REPLACE TEMP MACRO tidy(cell) AS
          WHEN cell != ''
              THEN nullif(regexp_replace(cell, '^[\s\pZ\pC]+|[\s\pZ\pC]+$', '', 'g'), '') END;
 
+CREATE OR REPLACE TEMP MACRO has_text(cell) AS regexp_matches(cell, '[^\s\pZ\pC]');
+
 CREATE OR REPLACE TEMP MACRO reference(cell) AS
     if(list_contains(['NOTPROVIDED', 'NOT PROVIDED', 'NONREF', 'N/A', 'NULL', '-'], upper(cell)),
        NULL, cell);
+
+-- What a spreadsheet leaves of a long number.
+CREATE OR REPLACE TEMP MACRO is_rounded(cell) AS
+    CASE WHEN contains(cell, '+') THEN regexp_matches(cell, '^\d([.,]\d+)?[Ee]\+\d\d\b') END;
 
 CREATE OR REPLACE TEMP MACRO distinct_in_order(cells) AS nullif(
     list_filter(cells, lambda cell, n: cell IS NOT NULL AND list_position(cells, cell) = n), []);

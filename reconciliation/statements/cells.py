@@ -5,7 +5,6 @@ import csv
 import re
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -26,10 +25,10 @@ from reconciliation.statements.headers import (
     wanted_headers,
 )
 from reconciliation.statements.mapping import StatementMapping, words_of
+from reconciliation.statements.periods import Period
 
 # A line number, and its cells.
 Row: TypeAlias = tuple[int, list[str]]
-Period: TypeAlias = tuple[datetime, datetime]
 
 SEPARATORS = ",;\t|"
 # Starts a cell that the file has as a date, so it is in ISO 8601 whatever `date_format` says.
@@ -47,6 +46,8 @@ class TextTable:
     rows: Iterable[Row] = ()
     period: Period | None = None
     has_date_cells: bool = False
+    # What the number of a row counts, for messages.
+    counts_by: str = "line"
 
 
 def csv_header(path: Path, mapping: StatementMapping) -> Header:
@@ -76,7 +77,7 @@ def rows_below(
 def fitted(
     header: list[str], rows: Iterable[Row], columns: Columns, separator: str
 ) -> Iterator[Row]:
-    """The rows at the header's width. They may differ from it by a trailing separator, if all do."""
+    """The rows at the header's width. If all do, they may differ by a trailing separator."""
     width = len(header)
     named = max((n for n, name in enumerate(header, 1) if name.strip()), default=0)
     first: Row | None = None

@@ -11,9 +11,9 @@ from ledger.errors import BadInput
 from reconciliation.sql_files import set_variables, sql
 from reconciliation.statements import tables
 from reconciliation.statements.amounts import amount_pattern
-from reconciliation.statements.cells import Period
 from reconciliation.statements.currencies import currency_digits
 from reconciliation.statements.mapping import StatementMapping
+from reconciliation.statements.periods import Period
 from reconciliation.statements.query import KEPT, rows_query
 
 _REMEDIES = {
@@ -21,6 +21,8 @@ _REMEDIES = {
     "or set `skip_rows_without_id = true` if such rows are not the ledger's",
     "ambiguous": "`id_pattern` finds two different ids in {cell!r}",
     "length": "the id, reference or unit of {cell!r} is too long",
+    "rounded": "a spreadsheet has rounded the id or reference {cell!r}. "
+    "Use the file as it was downloaded",
     "state": "the state {cell!r} is not known. Add it to `states`, under held, applied, "
     "released or ignored",
     "kind": "the kind {cell!r} is not known. Add it to `kinds`, or leave such rows out by `only`",
@@ -132,11 +134,12 @@ def _fill(
     if count:
         others = f" ({count - 1:,} more rows have problems.)" if count > 1 else ""
         line, field, cell = first.split(" ", 2)
-        return f"line {int(line)}: {_REMEDIES[field].format(cell=cell)}.{others}"
+        return f"{table.counts_by} {int(line)}: {_REMEDIES[field].format(cell=cell)}.{others}"
     if mapping.columns.row_id and (clash := database.execute(sql("shared_row_ids")).fetchone()):
         row_id, one, other = clash
         return (
-            f"lines {one} and {other} differ, but have the one row id {row_id!r}. "
+            f"{table.counts_by} {other}: it differs from {table.counts_by} {one}, but has the "
+            f"same row id, {row_id!r}. "
             "Set `columns.row_id` to columns that tell all rows apart."
         )
     return None

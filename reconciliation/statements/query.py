@@ -172,7 +172,7 @@ def _kind_steps(columns: Columns, mapping: StatementMapping, table: Table) -> _S
     is_skipped = "true" if mapping.skip_rows_without_id else f"{said} IS NULL"
     read_as = f"""CASE
         WHEN is_nameless AND {said} IS NULL
-            THEN if(regexp_matches({whole_row}, '[^\\s\\pZ\\pC]'), {kind("ignored")}, {kind("blank")})
+            THEN if(has_text({whole_row}), {kind("ignored")}, {kind("blank")})
         WHEN is_filtered_out OR state = 'ignored' THEN {kind("ignored")}
         WHEN is_nameless AND {is_skipped} AND NOT ifnull(named_kind IN {COUNTED}, false)
             THEN {kind("ignored")}
@@ -184,12 +184,15 @@ def _kind_steps(columns: Columns, mapping: StatementMapping, table: Table) -> _S
 
 def _problem(columns: Columns, mapping: StatementMapping) -> str:
     is_kept = f"ifnull(read_as NOT IN {COUNTED}, true)"
+    names = ["id", *(f"ref{n}" for n in range(len(columns.fields["ref"])))]
+    names += ["row_id"] if columns.present("row_id") else []
     # Whether it applies to this mapping, its test, its name, and the cell to show.
     checks: list[tuple[object, str, str, str]] = [
         (True, f"is_nameless AND {is_kept}", "id", "''"),
         (mapping.id_pattern, f"len(ids) > 1 AND {is_kept}", "ambiguous", "id_cell"),
         (True, f"strlen(id) > {ID_BYTES_MAX} OR strlen(unit) > 200", "length", "id"),
         (mapping.columns.ref, f"strlen(refs::VARCHAR) > {4 * ID_BYTES_MAX}", "length", "refs[1]"),
+        *((True, f"is_rounded({name}) AND {is_kept}", "rounded", name) for name in names),
         (True, "state IS NULL", "state", "state_cell"),
         (columns.present("kind"), "read_as IS NULL", "kind", "kind_cell"),
         (True, "is_unread", "amount", "amount_cell"),

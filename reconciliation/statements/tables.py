@@ -12,8 +12,12 @@ from ledger.errors import BadInput
 from ledger.inputs.jsonl import LINE_BYTES_MAX
 from projections.database import file_literal, literal
 from reconciliation.statements import cells
+from reconciliation.statements.camt import read_camt
 from reconciliation.statements.headers import FIELDS, find_columns
 from reconciliation.statements.mapping import StatementMapping
+from reconciliation.statements.paypal import read_paypal
+from reconciliation.statements.periods import Period
+from reconciliation.statements.workbook import read_workbook
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 
@@ -27,8 +31,9 @@ class Table(NamedTuple):
     header: list[str]
     # It gives `line`, and the cells as `c0`, `c1` and so on.
     query: str
-    period: cells.Period | None = None
+    period: Period | None = None
     has_date_cells: bool = False
+    counts_by: str = "line"
     has_lines: bool = True
 
 
@@ -41,7 +46,13 @@ def readings(
         raise BadInput(
             "a statement is CSV, .xlsx, JSON Lines or Parquet: unpack it, or save it as CSV"
         )
-    if suffix in PARQUET_SUFFIXES:
+    if mapping.format == "camt053":
+        yield _copied(read_camt(path, mapping), scratch)
+    elif mapping.format == "paypal":
+        yield _copied(read_paypal(path, mapping), scratch)
+    elif suffix == ".xlsx":
+        yield _copied(read_workbook(path, mapping), scratch)
+    elif suffix in PARQUET_SUFFIXES:
         yield _parquet(database, path, mapping)
     elif suffix in (".jsonl", ".ndjson", ".json"):
         yield _copied(cells.read_json(path, mapping), scratch)
@@ -81,7 +92,7 @@ def _copied(table: cells.TextTable, scratch: Path) -> Table:
         f"columns = { {'line': 'BIGINT'} | _text_columns(table.header) }, "
         f"max_line_size = {2 * LINE_BYTES_MAX}{padding})"
     )
-    return Table(table.header, query, table.period, table.has_date_cells)
+    return Table(table.header, query, table.period, table.has_date_cells, table.counts_by)
 
 
 def _parquet(database: duckdb.DuckDBPyConnection, path: Path, mapping: StatementMapping) -> Table:
