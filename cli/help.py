@@ -9,7 +9,7 @@ JOBS = {
     "Get started": ("demo", "init", "status"),
     "Record": ("policy", "apply", "import", "expire", "erase"),
     "Deliver and release": ("worker", "holds", "effects", "downstream"),
-    "Reconcile": ("reconcile", "statement", "breaks", "compensate"),
+    "Reconcile": ("reconcile", "breaks", "compensate", "statement"),
     "Audit and ask": ("audit", "show", "history", "report", "query"),
     "Give evidence": ("key", "checkpoint", "prove", "export", "verify"),
     "Build agents": ("sandbox", "stats"),

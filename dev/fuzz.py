@@ -28,19 +28,22 @@ from ledger.proofs import merkle
 from ledger.proofs.notes import Signer, VerifierKey, open_note
 from ledger.proofs.tlog import Checkpoint, Proof
 from projections.evidence.pack import container
-from reconciliation.statements import cells, loading
-from reconciliation.statements.mapping import StatementMapping
+from reconciliation.statements import camt, cells, loading, paypal
+from reconciliation.statements.mapping import StatementMapping, mapping_of
 
 FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
 SIGNER = Signer("example.org/log", Ed25519PrivateKey.from_private_bytes(bytes(32)))
 INPUT_SECONDS_MAX = 10
 _MAPPINGS = [
-    msgspec.convert(stated, StatementMapping)
+    mapping_of("fuzz", stated)
     for stated in (
         {},
         {"decimal": ",", "scale": 2, "encoding": "cp1252", "negate": True},
         {"decimal": ".", "scale": 2, "columns": {"time": "at"}, "zone": "Europe/Berlin"},
         {"encoding": "utf-16", "unit": "EUR", "columns": {"id": ["id", "at"]}},
+        {"preset": "adyen"},
+        {"preset": "camt053"},
+        {"preset": "paypal"},
     )
 ]
 _SUFFIXES = (".csv", ".jsonl", ".parquet")
@@ -103,6 +106,9 @@ def parse_proof(data: bytes) -> None:
 def parse_cells(data: bytes) -> object:
     """A statement's Python half, which is far quicker than the whole."""
     with _statement(data) as (path, mapping):
+        if mapping.format is not None:
+            read = camt.read_camt if mapping.format == "camt053" else paypal.read_paypal
+            return list(read(path, mapping).rows)
         if path.suffix == ".jsonl":
             return list(cells.read_json(path, mapping).rows)
         return list(cells.read_csv(path, mapping, cells.csv_header(path, mapping)).rows)
@@ -161,10 +167,13 @@ def _text_statements() -> list[bytes]:
     return [
         b"\0\0" + rows.encode(),
         b"\0\1" + european.encode("cp1252"),
-        b"\0\2" + rows.encode(),
+        b"\0\2" + rows.replace("JPY,", "JPY,2026-03-02").encode(),
         b"\0\3" + rows.encode("utf-16"),
         b"\1\0" + line.replace(b"12.50", b"12"),
         b"\1\2" + line,
+        b"\0\4" + (FIXTURES / "statements/adyen.csv").read_bytes(),
+        b"\0\5" + (FIXTURES / "statements/camt053.xml").read_bytes(),
+        b"\0\6" + (FIXTURES / "statements/paypal.csv").read_bytes(),
     ]
 
 

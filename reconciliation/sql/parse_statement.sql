@@ -11,9 +11,11 @@ CREATE OR REPLACE TEMP MACRO reference(cell) AS
     if(list_contains(['NOTPROVIDED', 'NOT PROVIDED', 'NONREF', 'N/A', 'NULL', '-'], upper(cell)),
        NULL, cell);
 
--- What a spreadsheet leaves of a long number.
+-- What a spreadsheet makes of a long number: an exponent, a point or groups of three.
 CREATE OR REPLACE TEMP MACRO is_rounded(cell) AS
-    CASE WHEN contains(cell, '+') THEN regexp_matches(cell, '^\d([.,]\d+)?[Ee]\+\d\d\b') END;
+    CASE WHEN cell < ':' AND (contains(cell, '+') OR contains(cell, '.') OR contains(cell, ','))
+         THEN regexp_matches(
+             cell, '^(\d([.,]\d+)?[Ee]\+\d\d|\d{15,}[.,]0+|\d{1,3}([.,]\d{3}){5,})($|\x1f)') END;
 
 CREATE OR REPLACE TEMP MACRO distinct_in_order(cells) AS nullif(
     list_filter(cells, lambda cell, n: cell IS NOT NULL AND list_position(cells, cell) = n), []);

@@ -21,13 +21,15 @@ _REMEDIES = {
     "or set `skip_rows_without_id = true` if such rows are not the ledger's",
     "ambiguous": "`id_pattern` finds two different ids in {cell!r}",
     "length": "the id, reference or unit of {cell!r} is too long",
-    "rounded": "a spreadsheet has rounded the id or reference {cell!r}. "
+    "rounded": "a spreadsheet has rounded or reformatted the id or reference {cell!r}. "
     "Use the file as it was downloaded",
     "state": "the state {cell!r} is not known. Add it to `states`, under held, applied, "
     "released or ignored",
     "kind": "the kind {cell!r} is not known. Add it to `kinds`, or leave such rows out by `only`",
     "amount": "the amount {cell!r} cannot be read for certain as one amount in the row's unit. "
     "Set `decimal` and `scale`: 2 if 12.34 is in major units, 0 if 12.00 means 12 minor ones",
+    "no_amount": "its kind is {cell!r}, but it has no amount. Check `columns.amount`",
+    "unit": "the unit {cell!r} is not a currency in ISO 4217. If it is right, add it to `scales`",
     "direction": "{cell!r} is not clearly a credit or a debit. Check `directions`",
     "sign": "the money in {cell!r} goes the wrong way for its kind. Check `kinds` and `negate`",
     "undated": "it has no time, which a journal's rows need. Check `columns.time`",

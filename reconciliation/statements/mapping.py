@@ -79,6 +79,8 @@ class StatementMapping(msgspec.Struct, forbid_unknown_fields=True):
     decimal: Literal[".", ","] | None = None
     scale: _Scale = 0
     scales: dict[str, _Scale] = {}
+    # Refuse a unit that is neither in ISO 4217 nor in `scales`.
+    currencies_only: bool = False
     negate: bool = False
     date_format: str | None = None
     zone: str | None = None

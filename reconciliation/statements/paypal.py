@@ -98,14 +98,14 @@ def _completed(
         invoice, custom, parent, parent_type = (
             "" if index is None else cells[index].strip() for index in sources
         )
-        cells += [invoice or custom, parent if parent_type.upper() == "TXN" else ""]
+        row = [*cells, invoice or custom, parent if parent_type.upper() == "TXN" else ""]
         for index in amounts:
             # Hundredths in every currency, even one that has none.
-            if digits := cells[index].strip():
+            if digits := row[index].strip():
                 if not digits.isdecimal():
                     raise BadInput(
                         f"line {line}: the amount {digits[:80]!r} is not plain digits, as PayPal "
                         "writes them. Use the report as it was downloaded."
                     )
-                cells[index] = f"{digits[:-2] or 0}{mark}{digits[-2:]:0>2}"
-        yield line, cells
+                row[index] = f"{digits[:-2] or 0}{mark}{digits[-2:]:0>2}"
+        yield line, row

@@ -9,6 +9,7 @@ from collections import defaultdict
 from projections.database import literal
 from reconciliation.statements.amounts import amount_steps
 from reconciliation.statements.cells import DATE_MARK
+from reconciliation.statements.currencies import currency_digits
 from reconciliation.statements.headers import Columns, find_columns, plain_name
 from reconciliation.statements.mapping import StatementMapping, words_of
 from reconciliation.statements.tables import Table
@@ -186,6 +187,7 @@ def _problem(columns: Columns, mapping: StatementMapping) -> str:
     is_kept = f"ifnull(read_as NOT IN {COUNTED}, true)"
     names = ["id", *(f"ref{n}" for n in range(len(columns.fields["ref"])))]
     names += ["row_id"] if columns.present("row_id") else []
+    known_units = ", ".join(literal(code.upper()) for code in (*currency_digits(), *mapping.scales))
     # Whether it applies to this mapping, its test, its name, and the cell to show.
     checks: list[tuple[object, str, str, str]] = [
         (True, f"is_nameless AND {is_kept}", "id", "''"),
@@ -195,7 +197,19 @@ def _problem(columns: Columns, mapping: StatementMapping) -> str:
         *((True, f"is_rounded({name}) AND {is_kept}", "rounded", name) for name in names),
         (True, "state IS NULL", "state", "state_cell"),
         (columns.present("kind"), "read_as IS NULL", "kind", "kind_cell"),
+        (
+            mapping.currencies_only,
+            f"NOT list_contains([{known_units}], ifnull(upper(unit), '')) AND {is_kept}",
+            "unit",
+            "unit",
+        ),
         (True, "is_unread", "amount", "amount_cell"),
+        (
+            columns.present("kind") and columns.present("amount"),
+            f"amount IS NULL AND read_as IN {MONEY_IN + MONEY_OUT}",
+            "no_amount",
+            "kind_cell",
+        ),
         (
             columns.present("direction"),
             "(direction IS NULL AND written != 0) OR (direction = 'credit' AND written < 0)",

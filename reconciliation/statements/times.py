@@ -26,10 +26,11 @@ def time_steps(
         clock = f"if(is_date_cell, {clock}, {own_clock})"
     cases = [f"WHEN zone_word IS NULL THEN {_in_zone(zone)}"]
     for word, moment in _abbreviations(mapping).items():
-        cases.append(f"WHEN upper(zone_word) = {literal(word)} THEN {moment}")
+        cases.append(f"WHEN abbreviation = {literal(word)} THEN {moment}")
     return [
         {"time_parts": parts},
         {"clock": clock, "zone_word": "coalesce(nullif(time_parts.zone, ''), zone_cell)"},
+        {"abbreviation": "upper(zone_word)"},
         {'"at"': f"CASE {' '.join(cases)} ELSE in_stated_zone(clock, zone_word) END"},
     ]
 

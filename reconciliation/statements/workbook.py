@@ -1,5 +1,6 @@
 """A statement's cells as text, from an .xlsx workbook."""
 
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
@@ -35,19 +36,18 @@ def read_workbook(path: Path, mapping: StatementMapping) -> TextTable:
     return TextTable(header.names, below, has_date_cells=True)
 
 
-def _sheets(path: Path) -> dict[str, list[list[object]]]:
+def _sheets(path: Path) -> Mapping[str, Sequence[Sequence[object]]]:
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
+        sheets = (
+            book.get_sheet_by_name(each.name, load_merged_cells=False)
+            for each in book.sheets_metadata
+            if each.typ == SheetTypeEnum.WorkSheet
+        )
         return {
-            sheet.name: [
-                list(row)
-                for row in book.get_sheet_by_name(sheet.name).to_python(
-                    skip_empty_area=False, preserve_errors=True
-                )
-            ]
-            for sheet in book.sheets_metadata
-            if sheet.typ == SheetTypeEnum.WorkSheet
+            sheet.name: sheet.to_python(skip_empty_area=False, preserve_errors=True)
+            for sheet in sheets
         }
     except CalamineError as error:
         raise BadInput(f"it cannot be read as a workbook ({error}): save it as CSV") from None

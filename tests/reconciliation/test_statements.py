@@ -1,5 +1,8 @@
 """Statements as people really get them: the same rows, or a refusal that says what to set."""
 
+import hashlib
+import io
+import zipfile
 from datetime import datetime
 
 import duckdb
@@ -190,3 +193,221 @@ def test_a_mapping_names_columns_and_words(load):
 def test_what_is_ragged_or_unclear_is_refused(load, name, content, complaint):
     with pytest.raises(BadInput, match=complaint):
         load(content, name=name)
+
+
+JOURNAL = {"columns": {"time": "when"}, "state": "applied", "zone": "Europe/London"}
+KINDS = {
+    "columns": {"kind": ["type", "flag"]},
+    "kinds": {"charge": ["T0* CR"], "refund": ["t07 cr", "back"], "fee": ["T*"], "other": ["*"]},
+}
+
+
+@pytest.mark.parametrize(
+    ("cells", "mapping", "expected"),
+    [
+        ("1000,jpy", ENGLISH, (1000, "JPY")),
+        ("1000.00,JPY", ENGLISH, (1000, "JPY")),
+        ("1.250,KWD", ENGLISH, (1250, "KWD")),
+        ("1.25,KWD", ENGLISH, (1250, "KWD")),
+        ("1.250,KWD", EUROPEAN, (1_250_000, "KWD")),
+        ("-.62,EUR", ENGLISH, (-62, "EUR")),
+        ("1.5,seat", ENGLISH, (150, "seat")),
+        ("10,JPY", {**ENGLISH, "scales": {"JPY": 2}}, (1000, "JPY")),
+        ("1250,KWD", {"decimal": "."}, (1250, "KWD")),
+    ],
+)
+def test_a_currency_has_its_own_digits(load, cells, mapping, expected):
+    content = f"id,state,amount,unit\nh,held,{cells}\n"
+    assert load(content, mapping, columns="amount, unit") == [expected]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("21.50,0.00", ("charge", 2150)),
+        ("21.50,-", ("charge", 2150)),
+        ("0.00,3.00", ("refund", -300)),
+        (",-3.00", ("refund", -300)),
+        ("0.00,0.00", ("charge", 0)),
+    ],
+)
+def test_the_second_amount_is_money_going_back(load, cells, expected):
+    mapping = {"columns": {"amount": ["in", "out"]}, "state": "applied", "unit": "EUR", **ENGLISH}
+    assert load(f"id,in,out\nh,{cells}\n", mapping, columns="kind, amount") == [expected]
+
+
+def test_exact_words_win_and_then_the_longest_pattern(load):
+    content = "id,type,flag,amount,unit\na,t01,CR,5,EUR\nb,T07,CR,5,EUR\n,T01,DR,1,EUR\n,x,,1,EUR\n"
+    assert load(content, KINDS, columns="id, kind, amount") == [
+        ("a", "charge", 5),
+        ("b", "refund", -5),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("row", "columns", "complaint"),
+    [
+        ("a,T01,CR,-5,EUR", {}, "wrong way"),
+        ("a,,,5,EUR", {}, "the kind ''"),
+        ("a,T07,CR,5,EUR", {"direction": "flag"}, "wrong way"),
+        ("a,T01,?,5,EUR", {"direction": "flag"}, "`directions`"),
+        ("8.815E+15,back,,5,EUR", {}, "rounded"),
+        ("a,back,,5,EUR\na,back,,6,EUR", {"row_id": "id"}, "line 3: .* line 2, .* row id, 'a'"),
+    ],
+)
+def test_contradictions_are_refused(load, row, columns, complaint):
+    mapping = KINDS | {"columns": KINDS["columns"] | columns}
+    with pytest.raises(BadInput, match=complaint):
+        load(f"id,type,flag,amount,unit\n{row}\n", mapping)
+
+
+def test_references_stand_in_for_an_id(load):
+    content = "own,parent,state,amount,unit\nr,p,held,1,\np,p,held,1,\nNOTPROVIDED,p,held,1,\n"
+    rows = load(content, {"columns": {"ref": ["own", "parent"]}}, columns="id, refs")
+    assert rows == [(None, ["r", "p"]), (None, ["p"]), (None, ["p"])]
+
+
+def test_a_pattern_takes_the_id_out_of_text(load):
+    mapping = {"id_pattern": r"order (o\d+)", "skip_rows_without_id": True}
+    content = "id,state,amount,unit\norder o1 (order o1),held,1,EUR\nrent,held,1,EUR\n"
+    assert load(content, mapping, columns="id") == [("o1",)]
+    with pytest.raises(BadInput, match=r"line 4: .* two different ids"):
+        load(content + "order o1 and order o2,held,1,EUR\n", mapping)
+    with pytest.raises(BadInput, match="`id_pattern` is not valid"):
+        load(content, {"id_pattern": "(?<=a)b"})
+
+
+def test_a_filter_comes_before_the_width_but_hides_no_shifted_row(load):
+    mapping = {"only": {"unit": ["eur", "J*"]}}
+    assert load(CLEAN + "x,new,?,USD\nTotal,1239\n", mapping) == ROWS
+    with pytest.raises(BadInput, match="line 4 has 5 cells"):
+        load(CLEAN + "h,held,1,234,EUR\n", mapping)
+
+
+def test_a_trailing_comma_with_one_reading(load):
+    on_header, on_rows = CLEAN.replace("unit", "unit,"), CLEAN.replace("\n", ",\n")
+    assert load(on_header) == load(on_rows) == load(on_rows.replace("unit,", "unit")) == ROWS
+    with pytest.raises(BadInput, match="line 4 has 5 cells"):
+        load(on_header + "h,held,1,234,EUR\n")
+
+
+@pytest.mark.parametrize(
+    ("cell", "mapping", "moment"),
+    [
+        ("2026-07-01 12:00:00 BST", {}, "2026-07-01T11:00Z"),
+        ("2026-10-25 01:30 BST", {}, "2026-10-25T00:30Z"),
+        ("2026-10-25 01:30 GMT", {}, "2026-10-25T01:30Z"),
+        ("01/07/2026 12:00 BST", {"date_format": "%d/%m/%Y %H:%M %Z"}, "2026-07-01T11:00Z"),
+        ("Jul 1 12:00 BST 2026", {"date_format": "%b %d %H:%M %Z %Y"}, "2026-07-01T11:00Z"),
+        ("1.7.26 12 Asia/Tokyo", {"date_format": "%d.%m.%y %H %Z"}, "2026-07-01T03:00Z"),
+        ("2026-07-01 12:00:00 America/New_York", {}, "2026-07-01T16:00Z"),
+        ("2026-07-01 12:00:00 +0200", {}, "2026-07-01T10:00Z"),
+        ("2026-07-01 12:00:00 GMT+2", {}, "2026-07-01T10:00Z"),
+        ("2026-07-01T12:00:00.5Z", {}, "2026-07-01T12:00:00.5Z"),
+        ("2026-07-01 12:00 IST", {"abbreviations": {"IST": "+05:30"}}, "2026-07-01T06:30Z"),
+        ("2026-07-01 12:00 IST", {}, None),
+        ("2026-07-01 12:00:00 PM", {}, None),
+        ("2026-07-01 12:00:00 Mars/Olympus", {}, None),
+        ("2026-07-01 12:00:00 Eastern", {}, None),
+        ("01/07/2026 12:00 PST", {"date_format": "%d/%m/%Y %H:%M %Z"}, None),
+        ("", {}, None),
+    ],
+)
+def test_a_zone_is_resolved_or_refused(load, cell, mapping, moment):
+    content = f"id,amount,unit,when\nh,1,EUR,{cell}\n"
+    if moment is None:
+        with pytest.raises(BadInput, match=r"line 2: .* time"):
+            load(content, JOURNAL | mapping)
+    else:
+        rows = load(content, JOURNAL | mapping, columns='"at"')
+        assert rows == [(datetime.fromisoformat(moment),)]
+
+
+@pytest.mark.parametrize("header", ["when_utc", "When (UTC)"])
+def test_a_header_may_say_utc(load, header):
+    content = f"id,amount,unit,{header}\nh,1,EUR,2026-07-01 12:00\n"
+    rows = load(content, JOURNAL | {"columns": {"time": header}}, columns='"at"')
+    assert rows == [(datetime.fromisoformat("2026-07-01T12:00Z"),)]
+
+
+def test_a_journal_rows_key_never_changes(load):
+    def key(text):
+        return int(hashlib.md5(text.encode()).hexdigest()[:16], 16)
+
+    by_content = key("amount\x1f1\x1eid\x1fh\x1enote\x1fa\nb\x1ewhen\x1f2026-07-01")
+    for content in (
+        'id,amount,unit,when,note\nh,1,,2026-07-01,"a\nb"\n',
+        'Title\r\nNote;WHEN;new;unit;Amount;id\r\n"a\r\nb";2026-07-01;;; 1 ;h\r\n',
+    ):
+        assert load(content, JOURNAL, columns="row_key, has_row_id") == [(by_content, False)]
+        named = JOURNAL | {"columns": {"time": "when", "row_id": ["id", "unit", "amount"]}}
+        rows = load(content, named, columns="row_key, has_row_id")
+        assert rows == [(key("\x1dh\x1f\x1f1"), True)]
+
+
+def test_totals_count_every_row_and_hold_none_of_its_text(tmp_path):
+    (path := tmp_path / "s.csv").write_text(
+        CLEAN + "a,held,2,Ann\nb,held,3,Ben\n,,,\n,held,4,eur\n"
+    )
+    mapping = StatementMapping(skip_rows_without_id=True)
+    with duckdb.connect() as database:
+        loading.load(database, path, mapping, tmp_path)
+        loaded = loading.load(database, path, mapping, tmp_path)
+    assert loaded.rows == 4
+    assert list(map(msgspec.structs.astuple, loaded.totals)) == [
+        ("charge", "JPY", 1, 5),
+        ("held", "EUR", 1, 1234),
+        ("held", None, 2, 5),
+        ("ignored", "EUR", 1, 4),
+    ]
+
+
+def workbook(*sheets):
+    """A tuple is a cell as Excel keeps it: its attributes and its value."""
+
+    def cell(value):
+        if isinstance(value, str):
+            return f'<c t="inlineStr"><is><t>{value}</t></is></c>'
+        attributes, value = value if isinstance(value, tuple) else ("", value)
+        return f"<c {attributes}><v>{value}</v></c>"
+
+    numbers, data = range(len(sheets)), io.BytesIO()
+    kind = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    listed = "".join(f'<sheet name="s{n}" sheetId="{n + 1}" r:id="r{n}"/>' for n in numbers)
+    links = "".join(
+        f'<Relationship Id="r{n}" Type="{kind}/worksheet" Target="worksheets/s{n}.xml"/>'
+        for n in numbers
+    )
+    main = f'<Relationship Id="r" Type="{kind}/officeDocument" Target="xl/workbook.xml"/>'
+    styles = '<cellXfs><xf numFmtId="0"/><xf numFmtId="22"/></cellXfs>'
+    with zipfile.ZipFile(data, "w") as book:
+        book.writestr("_rels/.rels", f"<Relationships>{main}</Relationships>")
+        book.writestr(
+            "xl/workbook.xml", f'<workbook xmlns:r="{kind}"><sheets>{listed}</sheets></workbook>'
+        )
+        book.writestr("xl/_rels/workbook.xml.rels", f"<Relationships>{links}</Relationships>")
+        book.writestr("xl/styles.xml", f"<styleSheet>{styles}</styleSheet>")
+        for n, rows in enumerate(sheets):
+            xml = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in rows)
+            book.writestr(
+                f"xl/worksheets/s{n}.xml", f"<worksheet><sheetData>{xml}</sheetData></worksheet>"
+            )
+    return data.getvalue()
+
+
+def test_a_workbook(load):
+    mapping = JOURNAL | EUROPEAN | {"date_format": "%d.%m.%Y"}
+    header, noon = ["id", "amount", "unit", "when"], ('s="1"', 46204.5)
+    rows = [["July"], header, [7, 0.1 + 0.2, "EUR", noon], ["h", "1,50", "EUR", "02.07.2026"]]
+    content = workbook([["Notes"]], [], rows)
+    assert load(content, mapping, "s.xlsx", 'id, amount, "at"') == [
+        ("7", 30, datetime.fromisoformat("2026-07-01T11:00Z")),
+        ("h", 150, datetime.fromisoformat("2026-07-01T23:00Z")),
+    ]
+    for sheets, complaint in (
+        ([rows, rows], "both have the header"),
+        ([[header, [8815000000000011, 1, "EUR", noon]]], "line 2: a spreadsheet has rounded"),
+        ([[header, ["h", ('t="e"', "#REF!"), "EUR", noon]]], "line 2: the amount '#REF!'"),
+    ):
+        with pytest.raises(BadInput, match=complaint):
+            load(workbook(*sheets), mapping, "s.xlsx")
