@@ -72,11 +72,12 @@ CREATE OR REPLACE TEMP MACRO at_offset(clock, seconds) AS
 
 -- An offset or a zone's full name. DuckDB would guess at an abbreviation, so it gets none.
 CREATE OR REPLACE TEMP MACRO in_stated_zone(clock, zone) AS CASE
-    WHEN zone[1] IN ('+', '-') THEN try_cast(clock::VARCHAR || zone AS TIMESTAMPTZ)
+    WHEN zone[1] IN ('+', '-') AND zone[2:3] < '24'
+        THEN try_cast(clock::VARCHAR || zone AS TIMESTAMPTZ)
     WHEN upper(zone[:4]) IN ('UTC+', 'UTC-', 'GMT+', 'GMT-')
         THEN try_cast(clock::VARCHAR || regexp_replace(zone[4:], '^(.)(\d)(:|$)', '\10\2\3')
                       AS TIMESTAMPTZ)
-    WHEN contains(zone, '/') OR strlen(zone) > 4
+    WHEN zone >= 'A' AND (contains(zone, '/') OR strlen(zone) > 4)
         THEN try_cast(clock::VARCHAR || ' ' || zone AS TIMESTAMPTZ) END;
 
 -- As text that sorts by line, which is cheaper to carry than a struct.

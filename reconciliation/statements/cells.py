@@ -78,10 +78,10 @@ def fitted(
     header: list[str], rows: Iterable[Row], columns: Columns, separator: str
 ) -> Iterator[Row]:
     """The rows at the header's width. If all do, they may differ by a trailing separator."""
-    width = len(header)
+    width, amounts = len(header), columns.present("amount")
     named = max((n for n, name in enumerate(header, 1) if name.strip()), default=0)
     first: Row | None = None
-    # An amount with a bare comma, before a blank last column, looks like a trailing comma.
+    # A bare comma in every row's amount would pass for a trailing comma, or an unnamed column.
     may_all_be_split = separator == ","
 
     def uncertain(line: int, cells: list[str]) -> BadInput:
@@ -100,16 +100,16 @@ def fitted(
         first = first or (line, cells)
         if len(cells) != len(first[1]):
             raise uncertain(*(first if len(cells) == named else (line, cells)))
-        if len(cells) == width:
-            yield line, cells
-            continue
-        if len(cells) < named or len(cells) > width + 1 or "".join(cells[named:]).strip():
+        has_unnamed = bool("".join(cells[named:]).strip())
+        if len(cells) != width and (has_unnamed or not named <= len(cells) <= width + 1):
             raise uncertain(line, cells)
-        may_all_be_split = may_all_be_split and any(
-            _SPLIT_NUMBER.fullmatch(",".join(cells[n : n + 2])) for n in columns.present("amount")
+        may_all_be_split = (
+            may_all_be_split
+            and (has_unnamed or len(cells) > width)
+            and any(_SPLIT_NUMBER.fullmatch(",".join(cells[n : n + 2])) for n in amounts)
         )
-        yield line, cells[:named] + [""] * (width - named)
-    if first and len(first[1]) > width and may_all_be_split:
+        yield line, cells[:width] + [""] * (width - len(cells))
+    if first and may_all_be_split:
         raise uncertain(*first)
 
 

@@ -59,7 +59,8 @@ def readings(
     else:
         header = cells.csv_header(path, mapping)
         is_utf8 = codecs.lookup(mapping.encoding).name in ("utf-8", "utf-8-sig")
-        if header.title_rows == 0 and is_utf8:
+        # A blank last header leaves room for a row to shift unseen.
+        if header.title_rows == 0 and is_utf8 and header.names[-1].strip():
             yield _clean_csv(path, header.names, cells.SEPARATORS[header.table])
         yield _copied(cells.read_csv(path, mapping, header), scratch)
 
@@ -81,7 +82,7 @@ def _clean_csv(path: Path, header: list[str], separator: str) -> Table:
 def _copied(table: cells.TextTable, scratch: Path) -> Table:
     copy, widths = scratch / "rows.csv", set()
     with copy.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_ALL)
+        writer = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n")
         for line, row in table.rows:
             widths.add(len(row))
             writer.writerow([line, *row])
@@ -90,7 +91,8 @@ def _copied(table: cells.TextTable, scratch: Path) -> Table:
     query = (
         f"FROM read_csv({file_literal(copy)}, {_CSV_DIALECT}, header = false, delim = ',', "
         f"columns = { {'line': 'BIGINT'} | _text_columns(table.header) }, "
-        f"max_line_size = {2 * LINE_BYTES_MAX}{padding})"
+        # Left to itself, it would take a line break in the first row's cells for the file's own.
+        f"new_line = '\\n', max_line_size = {2 * LINE_BYTES_MAX}{padding})"
     )
     return Table(table.header, query, table.period, table.has_date_cells, table.counts_by)
 

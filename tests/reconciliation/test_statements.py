@@ -60,6 +60,18 @@ def test_an_encoding_must_be_declared(load, encoding):
         load(CLEAN.encode(encoding))
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r", "\r\n"])
+def test_a_line_break_in_the_first_row(load, ending):
+    content = f'Title\nid,state,amount,unit,note\ncafé,held,1234,EUR,"a{ending}b"\n'
+    assert load(content + "p/h,applied,5,JPY,\n") == ROWS
+
+
+def test_a_key_may_first_appear_on_a_late_line(load):
+    lines = '{"id": "a\\nb", "state": "released"}\n' * 5000
+    lines += '{"id": "p/h", "state": "applied", "amount": 5, "unit": "JPY"}'
+    assert load(lines, name="s.jsonl")[-2:] == [("a\nb", "released", None, None), ROWS[1]]
+
+
 def test_a_rows_own_unit_beats_the_mappings(load):
     assert load(CLEAN, {"unit": "USD"}) == ROWS
 
@@ -289,6 +301,8 @@ def test_a_trailing_comma_with_one_reading(load):
     assert load(on_header) == load(on_rows) == load(on_rows.replace("unit,", "unit")) == ROWS
     with pytest.raises(BadInput, match="line 4 has 5 cells"):
         load(on_header + "h,held,1,234,EUR\n")
+    with pytest.raises(BadInput, match="line 2 has 5 cells"):
+        load("id,state,amount,unit,\nh,held,1,234,EUR\n")
 
 
 @pytest.mark.parametrize(
@@ -306,6 +320,7 @@ def test_a_trailing_comma_with_one_reading(load):
         ("2026-07-01T12:00:00.5Z", {}, "2026-07-01T12:00:00.5Z"),
         ("2026-07-01 12:00 IST", {"abbreviations": {"IST": "+05:30"}}, "2026-07-01T06:30Z"),
         ("2026-07-01 12:00 IST", {}, None),
+        ("2026-07-01 12:00:00+99", {}, None),
         ("2026-07-01 12:00:00 PM", {}, None),
         ("2026-07-01 12:00:00 Mars/Olympus", {}, None),
         ("2026-07-01 12:00:00 Eastern", {}, None),
