@@ -58,6 +58,7 @@ from .commands import (
 )
 from .help import CommandGroup, CommandsByJob
 
+_UNEXPECTED = 4
 _CLOSED_PIPE = 141
 _SUBCOMMAND = "COMMAND [ARGS]"
 
@@ -87,7 +88,7 @@ def options(
     """A ledger and audit service for speculative tool calls. Start with `specledger demo`.
 
     Exit status: 0 fine; 1 a refusal or a finding; 2 bad usage or unreadable input;
-    3 the store, the broker or a downstream could not be reached.
+    3 the store, the broker or a downstream could not be reached; 4 an unexpected error.
     """
     if home == "":
         raise BadInput("--home is empty")
@@ -213,6 +214,12 @@ def main() -> None:
             sys.exit(_CLOSED_PIPE)
         output.warn(f"specledger: {error}")
         sys.exit(3)
+    except Exception:
+        import traceback
+
+        # Python's own status for this is 1, which would read as a finding.
+        output.warn(f"specledger: an unexpected error.\n{traceback.format_exc().rstrip()}")
+        sys.exit(_UNEXPECTED)
 
 
 def _check_arguments() -> None:
