@@ -14,7 +14,16 @@ JOBS = {
     "Give evidence": ("key", "checkpoint", "prove", "export", "verify"),
     "Build agents": ("sandbox", "stats"),
     "Roll out a tool": ("qualify", "faults", "simulate", "gate", "rollout"),
-    "Run the service": ("serve", "token", "relay", "project", "rebuild", "backup", "restore"),
+    "Run the service": (
+        "serve",
+        "alerts",
+        "token",
+        "relay",
+        "project",
+        "rebuild",
+        "backup",
+        "restore",
+    ),
 }
 
 

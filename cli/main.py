@@ -15,6 +15,7 @@ from ledger.errors import BadInput, SpecledgerError
 
 from . import output
 from .commands import (
+    alerts,
     apply,
     audit,
     backup,
@@ -181,6 +182,7 @@ _add_group(
     list=token.list_tokens,
     revoke=token.revoke_token,
 )
+_add_group("alerts", "Send alerts, and test their receivers.", send=alerts.send, test=alerts.test)
 _add_group("downstream", "Test a downstream.", check=downstream.check)
 
 

@@ -66,12 +66,25 @@ class JobSettings(msgspec.Struct, forbid_unknown_fields=True):
         time_zone(self.zone)
 
 
+class AlertSettings(msgspec.Struct, forbid_unknown_fields=True):
+    # The sender checks the URL and the secret, so that a mistake in them stops no other work.
+    url: str | None = None
+    secret_env: str | None = None
+    command: Annotated[list[str], msgspec.Meta(min_length=1)] | None = None
+    timeout_ms: _Timeout = 10_000
+
+    @property
+    def is_on(self) -> bool:
+        return (self.url, self.secret_env, self.command) != (None, None, None)
+
+
 class Settings(msgspec.Struct, forbid_unknown_fields=True):
     store: str | None = None
     lock_timeout_ms: _Timeout = 10_000
     kafka: KafkaSettings = msgspec.field(default_factory=KafkaSettings)
     downstreams: dict[_Name, DownstreamSettings] = {}
     jobs: dict[_Name, JobSettings] = {}
+    alerts: AlertSettings = msgspec.field(default_factory=AlertSettings)
 
     def __post_init__(self) -> None:
         bound = Counter(tool for d in self.downstreams.values() for tool in set(d.tools))
@@ -115,6 +128,10 @@ TEMPLATE = b"""\
 # cron = "0 3 * * *"
 # zone = "UTC"
 # run = ["reconcile", "--source", "inventory", "--fix"]
+
+# [alerts]
+# url = "https://hooks.example/specledger"
+# secret_env = "ALERTS_SECRET"
 """
 
 

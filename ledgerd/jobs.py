@@ -6,8 +6,10 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
+from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 from ledger import Ledger
@@ -20,6 +22,8 @@ from ledger.settings import Settings
 from ledger.stores import lock_of
 from ledger.stores.locks import try_lock
 from ledgerd import schedule
+
+_EARLIER_LOGS_KEPT = 14
 
 _logger = logging.getLogger("specledger")
 
@@ -38,14 +42,15 @@ class JobRunner:
         self.exit_statuses: dict[str, int] = {}
         self._ledger, self._home, self._jobs = ledger, home, settings.jobs
         self._running: dict[str, _Running] = {}
-        self._first_owed = schedule.served_until(home, None)
-        self._next = {
-            name: schedule.next_time(name, job, self._served(name))
-            for name, job in self._jobs.items()
-        }
+        self._saved_at = schedule.settings_saved_at(home)
+        self._looked_at = datetime.now(UTC)
+        self._next = self._next_times(self._looked_at)
 
     def start_due(self) -> None:
         now = datetime.now(UTC)
+        if now < self._looked_at:  # The clock was put back, so our times may be far ahead.
+            self._next = self._next_times(now)
+        self._looked_at = now
         for name, next_time in self._next.items():
             if next_time is not None and next_time <= now and name not in self._running:
                 try:
@@ -70,9 +75,15 @@ class JobRunner:
             running.process.wait()
             running.locks.close()
 
-    def _served(self, name: str) -> datetime:
+    def _next_times(self, now: datetime) -> dict[str, datetime | None]:
+        return {
+            name: schedule.next_time(name, job, self._served(name, now))
+            for name, job in self._jobs.items()
+        }
+
+    def _served(self, name: str, now: datetime) -> datetime:
         last = self._ledger.ask(questions.last_job_run, name)
-        return self._first_owed if last is None else schedule.served_until(self._home, last)
+        return schedule.served_until(name, self._jobs[name], last, self._saved_at, now)
 
     def _start(self, name: str, now: datetime) -> None:
         job, home = self._jobs[name], self._home
@@ -84,10 +95,11 @@ class JobRunner:
             if not (try_lock(lock, fcntl.LOCK_EX) and everywhere.try_take()):
                 return
             # Only now is it certain that no other worker has just run it.
-            served = self._served(name)
+            served = self._served(name, now)
             self._next[name] = schedule.next_time(name, job, served)
             if (due := schedule.due(name, job, served, now)) is None:
                 return
+            _set_aside(home.jobs / f"{name}.log")
             flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
             with os.fdopen(os.open(home.jobs / f"{name}.log", flags, 0o600), "wb") as log:
                 # The job holds the lock too, in case it outlives this worker.
@@ -124,3 +136,13 @@ class JobRunner:
         if status:
             log = self._home.jobs / f"{name}.log"
             _logger.warning("job %s exited with status %d: see %s", name, status, log)
+
+
+def _set_aside(log: Path) -> None:
+    """NAME.log becomes NAME.log.1, that becomes NAME.log.2, and so on."""
+    if not log.exists():
+        return
+    paths = [log, *(Path(f"{log}.{n}") for n in range(1, _EARLIER_LOGS_KEPT + 1))]
+    for newer, older in reversed(list(pairwise(paths))):
+        with suppress(FileNotFoundError):
+            newer.replace(older)

@@ -1,7 +1,8 @@
 """What Prometheus scrapes."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -9,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from ledger.log.chain import header_of
 from ledger.model.instants import SECOND
 from ledger.reads import questions
+from ledgerd.problems import Kind
 from ledgerd.service import Service
 
 
@@ -42,6 +44,8 @@ def _metrics(service: Service, responses: Mapping[int, int]) -> Iterator[Metric]
         yield _gauge("relay_lag_events", lag, max(status.position - service.relayed, 0))
     jobs = {job.job: job.state not in ("failed", "missed") for job in status.jobs}
     yield _by("job", "job_ok", "Whether it ran when due, and exited with 0.", jobs)
+    problems = dict.fromkeys(get_args(Kind), 0) | Counter(each.kind for each in status.problems)
+    yield _by("kind", "problems", "What needs a person, as `status` lists it.", problems)
     yield _by("loop", "loop_up", "Whether it is working.", {each.name: each.ok for each in loops})
     restarts = {each.name: each.restarts for each in loops}
     yield _by("loop", "loop_restarts", "How often it has died.", restarts, is_counter=True)

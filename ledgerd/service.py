@@ -17,12 +17,13 @@ from ledger.errors import Unavailable
 from ledger.home import Home
 from ledger.settings import load_settings
 from ledger.stores.stored_log import StoredLog
-from ledgerd import status
+from ledgerd import alerts, notes, problems, status
 from ledgerd.identities import Identities
 from ledgerd.loops import Loop, every
 from ledgerd.tokens import Tokens
 from ledgerd.worker import Worker
 from projections.audit import Audit, audit
+from projections.books import AsOf
 
 _PROJECT_SECONDS = 5
 # Readers catch up on fewer events than this by themselves, sooner than a process could start.
@@ -47,12 +48,14 @@ class Service:
         self._audit: tuple[Audit, float] | None = None
         self._auditing = threading.Lock()
         self.ledger = Ledger.open(home)
-        with closing(Worker(home, once=False, ledger=self.ledger)):
+        with closing(Worker(home, once=False, ledger=self.ledger, sends_alerts=False)):
             pass  # A mistake in the worker's settings stops the server now, not a loop later.
         self.loops = [
             Loop("worker", self._work),
             Loop("projector", every(_PROJECT_SECONDS, self._project)),
         ]
+        if settings.alerts.is_on:
+            self.loops.append(Loop("alerts", partial(alerts.keep_sending, home)))
         if home.signing_key.exists():
             self.loops.append(Loop("checkpoints", every(_CHECKPOINT_SECONDS, self._sign)))
         else:
@@ -82,13 +85,20 @@ class Service:
     def status(self) -> status.Status:
         found = status.status(self.home, self.ledger)
         found.loops = [loop.status() for loop in self.loops]
+        found.problems += problems.failing_loops(found.loops)
         return found
+
+    def audit(self, as_of: AsOf = None) -> Audit:
+        report = audit(self.log, self.home, as_of)
+        if as_of is None:
+            notes.note_audit(self.home, report)
+        return report
 
     def recent_audit(self) -> Audit:
         with self._auditing:
             if self._audit is None or time.monotonic() > self._audit[1]:
                 started = time.monotonic()
-                report = audit(self.log, self.home)
+                report = self.audit()
                 seconds = time.monotonic() - started
                 self._audit = (
                     report,
@@ -97,7 +107,9 @@ class Service:
             return self._audit[0]
 
     def _work(self, stop: threading.Event, complaints: Complaints) -> None:
-        Worker(self.home, once=False, ledger=self.ledger, complaints=complaints).run(stop)
+        Worker(
+            self.home, once=False, ledger=self.ledger, complaints=complaints, sends_alerts=False
+        ).run(stop)
 
     def _project(self) -> None:
         behind, waited = self.log.end() - self.projected, time.monotonic() - self._projected_at

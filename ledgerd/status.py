@@ -1,17 +1,19 @@
 """Where a ledger stands and what needs attention, with no lock and no right to write."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from ledger.home import Home
 from ledger.model import instants
 from ledger.reads import inspection, questions
-from ledger.settings import load_settings
+from ledger.settings import Settings, load_settings
 from ledger.stores import require_ledger, server_of
 from ledger.stores.delivery_errors import DeliveryError, read_errors
-from ledgerd.schedule import JobStatus, job_status
+from ledgerd import notes, schedule
+from ledgerd.problems import Problem, problems_of
+from ledgerd.schedule import JobStatus
 
 if TYPE_CHECKING:
     from ledger import Ledger
@@ -42,6 +44,20 @@ class Status(msgspec.Struct):
     refusals: dict[str, int]
     # From a server: each of its background loops.
     loops: list[LoopStatus] = []
+    missing_files: list[questions.Shortfall] = []
+    shut_tools: list[questions.ShutTool] = []
+    last_audit: notes.AuditNote | None = None
+    alerts_fault: notes.AlertsFault | None = None
+    # What needs a person.
+    problems: list[Problem] = []
+
+
+class Survey(NamedTuple):
+    """A status, and what it was made from."""
+
+    status: Status
+    summary: questions.Summary
+    settings: Settings
 
 
 def status(home: Home, ledger: "Ledger | None" = None) -> Status:
@@ -49,12 +65,18 @@ def status(home: Home, ledger: "Ledger | None" = None) -> Status:
         from ledger.remote.client import Client  # Slow to import.
 
         return Client(url).get("/v1/status", Status)
+    return survey(home, ledger).status
+
+
+def survey(home: Home, ledger: "Ledger | None" = None) -> Survey:
     require_ledger(home)
-    jobs, errors = load_settings(home).jobs, read_errors(home)
+    settings, errors = load_settings(home), read_errors(home)
+    jobs = settings.jobs
+    running = {name for name in jobs if schedule.is_running(home, name)}
     summary = partial(questions.summary, deliveries=[error.id for error in errors], jobs=jobs)
     found = inspection.inspect(home, summary) if ledger is None else ledger.ask(summary)
     last = found.last_recorded_at
-    return Status(
+    standing = Status(
         home=str(home.path),
         ledger_id=found.ledger_id,
         position=found.position,
@@ -69,5 +91,19 @@ def status(home: Home, ledger: "Ledger | None" = None) -> Status:
         breaks=found.breaks,
         refusals=found.refusals,
         stuck=[error for error in errors if error.id in found.open_deliveries],
-        jobs=[job_status(home, name, job, found.last_job_runs[name]) for name, job in jobs.items()],
+        jobs=[
+            schedule.job_status(
+                home, name, job, found.last_job_runs[name], was_running=name in running
+            )
+            for name, job in jobs.items()
+        ],
+        missing_files=found.shortfalls,
+        shut_tools=found.shut_tools,
+        last_audit=notes.last_audit(home),
+        alerts_fault=notes.alerts_fault(home) if settings.alerts.is_on else None,
     )
+    for job in standing.jobs if settings.store is not None else ():
+        if job.state == "missed" and schedule.is_running_elsewhere(home, job.job):
+            job.state = "running"
+    standing.problems = list(problems_of(standing, jobs))
+    return Survey(standing, found, settings)

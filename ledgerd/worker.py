@@ -1,10 +1,11 @@
-"""The worker: records expiries, delivers the outbox, and runs scheduled jobs."""
+"""The worker: records expiries, delivers the outbox, runs scheduled jobs, and sends alerts."""
 
 import sys
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
+from functools import partial
 
 import msgspec
 
@@ -16,9 +17,12 @@ from ledger.home import Home
 from ledger.reads import questions
 from ledger.settings import load_settings
 from ledger.stores import require_ledger
+from ledgerd import alerts
 from ledgerd.jobs import JobRunner
+from ledgerd.loops import Loop
 
 _POLL_SECONDS = 0.1
+_ALERTS_STOP_SECONDS = 5
 
 
 class Summary(msgspec.Struct):
@@ -44,12 +48,14 @@ class Worker:
         once: bool,
         ledger: Ledger | None = None,
         complaints: Complaints | None = None,
+        sends_alerts: bool = True,
     ) -> None:
         """A server shares its own `ledger`, so that events are not folded twice."""
         self._complaints = complaints or Complaints()
         require_ledger(home)
         settings = load_settings(home)
-        self._once = once
+        self._home, self._once = home, once
+        self._sends_alerts = sends_alerts and settings.alerts.is_on
         self._seen_position = 0
         self._last_origin = sys.maxsize
         self._expired = 0
@@ -90,12 +96,18 @@ class Worker:
             self._deliver_for_a_while()
             self._poll()
         # Jobs come last, so that a reconciliation sees what was just delivered.
-        if not stop.is_set():
-            self._jobs.start_due()
-        while self._jobs.reap() and not stop.is_set():
-            time.sleep(_POLL_SECONDS)
+        with alerts.sending_afterwards(self._home, stop) if self._sends_alerts else nullcontext():
+            if not stop.is_set():
+                self._jobs.start_due()
+            while self._jobs.reap() and not stop.is_set():
+                time.sleep(_POLL_SECONDS)
 
     def _follow(self, stop: threading.Event) -> None:
+        if self._sends_alerts:
+            # On a thread of its own, so that a slow receiver holds up nothing.
+            loop = Loop("alerts", partial(alerts.keep_sending, self._home))
+            loop.start()
+            self._resources.callback(loop.stop, _ALERTS_STOP_SECONDS)
         while not stop.is_set():
             try:
                 self._poll()

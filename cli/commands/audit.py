@@ -23,10 +23,13 @@ def audit(
     Example: specledger audit --kafka 127.0.0.1:9092 --topic books
     """
     import projections.audit
+    from ledgerd.notes import note_audit
 
     point = parse_as_of(as_of)
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
         report = projections.audit.audit(*source, point, progress)
+    if point is None and (home := source[1]) is not None:
+        note_audit(home, report)
     if json:
         output.print_json(report)
     else:

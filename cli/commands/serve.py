@@ -29,7 +29,7 @@ def serve(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Serve the API and the pages, and run the worker, relay, projector, checkpoints and jobs.
+    """Serve the API and pages, and run the worker, relay, projector, checkpoints and alerts.
 
     Example: specledger serve --port 8750
     """

@@ -1,7 +1,7 @@
 """`specledger status`."""
 
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,15 +10,22 @@ from ..job_check import warn_of_bad_jobs
 from ..options import Json, home_of
 
 if TYPE_CHECKING:
+    from ledgerd.schedule import JobStatus
     from ledgerd.status import Status
 
 _STUCK_SHOWN = 5
 
 
-def status(context: typer.Context, json: Json = False) -> None:
-    """Show where the ledger stands, what is stuck, and whether its jobs ran.
+def status(
+    context: typer.Context,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 1 if something needs a person.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Show where the ledger stands, whether its jobs ran, and what needs a person.
 
-    Example: specledger status --json
+    Example: specledger status --check
     """
     import ledgerd.status
 
@@ -27,7 +34,13 @@ def status(context: typer.Context, json: Json = False) -> None:
         warn_of_bad_jobs(context)
     if json:
         output.print_json(found)
-        return
+    else:
+        _print_status(found)
+    if check and found.problems:
+        raise typer.Exit(1)
+
+
+def _print_status(found: "Status") -> None:
     output.print_fields(
         {
             "home": found.home,
@@ -50,6 +63,10 @@ def status(context: typer.Context, json: Json = False) -> None:
         output.say(f"loop {loop.name}: {'ok' if loop.ok else f'FAILING. {loop.fault}'}")
     _print_stuck(found)
     _print_jobs(found)
+    output.say()
+    output.say("NEEDS A PERSON:" if found.problems else "Nothing needs a person.")
+    for problem in found.problems:
+        output.say(f"- {problem.text}")
 
 
 def _print_stuck(found: "Status") -> None:
@@ -64,7 +81,6 @@ def _print_stuck(found: "Status") -> None:
 
 
 def _print_jobs(found: "Status") -> None:
-    words = {"missed": "DID NOT RUN", "failed": "FAILED"}
     if found.jobs:
         output.say()
         output.print_table(
@@ -72,7 +88,7 @@ def _print_jobs(found: "Status") -> None:
             (
                 [
                     j.job,
-                    words.get(j.state, j.state),
+                    _state_words(j),
                     j.last_scheduled_at,
                     j.last_exit_status,
                     j.due_at,
@@ -80,3 +96,9 @@ def _print_jobs(found: "Status") -> None:
                 for j in found.jobs
             ),
         )
+
+
+def _state_words(job: "JobStatus") -> str:
+    if job.state == "failed":
+        return "FOUND SOMETHING" if job.last_outcome == "found_something" else "COULD NOT RUN"
+    return "DID NOT RUN" if job.state == "missed" else job.state

@@ -15,7 +15,7 @@ _UNDELIVERED_SHOWN = 20
 
 
 def worker(context: typer.Context, once: Once = False, json: Json = False) -> None:
-    """Record expiries, deliver releases and effects, and run scheduled jobs.
+    """Record expiries, deliver releases and effects, run scheduled jobs, and send alerts.
 
     Example: specledger worker --once
     """

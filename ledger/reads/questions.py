@@ -4,7 +4,10 @@ Ask one with `Ledger.ask`, or without the writer's lock with `inspection.inspect
 look-ups, these have no route on a server.
 """
 
-from collections.abc import Collection, Iterable
+import heapq
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 import msgspec
@@ -12,13 +15,21 @@ import msgspec
 from ledger.model.instants import Instant
 from ledger.state import outbox
 from ledger.state.outbox import Task
+from ledger.state.records import Break
 from ledger.state.records import JobRun as JobRun
+from ledger.state.records import Shortfall as Shortfall
 from ledger.state.view import State
 
 RecordKey: TypeAlias = tuple[str, str]
 
 _HOLD_STATES = ("promoted", "released", "expired", "outstanding")
 _EFFECT_STATES = ("pending", "withheld", "unknown", "applied", "failed")
+
+
+class ShutTool(msgspec.Struct):
+    tool: str
+    violation: str
+    position: int
 
 
 class Summary(msgspec.Struct):
@@ -34,9 +45,20 @@ class Summary(msgspec.Struct):
     expiry_due: bool
     breaks: dict[str, int]
     refusals: dict[str, int]
+    shortfalls: list[Shortfall]
+    shut_tools: list[ShutTool]
+    restore: str | None
+    last_imported_position: int
+    # The position of the newest break that is still open, or 0.
+    last_break_position: int
     # These two cover only the deliveries and jobs that the caller named.
     open_deliveries: set[str]
     last_job_runs: dict[str, JobRun | None]
+
+
+class BreakNews(NamedTuple):
+    counts_by_kind: dict[str, int]
+    first: list[Break]
 
 
 class OutboxNews(NamedTuple):
@@ -55,7 +77,11 @@ def summary(state: State, deliveries: Collection[str] = (), jobs: Collection[str
     """The ledger's totals, all as of one position."""
     head, now = state.head, state.now()
     holds = {name: head.holds_by_state.get(name, 0) for name in _HOLD_STATES}
-    accepted = [(found.accepted_until or 0) > now for found in state.breaks.marked_above(0)]
+    breaks, last_break_position = {"open": 0, "accepted": 0}, 0
+    for found in state.breaks.marked_above(0):
+        breaks["accepted" if (found.accepted_until or 0) > now else "open"] += 1
+        if found.position > last_break_position:
+            last_break_position = found.position
     return Summary(
         ledger_id=head.ledger_id,
         position=head.position,
@@ -67,11 +93,30 @@ def summary(state: State, deliveries: Collection[str] = (), jobs: Collection[str
         unverified=head.unverified_holds,
         effects={name: head.effects_by_state.get(name, 0) for name in _EFFECT_STATES},
         expiry_due=state.has_due(now),
-        breaks={"open": accepted.count(False), "accepted": accepted.count(True)},
+        breaks=breaks,
         refusals=dict(head.refusals_by_code),
+        shortfalls=sorted(state.shortfalls.marked_above(0), key=attrgetter("source")),
+        shut_tools=list(_shut_tools(state)),
+        restore=head.restore,
+        last_imported_position=head.last_imported_position,
+        last_break_position=last_break_position,
         open_deliveries=open_deliveries(state, deliveries),
         last_job_runs={job: last_job_run(state, job) for job in jobs},
     )
+
+
+def break_news(state: State, after: int, until: int, shown: int) -> BreakNews:
+    """The breaks that were found between two positions, and are still open and not accepted."""
+    now, counts = state.now(), Counter[str]()
+
+    def counted() -> Iterator[Break]:
+        for found in state.breaks.marked_above(after):
+            if found.position <= until and (found.accepted_until or 0) <= now:
+                counts[found.kind] += 1
+                yield found
+
+    first = heapq.nsmallest(shown, counted(), key=attrgetter("position"))
+    return BreakNews(dict(counts.most_common()), first)
 
 
 def position(state: State) -> int:
@@ -120,6 +165,14 @@ def records(
 ) -> tuple[int, dict[RecordKey, tuple[object, ...] | None]]:
     """The position, and the main fields of each (table, id), to compare with a model."""
     return state.head.position, {key: _record(state, *key) for key in keys}
+
+
+def _shut_tools(state: State) -> Iterator[ShutTool]:
+    for tool in state.policy.tools_by_digest.values():
+        if tool.tool_class == "FORBIDDEN":
+            by_alias, by_digest = state.shut_by(alias=tool.tool, digest=tool.digest)
+            if report := by_alias or by_digest:
+                yield ShutTool(tool.tool, report, state.receipts.find([report])[report])
 
 
 def _record(state: State, table: str, id: str) -> tuple[object, ...] | None:

@@ -8,7 +8,7 @@ from ledger.model.events import Downstream, HoldState, PublishedTool
 from ledger.model.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 8
+LAYOUT = 9
 
 TicketState: TypeAlias = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
@@ -41,6 +41,9 @@ class Head(Record):
     effects_by_state: dict[str, int] = {}
     refusals_by_code: dict[str, int] = {}
     restored_position: int = 0
+    # The id of the latest restore. Two restores of one backup have the same position.
+    restore: str | None = None
+    last_imported_position: int = 0
 
 
 class Policy(Record):
@@ -171,6 +174,7 @@ class Shortfall(Record):
 
 
 class JobRun(Record):
+    position: int
     scheduled_at: Instant
     finished_at: Instant
     exit_status: int

@@ -3,17 +3,29 @@
 import itertools
 import os
 import subprocess
+import sys
 import time
-from datetime import datetime
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ledger.settings import JobSettings
+from ledger.home import Home
+from ledger.settings import JobSettings, load_settings
+from ledger.stores import lock_of
+from ledgerd.jobs import JobRunner
 from ledgerd.schedule import due
-from scenario import SPECLEDGER, cli, cli_json, status_of
+from scenario import SPECLEDGER, cli, cli_json, command, status_of
 from world import until, write_settings
 
 RUNS = "SELECT job, missed, exit_status FROM job_runs"
+YEAR = timedelta(days=365)
+
+
+def run_at(moment, exit_status=0):
+    times = dict.fromkeys(("scheduled_at", "started_at"), moment.isoformat())
+    terms = {"job": "nightly", "cron": "0 3 * * *", "zone": "UTC", "missed": 0}
+    return command("record_job", **terms, **times, exit_status=exit_status)
 
 
 def schedule(home, run, cron="0 3 * * *", days_ago=0, **more):
@@ -118,3 +130,73 @@ def test_days_on_which_the_clocks_change(served, now, scheduled):
     job = JobSettings("30 2 * * *", ["audit"], "Europe/Berlin")
     owed = due("job", job, datetime.fromisoformat(served), datetime.fromisoformat(now))
     assert owed == (scheduled and (datetime.fromisoformat(scheduled), 0))
+
+
+@pytest.mark.parametrize(
+    ("exit_status", "outcome", "words"),
+    [(1, "found_something", "FOUND SOMETHING"), (4, "could_not_run", "COULD NOT RUN")],
+)
+def test_status_tells_a_finding_from_a_failure(scene, exit_status, outcome, words):
+    schedule(scene.home, ["audit"])
+    scene.given(run_at(datetime.now(UTC), exit_status))
+    assert cli_json(scene.home, "status")["jobs"][0]["last_outcome"] == outcome
+    assert words in cli(scene.home, "status").stdout
+
+
+def test_an_unexpected_error_is_no_finding(scene):
+    code = "import ledgerd.status as s, ledger.cli.main as m; s.status = None; m.main()"
+    arguments = [sys.executable, "-P", "-c", code, "--home", scene.home, "status"]
+    done = subprocess.run(arguments, capture_output=True, text=True)
+    assert done.returncode == 4 and "TypeError" in done.stderr
+
+
+def test_a_job_keeps_its_recent_logs(scene):
+    schedule(scene.home, ["query", "SELECT 'newest'"], days_ago=1)
+    (logs := scene.home / "jobs").mkdir()
+    for name in ["nightly.log", *(f"nightly.log.{n}" for n in range(1, 15))]:
+        (logs / name).write_text(name)
+    cli(scene.home, "worker", "--once")
+    assert "newest" in (logs / "nightly.log").read_text()
+    assert (logs / "nightly.log.1").read_text() == "nightly.log"
+    assert (logs / "nightly.log.14").read_text() == "nightly.log.13"
+    assert len(list(logs.glob("nightly.log*"))) == 15
+
+
+@pytest.mark.parametrize("history", ["never ran", "ran", "ran, and reset"])
+def test_a_job_runs_again_once_a_clock_that_ran_ahead_is_mended(scene, history):
+    schedule(scene.home, ["expire"], days_ago=-365)
+    if history != "never ran":
+        scene.given(YEAR, run_at(scene.clock.now + YEAR), -YEAR)
+    if history == "ran, and reset":
+        scene.given(command("reset_clock", reason="it was wrong"))
+    assert cli_json(scene.home, "worker", "--once")["jobs"] == {"nightly": 0}
+    assert cli_json(scene.home, "worker", "--once")["jobs"] == {}
+    assert status_of(scene.home).jobs[0].due_at <= datetime.now(UTC) + timedelta(days=1)
+
+
+def test_a_running_worker_sees_that_the_clock_was_mended(scene, monkeypatch):
+    class Ahead(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) + YEAR
+
+    schedule(scene.home, ["expire"], days_ago=-365)
+    scene.given(YEAR, run_at(scene.clock.now + YEAR), -YEAR)
+    home = Home(scene.home)
+    with monkeypatch.context() as patch:
+        patch.setattr("ledgerd.jobs.datetime", Ahead)
+        runner = JobRunner(scene.ledger, home, load_settings(home))
+        runner.start_due()
+        assert not runner.reap()
+    runner.start_due()
+    until(lambda: not runner.reap())
+    assert runner.exit_statuses == {"nightly": 0}
+
+
+def test_a_job_that_another_host_is_running_is_not_missed(database, home, monkeypatch):
+    monkeypatch.setenv("SPECLEDGER_STORE", database)
+    cli(home, "init")
+    schedule(home, ["audit"], days_ago=3)
+    with closing(lock_of(Home(home), "job-nightly")) as lock, lock:
+        assert status_of(home).jobs[0].state == "running"
+    assert status_of(home).jobs[0].state == "missed"

@@ -10,7 +10,9 @@ def fold(state: State, event: Event) -> None:
     head = state.head
     head.position = event.position
     head.time = event.at
-    if not event.imported:
+    if event.imported:
+        head.last_imported_position = event.position
+    else:
         head.import_closed = True
     if event.content_hash:
         state.receipts.new[event.command] = event.position

@@ -45,6 +45,7 @@ def _refused(state: State, event: e.CommandRefused) -> None:
 @on(e.LedgerRestored)
 def _restored(state: State, event: e.LedgerRestored) -> None:
     state.head.restored_position = event.position
+    state.head.restore = event.command
 
 
 @on(e.SchemaPublished)

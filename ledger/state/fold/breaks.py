@@ -42,4 +42,5 @@ def _reconciliation_ran(state: State, event: e.ReconciliationRan) -> None:
 
 @on(e.JobRan)
 def _job_ran(state: State, event: e.JobRan) -> None:
-    state.jobs.put(event.job, JobRun(event.scheduled_at, event.at, event.exit_status))
+    run = JobRun(event.position, event.scheduled_at, event.at, event.exit_status)
+    state.jobs.put(event.job, run)
