@@ -152,7 +152,13 @@ _add_group(
     confirm=effects.confirm,
     resume=effects.resume,
 )
-_add_group("breaks", "List and accept breaks.", list=breaks.list_breaks, accept=breaks.accept)
+_add_group(
+    "breaks",
+    "List, accept and close breaks.",
+    list=breaks.list_breaks,
+    accept=breaks.accept,
+    close=breaks.close,
+)
 _add_group(
     "statement",
     "Show how a provider's file is read.",

@@ -27,10 +27,12 @@ class Home:
         self.checkpoint = self.path / "last.checkpoint"
         self.settings = self.path / "specledger.toml"
         self.delivery_errors = self.path / "delivery.sqlite"
+        self.reconciliation_faults = self.path / "reconcile.faults"
         self.audit_note = self.path / "last.audit"
         self.alerts = self.path / "alerts.sqlite"
         self.alerts_fault = self.path / "alerts.fault"
         self.tokens = self.path / "tokens.sqlite"
+        self.statements = self.path / "statements"
         self.jobs = self.path / "jobs"
         self.projections = self.path / "projections"
 

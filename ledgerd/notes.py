@@ -1,4 +1,4 @@
-"""Two small files in the home, by which `status` knows what is not in the log."""
+"""Small files in the home, by which `status` knows what is not in the log."""
 
 import logging
 from datetime import UTC, datetime
@@ -62,6 +62,20 @@ def note_alerts_fault(home: Home, error: str | None) -> None:
         _write(home.alerts_fault, None if error is None else AlertsFault(since, error))
 
 
+def failing_sources(home: Home) -> dict[str, datetime]:
+    """Those whose latest reconciliation could not run, and since when that has been so."""
+    return _read(home.reconciliation_faults, dict[str, datetime]) or {}
+
+
+def note_reconciliation(home: Home, source: str, *, could_run: bool) -> None:
+    failing = failing_sources(home)
+    if could_run != (source in failing):
+        return
+    if failing.pop(source, None) is None:
+        failing[source] = datetime.now(UTC).replace(microsecond=0)
+    _write(home.reconciliation_faults, failing or None)
+
+
 def _read(path: Path, kind: type[T]) -> T | None:
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
@@ -69,7 +83,7 @@ def _read(path: Path, kind: type[T]) -> T | None:
         return None
 
 
-def _write(path: Path, note: msgspec.Struct | None) -> None:
+def _write(path: Path, note: object) -> None:
     try:
         if note is None:
             path.unlink(missing_ok=True)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Kind: TypeAlias = Literal[
     "break",
     "missing_file",
+    "failed_reconciliation",
     "failed_job",
     "missed_job",
     "shut_tool",
@@ -48,6 +49,7 @@ def problems_of(status: "Status", jobs: Mapping[str, JobSettings]) -> Iterator[P
             yield missing_days(lacking.source, lacking.missing_days)
         if lacking.stale:
             yield no_new_file(lacking.source)
+    yield from map(failed_reconciliation, status.failing_sources)
     for job in status.jobs:
         if failure := failed_job(job.job, job.last_exit_status or 0, jobs):
             yield failure
@@ -74,6 +76,12 @@ def missing_days(source: str, days: Sequence[str]) -> Problem:
 
 def no_new_file(source: str) -> Problem:
     return Problem("missing_file", source, f"Source {source} was due a new file, and has none.")
+
+
+def failed_reconciliation(source: str) -> Problem:
+    """The error is left out, since it may quote a row."""
+    advice = f"`specledger reconcile --source {source}` says why."
+    return Problem("failed_reconciliation", source, f"Source {source} is not reconciled. {advice}")
 
 
 def failed_job(name: str, exit_status: int, jobs: Mapping[str, JobSettings]) -> Problem | None:

@@ -1,5 +1,6 @@
 """Where a ledger stands and what needs attention, with no lock and no right to write."""
 
+from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -45,6 +46,7 @@ class Status(msgspec.Struct):
     # From a server: each of its background loops.
     loops: list[LoopStatus] = []
     missing_files: list[questions.Shortfall] = []
+    failing_sources: dict[str, datetime] = {}
     shut_tools: list[questions.ShutTool] = []
     last_audit: notes.AuditNote | None = None
     alerts_fault: notes.AlertsFault | None = None
@@ -98,6 +100,11 @@ def survey(home: Home, ledger: "Ledger | None" = None) -> Survey:
             for name, job in jobs.items()
         ],
         missing_files=found.shortfalls,
+        failing_sources={
+            name: since
+            for name, since in notes.failing_sources(home).items()
+            if name in settings.downstreams
+        },
         shut_tools=found.shut_tools,
         last_audit=notes.last_audit(home),
         alerts_fault=notes.alerts_fault(home) if settings.alerts.is_on else None,

@@ -20,7 +20,7 @@ from projections.database import Database, explaining_faults, parquet_rows
 AsOf: TypeAlias = datetime | int | None
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
-_NARROWED = ("effect_", "hold_", "release_", "speculation_ticket")
+_NARROWED = ("effect_", "hold_", "release_", "speculation_ticket", "undo_", "break_undo_")
 
 
 class Books(Database):
@@ -36,13 +36,17 @@ class Books(Database):
         }
         self.files = [str(path) for paths in files.values() for path in paths]
         self.show_up_to(projector.position)
-        self.create_log(
-            {
-                name: f"{parquet_rows(paths)} WHERE position <= getvariable('last_position')"
-                for name, paths in files.items()
-                if paths
-            },
-        )
+        rows = {
+            name: f"{parquet_rows(paths)} WHERE position <= getvariable('last_position')"
+            for name, paths in files.items()
+            if paths
+        }
+        self.create_log(rows)
+        self._narrowable = {
+            columns.table_name(name): (_subject_column(name), query)
+            for name, query in rows.items()
+            if columns.table_name(name).startswith(_NARROWED)
+        }
         self.end = (
             self._cut("as_of_position", projector.position) if self.fault else projector.position
         )
@@ -88,27 +92,39 @@ class Books(Database):
             self.opening = self._cut("as_of_time", period.since - period.since.resolution)
         self.set_variables(opening_position=self.opening)
 
-    def narrow_to(self, tickets: str) -> None:
-        """From here on, show only the holds and effects of the tickets in that table, and undos.
+    def narrow_to(self, tickets: str, *, copy: bool) -> None:
+        """Show only the holds, effects and undos of the tickets in that table, until `widen`.
 
-        DuckDB cannot push such a filter through their joins, so it is applied to the events.
+        DuckDB cannot push such a filter through the views' joins, so it is applied to the events.
+        With `copy` the events are read once, which suits many questions about few tickets.
         """
         statements = []
-        for name in catalog.types():
-            fields, table = columns.sql_types(name), columns.table_name(name)
-            key = next((field for field in ("ticket", "hold", "effect") if field in fields), None)
-            if key is None or not table.startswith(_NARROWED):
-                continue
+        for table, (key, rows) in self._narrowable.items():
             kept = f"{key} IN (FROM {tickets})"
             if key == "effect":
                 kept = (
                     f"split_part(effect, '/', 2) IN (FROM {tickets}) OR contains(effect, '/undo/')"
                 )
-            statements += [
-                f"CREATE TEMP TABLE narrowed_{table} AS FROM log.{table} WHERE {kept}",
-                f"CREATE OR REPLACE VIEW log.{table} AS FROM narrowed_{table}",
-            ]
+            kept = f"FROM ({rows}) WHERE {kept}"
+            if copy:
+                statements.append(f"CREATE OR REPLACE TEMP TABLE narrowed_{table} AS {kept}")
+                kept = f"FROM narrowed_{table}"
+            statements.append(f"CREATE OR REPLACE VIEW log.{table} AS {kept}")
         self.database.execute(";".join(statements))
+
+    def keep_whole(self, *tables: str) -> None:
+        """Give each of these a twin, `log.all_<table>`, that narrowing leaves alone."""
+        for table in tables:
+            rows = self._narrowable[table][1] if table in self._narrowable else f"FROM log.{table}"
+            self.database.execute(f"CREATE VIEW log.all_{table} AS {rows}")
+
+    def widen(self) -> None:
+        self.database.execute(
+            ";".join(
+                f"CREATE OR REPLACE VIEW log.{table} AS {rows}"
+                for table, (_, rows) in self._narrowable.items()
+            )
+        )
 
     def require_known(
         self,
@@ -125,6 +141,10 @@ class Books(Database):
 
     def _cut(self, query: str, as_of: datetime | int) -> int:
         return int(next(self.rows(query, as_of=as_of))["position"])
+
+
+def _subject_column(event_type: str) -> str:
+    return next(key for key in ("ticket", "hold", "effect") if key in columns.sql_types(event_type))
 
 
 @contextmanager

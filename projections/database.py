@@ -37,6 +37,7 @@ VIEWS = (
     "exposed_tickets",
     "net_effects",
     "reconciliations",
+    "statement_files",
     "breaks",
     "break_undos",
     "doubted_effects",

@@ -1,1 +1,1 @@
-"""The ledger against the world: statements, breaks, fixes, compensation and schedules."""
+"""Comparing the ledger with a downstream's listings and journals, and planning compensation."""

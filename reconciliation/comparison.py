@@ -1,5 +1,6 @@
-"""Comparing a statement with the ledger, in DuckDB. It records nothing."""
+"""Comparing the table `statement` with the ledger, in DuckDB. It records nothing."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
@@ -9,36 +10,33 @@ from ledger.delivery.probe import PROBE_PREFIX
 from ledger.downstream import DIRECT_PREFIX
 from ledger.errors import BadInput
 from projections.books import Books
-from reconciliation.sql_files import set_variables, sql
+from reconciliation.coverage import Span
+from reconciliation.sql_files import set_terms, sql
+from reconciliation.terms import Source, Terms
 
 BREAKS_MAX = 100_000
 # How long our books may lag behind something that the downstream shows as done.
 LAG_ALLOWED = timedelta(hours=1)
-
-
-class Terms(msgspec.Struct, frozen=True):
-    """What is recorded of a run, so that it can be repeated."""
-
-    source: str
-    taken_at: datetime
-    grace: timedelta
-    since: datetime | None = None
-    until: datetime | None = None
-    zone: str = "UTC"
-    complete: bool = False
-    # The tools that the source answers for. Empty means all.
-    tools: list[str] = []
+# Past this, DuckDB spills to a temporary folder.
+_MEMORY_LIMIT = "600MB"
+# Fewer foreign rows than this never make a whole file foreign.
+_FOREIGN_ROWS_MIN = 5
+_FORGOTTEN = "its rows were erased or lost, so a later refund would not show"
+_FOUND = "FROM causes WHERE is_due AND NOT is_undone"
 
 
 class Found(msgspec.Struct):
     key: str
     kind: str
+    # As the log has it, and as the statement does. They differ for a row that is not ours.
     id: str
+    name: str
     detail: str
     occurred_at: datetime | None
     ticket: str | None
     excess: int | None
     unit: str | None
+    doubt: str | None
 
 
 class Fix(msgspec.Struct):
@@ -56,54 +54,135 @@ class Leak(msgspec.Struct):
 
 
 class Comparison:
-    """The books must have the table `statement`."""
+    """Fill `statement`, `resolve` its rows if they need it, `judge`, and then ask the rest."""
 
-    def __init__(self, books: Books, terms: Terms, bound_tools: list[str], short_ids: bool) -> None:
-        self._books, database = books, books.database
-        now = terms.taken_at
-        set_variables(
-            database,
-            "VARCHAR",
+    def __init__(self, books: Books, source: Source, terms: Terms) -> None:
+        self.books, self._source, now = books, source, terms.taken_at
+        set_terms(
+            books.database,
             source=terms.source,
             probe_prefix=PROBE_PREFIX,
             direct_prefix=DIRECT_PREFIX,
-        )
-        set_variables(database, "VARCHAR[]", tools=terms.tools, bound_tools=bound_tools)
-        set_variables(database, "BOOLEAN", complete=terms.complete)
-        set_variables(
-            database,
-            "TIMESTAMPTZ",
+            tools=terms.tools,
+            bound_tools=source.bound_tools,
+            skip_unmatched=source.mapping.skip_unmatched,
+            complete=terms.complete,
+            is_journal=terms.lag is not None,
+            waits=terms.waits,
             since=terms.since,
             until=terms.until,
-            cutoff=min(terms.until or now, now) - terms.grace,
+            forgotten_until=None,
+            cutoff=terms.cutoff,
             stuck_cutoff=now - terms.grace,
             lag_cutoff=now - max(terms.grace, LAG_ALLOWED),
         )
-        for step in ["lengthen_ids"] * short_ids + ["triage"]:
-            books.execute(sql(step))
-        books.narrow_to("suspects")
-        books.execute(sql("cases"))
-        books.execute(sql("causes"))
+        books.keep_whole("effect_applied", "effect_failed", "release_receipt")
+        books.execute(f"SET memory_limit = '{_MEMORY_LIMIT}'; {sql('macros')}; {sql('references')}")
+        own = "FROM breaks WHERE source = getvariable('source')"
+        books.execute(f"CREATE TEMP TABLE own_breaks AS {own}")
+
+    def define_times(self, macro: str, spans: Sequence[Span]) -> None:
+        """An SQL macro that says whether a moment is in any of them."""
+        tests = (
+            f"(moment >= TIMESTAMPTZ '{since}' AND moment < TIMESTAMPTZ '{until}')"
+            for since, until in spans
+        )
+        body = " OR ".join(tests) or "false"
+        self.books.execute(f"CREATE OR REPLACE TEMP MACRO {macro}(moment) AS ({body})")
+
+    def lengthen_ids(self) -> None:
+        if self._source.has_short_ids:
+            self.books.execute(sql("lengthen_ids"))
+
+    def resolve(self) -> None:
+        """Give each row its ticket, where it has one. The view `remembered` has earlier rows."""
+        self.books.execute(sql("resolve"))
+        if self._rows(
+            "FROM statement WHERE ticket IS NULL AND refs IS NOT NULL "
+            "AND kind NOT IN ('held', 'released', 'charge') LIMIT 1"
+        ):
+            self.books.execute(sql("resolve_by_charge"))
+
+    def name_strangers(self) -> None:
+        """A row with only references goes by its payment's. No id of ours starts with a space."""
+        self.books.execute("UPDATE statement SET id = ' ' || refs[-1] WHERE id IS NULL")
+
+    def judge(self, covered: Sequence[Span], among: str | None = None) -> None:
+        """`among` is a table of tickets, if only their rows are in `statement`."""
+        self.define_times("is_covered", covered)
+        self.books.execute(sql("forgotten_breaks"))
+        if among is not None:
+            self.books.narrow_to(among, copy=False)
+        self.books.execute(sql("triage"))
+        # Looking closely takes memory. A sample is enough to refuse a statement that is all wrong.
+        sample = BREAKS_MAX * 5 // 4
+        if self._rows(f"FROM suspects LIMIT 1 OFFSET {sample}"):
+            self._look_at(
+                f"FROM suspects WHERE NOT contains(ticket, 'undo/') LIMIT {sample}", among
+            )
+            if self._rows(f"{_FOUND} LIMIT 1 OFFSET {BREAKS_MAX}"):
+                return
+            # Not all of that work can spill to disk.
+            self.books.execute("RESET memory_limit")
+        self._look_at("FROM suspects", among)
+
+    def has_known_reference(self) -> bool:
+        """Whether a row that seems foreign has a downstream's name for something of ours."""
+        strangers = "SELECT id FROM cases WHERE ticket IS NULL"
+        if not self._rows(f"{strangers} LIMIT 1"):
+            return False
+        return bool(self._rows(f"FROM our_refs WHERE ref IN ({strangers}) LIMIT 1"))
+
+    def unmatched_rows(self) -> int:
+        query = (
+            "SELECT sum(row_count) FROM cases SEMI JOIN causes USING (subject) WHERE ticket IS NULL"
+        )
+        return int(self._rows(query)[0][0] or 0)
 
     def found(self) -> list[Found]:
-        found = [Found(*row) for row in self._rows(sql("found"), limit=BREAKS_MAX + 1)]
-        if len(found) > BREAKS_MAX:
-            query = "SELECT count(*), kind FROM causes WHERE is_due GROUP BY kind ORDER BY ALL DESC"
+        if self._rows(f"{_FOUND} LIMIT 1 OFFSET {BREAKS_MAX}"):
+            query = f"SELECT count(*), kind {_FOUND} GROUP BY kind ORDER BY ALL DESC"
             kinds = ", ".join(f"{count:,} {kind}" for count, kind in self._rows(query))
             raise BadInput(
-                f"there are over {BREAKS_MAX:,} breaks ({kinds}), so none is recorded. "
+                f"there are over {BREAKS_MAX:,} breaks (at least {kinds}), so none is recorded. "
                 "Check the statement and its mapping, or narrow the window."
             )
-        return found
+        return [Found(*row) for row in self._rows(sql("found"))]
+
+    def unprovable(self) -> list[Found]:
+        """The open breaks whose excess can no longer be worked out, now with that doubt."""
+        query = (
+            "SELECT key, kind, id, id, detail, occurred_at, ticket, excess, unit, ? "
+            f"FROM forgotten_breaks WHERE excess IS NOT NULL AND key NOT IN (SELECT key {_FOUND})"
+        )
+        return [Found(*row) for row in self.books.execute(query, [_FORGOTTEN]).fetchall()]
 
     def leaks(self) -> list[Leak]:
         return [Leak(*row) for row in self._rows(sql("leaks"))]
 
     def gone(self) -> list[str]:
+        if not self._rows("FROM own_breaks WHERE state != 'closed' LIMIT 1"):
+            return []
         return [key for (key,) in self._rows(sql("gone"))]
 
     def fixes(self) -> list[Fix]:
         return [Fix(*row) for row in self._rows(sql("fixes"))]
 
-    def _rows(self, query: str, **parameters: object) -> list[tuple[Any, ...]]:
-        return self._books.execute(query, parameters).fetchall()
+    def _look_at(self, suspects: str, among: str | None) -> None:
+        self.books.execute(f"CREATE OR REPLACE TEMP TABLE chosen AS {suspects}")
+        tickets = "chosen" if among is None else f"(FROM chosen INTERSECT FROM {among})"
+        self.books.narrow_to(tickets, copy=True)
+        for step in ("cases", "returns", "causes"):
+            self.books.execute(sql(step))
+
+    def _rows(self, query: str) -> list[tuple[Any, ...]]:
+        return self.books.execute(query).fetchall()
+
+
+def refuse_if_foreign(name: str, unmatched: int, rows: int) -> None:
+    if unmatched >= _FOREIGN_ROWS_MIN and unmatched * 2 > rows:
+        raise BadInput(
+            f"{name}: {unmatched:,} of its {rows:,} rows match nothing in the ledger, so nothing "
+            "was recorded. It may be another account's, or the mapping may name the wrong column: "
+            "--dry-run shows the rows. To take it all the same, add --force."
+        )

@@ -65,6 +65,9 @@ def make_plan(home: Home, selection: Selection) -> Plan:
             raise Refusal(
                 Code.NOT_FOUND, f"there is no {'break' if is_break else 'effect'} {target}"
             )
+        if doubt := (obstacle or "").partition(f"{Code.IN_DOUBT}: ")[2]:
+            advice = "Check with the downstream, and if the excess is real, give --amount"
+            raise Refusal(Code.IN_DOUBT, f"{target} is not refunded, since {doubt}. {advice}.")
         if obstacle is None and is_break and ticket in tickets_with_break:
             obstacle = "another break in this plan is about the same ticket"
         if obstacle is not None:
@@ -123,6 +126,8 @@ def _limit_amount(undos: list[Undo], selected: int, amount: int) -> None:
     if selected != 1:
         raise BadInput(f"--amount is for one effect or break, and {selected} are selected")
     for undo in undos:
+        if undo.is_break and undo.unit is None and amount == undo.left:
+            return  # With no unit, it confirms the number of calls.
         if undo.unit is None or amount > undo.left:
             left = "no amount" if undo.unit is None else f"only {undo.left} {undo.unit} left"
             raise Refusal(Code.OVER_LIMIT, f"{undo.target} has {left}")

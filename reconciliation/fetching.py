@@ -13,7 +13,10 @@ from ledger.delivery.link import Link
 from ledger.errors import BadInput, SpecledgerError, Unavailable
 from ledger.home import Home
 from ledger.settings import DownstreamSettings
+from projections.books import Books
+from reconciliation.statements.loading import Loaded, load
 from reconciliation.statements.mapping import StatementColumns, StatementMapping
+from reconciliation.terms import Source
 
 # How to read what `from_downstream` writes.
 LIVE_MAPPING = StatementMapping(columns=StatementColumns(time="at"), journal=False)
@@ -36,6 +39,15 @@ class Statement:
         if _signature(self.path) != self._signature:
             raise BadInput(f"{self.name} changed while it was read: let its download finish")
         return digest
+
+    def load(self, books: Books, source: Source, scratch: Path) -> Loaded:
+        """Fill the table `statement`."""
+        try:
+            return load(books.database, self.path, self.mapping, scratch)
+        except BadInput as error:
+            where = f"[downstreams.{source.name if source.downstream else 'NAME'}.statement]"
+            hint = f" Settings go in {where}, for --source." if "`" in str(error) else ""
+            raise BadInput(f"{self.name}: {str(error).rstrip('.')}.{hint}") from None
 
 
 def from_file(name: str, mapping: StatementMapping, scratch: Path) -> Statement:
@@ -62,6 +74,10 @@ def from_downstream(
     except SpecledgerError as error:
         raise Unavailable(f"cannot list downstream {name}: {error}") from None
     return Statement(name, path, LIVE_MAPPING)
+
+
+def digest_of(path: Path) -> str:
+    return _digest(path.open("rb"))
 
 
 def _signature(path: Path) -> tuple[int, int, int]:

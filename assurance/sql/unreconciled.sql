@@ -12,5 +12,5 @@ WITH used AS (
 SELECT tool, class FROM used
 ANTI JOIN reconciliations AS run
   ON run.ledger_position >= sampled AND run.rows > 0 AND run."at" > $now - INTERVAL 1 DAY
- AND (coalesce(run.tools, []) = [] OR list_contains(run.tools, tool))
+ AND run.voided_at IS NULL AND (coalesce(run.tools, []) = [] OR list_contains(run.tools, tool))
 ORDER BY tool

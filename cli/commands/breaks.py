@@ -9,6 +9,10 @@ from .. import output
 from ..batches import apply_to_each, gather_ids
 from ..options import IdFile, Json, Reason, SourceName, read_books
 
+Keys = Annotated[
+    list[str] | None, typer.Argument(help="Keys from `breaks list`. - is standard input.")
+]
+
 
 def list_breaks(
     context: typer.Context,
@@ -33,9 +37,7 @@ def accept(
     until: Annotated[
         str, typer.Option(metavar="DATE", help="When the break counts as open again.")
     ],
-    keys: Annotated[
-        list[str] | None, typer.Argument(help="Keys from `breaks list`. - is standard input.")
-    ] = None,
+    keys: Keys = None,
     zone: Annotated[str, typer.Option(help="The time zone of --until.")] = "UTC",
     file: IdFile = None,
     json: Json = False,
@@ -50,6 +52,21 @@ def accept(
     order = {"op": "accept_break", "reason": reason, "until": end}
     accepted = f"accepted until {end.isoformat()}"
     apply_to_each(context, order, "key", gather_ids(keys, file), json, lambda _: accepted)
+
+
+def close(
+    context: typer.Context,
+    reason: Reason,
+    keys: Keys = None,
+    file: IdFile = None,
+    json: Json = False,
+) -> None:
+    """Close breaks by hand. Each stays closed until its figures change.
+
+    Example: specledger breaks close psp/chargeback/order-7 --reason "written off"
+    """
+    order = {"op": "close_break", "reason": reason}
+    apply_to_each(context, order, "key", gather_ids(keys, file), json, lambda _: "closed")
 
 
 def age_of(found: dict[str, Any]) -> str:

@@ -1,13 +1,16 @@
 """`specledger reconcile`."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ledger.errors import BadInput
+from ledger.home import Home
 
 from .. import output
 from ..options import Json, SourceName, home_of
@@ -17,6 +20,8 @@ if TYPE_CHECKING:
     from reconciliation.recording import Report
 
 _BREAKS_SHOWN = 50
+_NAMES_SHOWN = 5
+_SKIPPED_KINDS = ("fee", "payout", "other", "ignored")
 _URGENCY = {"unpromoted_effect": 0, "stuck": 2}
 _FIX_WORDS = {
     "settle": "settle {} unknown effect(s)",
@@ -32,7 +37,7 @@ def reconcile(
         str | None,
         typer.Option(
             metavar="FILE",
-            help="CSV, JSON Lines or Parquet, read instead of the source's live list.",
+            help="A file to read, instead of the source's `files` or its live list.",
         ),
     ] = None,
     complete: Annotated[
@@ -51,25 +56,54 @@ def reconcile(
     save: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep the live list, as NAME.live.jsonl.")
     ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Take a file even if most of its rows match nothing.")
+    ] = False,
+    quiet_day: Annotated[
+        list[datetime] | None,
+        typer.Option(
+            formats=["%Y-%m-%d"],
+            metavar="DATE",
+            help="State that this day has no file because nothing moved. It can be repeated.",
+        ),
+    ] = None,
     repeat: Annotated[
         str | None, typer.Option(metavar="ID", help="Repeat a recorded run, and record nothing.")
     ] = None,
+    void: Annotated[
+        str | None, typer.Option(metavar="ID", help="Take back a recorded run's rows and breaks.")
+    ] = None,
+    reason: Annotated[
+        str | None, typer.Option(help="Why the run is voided. It stays in the log for ever.")
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Compare the ledger with a downstream's own view. Exits 1 while a break is open.
+    """Compare the ledger with a downstream's own records. Exits 1 unless all is well.
 
-    Example: specledger reconcile --statement march.csv --since 2026-03-01 --until 2026-04-01
+    Example: specledger reconcile --source psp
     """
     import reconciliation.reconcile
     from ledger.inputs.moments import parse_duration, parse_moment
+    from ledgerd.alerts import send_due
 
     home, now = home_of(context), datetime.now(UTC)
+    has_terms = any((complete, since, until, zone, fix, save, force, quiet_day))
+    if void is not None:
+        if has_terms or statement or repeat or dry_run:
+            raise BadInput("--void takes only --reason")
+        _void(home, void, reason or "voided by an operator", json)
+        return
+    if reason is not None:
+        raise BadInput("--reason is for --void")
     if repeat is not None:
-        if any((source, complete, since, until, zone, fix, save)):
+        if has_terms or source:
             raise BadInput("--repeat takes its terms from the recorded run: give only --statement")
         report = reconciliation.reconcile.repeat(home, repeat, statement)
     else:
-        reconciler = reconciliation.reconcile.Reconciler(home, source, statement)
+        quiet_days = [moment.date() for moment in quiet_day or ()]
+        reconciler = reconciliation.reconcile.Reconciler(
+            home, source, statement, force=force, quiet_days=quiet_days
+        )
         zone = zone or reconciler.zone
         terms = reconciler.terms(
             grace=parse_duration(grace),
@@ -81,16 +115,95 @@ def reconcile(
         if dry_run:
             report = reconciler.preview(terms, save=save)
         else:
-            report = reconciler.run(terms, fix=fix, save=save)
+            with _noting_outcome(home, source, is_routine=statement is None):
+                report = reconciler.run(terms, fix=fix, save=save)
     if json:
         output.print_json(report)
     else:
         _print_report(report)
+    if report.reconciliation:
+        send_due(home)
     if not report.ok:
         raise typer.Exit(1)
 
 
+@contextmanager
+def _noting_outcome(home: Home, source: str | None, *, is_routine: bool) -> Iterator[None]:
+    """A run that fails records nothing, so under plain cron nobody else would know of it."""
+    from ledgerd.alerts import send_due
+    from ledgerd.notes import note_reconciliation
+
+    try:
+        yield
+    except Exception:
+        if source is not None and is_routine:
+            note_reconciliation(home, source, could_run=False)
+            send_due(home)
+        raise
+    if source is not None and is_routine:
+        note_reconciliation(home, source, could_run=True)
+
+
+def _void(home: Home, id: str, reason: str, json: bool) -> None:
+    from reconciliation.forgetting import void
+
+    done = void(home, id, reason)
+    if json:
+        output.print_json(done)
+        return
+    closed = output.count(len(done.closed), "break")
+    output.say(f"Voided {id}: {closed} closed, {len(done.restored):,} as they were before it.")
+    if done.files:
+        output.say(
+            f"The rows of {_some(done.files)} are forgotten. "
+            "The next run reads what is in the inbox again, "
+            "so take the wrong files out, and put the right ones back."
+        )
+    output.say(
+        f"Its fixes stand, and a tool that it shut stays shut. The receipt is {done.receipt}"
+    )
+
+
+def _some(names: Sequence[object]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(str, names[-_NAMES_SHOWN:])) + more
+
+
+def _detail(found: dict[str, Any]) -> str:
+    """The key of a row that is not ours has only a digest of its name."""
+    is_named = found["key"].endswith(f"/{found['id']}")
+    return str(found["detail"]) if is_named else f"{found['id']}: {found['detail']}"
+
+
+def _print_intake(report: "Report") -> None:
+    if report.files:
+        known = f" {report.repeated_rows:,} of the rows were known." if report.repeated_rows else ""
+        output.say(f"Read {_some(report.files)}.{known}")
+    if report.already_read:
+        output.say(f"Already read, and not again: {_some(report.already_read)}.")
+    for total in report.totals:
+        if total["kind"] in _SKIPPED_KINDS:
+            amount = (
+                f", for {total['amount']:,} {total['unit']}"
+                if total["unit"] and total["amount"]
+                else ""
+            )
+            output.say(f"Skipped {output.count(total['rows'], total['kind'] + ' row')}{amount}.")
+    if report.unmatched_skipped:
+        output.say(
+            f"Skipped {output.count(report.unmatched_skipped, 'row')} that match no payment."
+        )
+    if report.nothing_new:
+        output.say("NOTHING NEW: no file had a row or a day that was not already reconciled.")
+    if report.missing_days:
+        output.say(
+            f"NO FILE for {_some(report.missing_days)}. Fetch it, or if nothing moved that day, "
+            "say so with --quiet-day."
+        )
+
+
 def _print_report(report: "Report") -> None:
+    _print_intake(report)
     extent = "" if report.complete else " It is not complete, so nothing counts as missing."
     rows = output.count(report.rows, "row")
     output.say(f"Compared {rows} with the ledger at event {report.ledger_position:,}.{extent}")
@@ -100,7 +213,7 @@ def _print_report(report: "Report") -> None:
     if report.breaks:
         output.say()
         worst_first = sorted(report.breaks, key=lambda found: _URGENCY.get(found["kind"], 1))
-        rows_shown = ([b["key"], age_of(b), b["detail"]] for b in worst_first[:_BREAKS_SHOWN])
+        rows_shown = ([b["key"], age_of(b), _detail(b)] for b in worst_first[:_BREAKS_SHOWN])
         output.print_table(["break", "age", "detail"], rows_shown)
         if len(report.breaks) > _BREAKS_SHOWN:
             output.say(f"... and {len(report.breaks) - _BREAKS_SHOWN:,} more: use --json.")
@@ -112,9 +225,8 @@ def _print_report(report: "Report") -> None:
     )
     if report.carried_over:
         output.say(
-            f"From earlier runs: {len(report.carried_over):,}, which this statement does not show. "
-            "A complete one that goes back far enough, as one with no --since does, "
-            "closes those that are gone."
+            f"From earlier runs: {len(report.carried_over):,}, which this statement "
+            "neither shows nor proves gone. `specledger breaks close` closes one by hand."
         )
     if report.shuts:
         verb = "This run shut" if report.reconciliation else "A recorded run would shut"

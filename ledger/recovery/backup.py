@@ -7,7 +7,7 @@ import msgspec
 from ledger.errors import BadInput
 from ledger.home import Home, flush
 from ledger.recovery.copying import checked_pages, copy_key, draft_home
-from ledger.stores import archive_of, reader_of, require_ledger
+from ledger.stores import archive_of, reader_of, require_ledger, shelf_of, shelving
 
 
 class BackedUp(msgspec.Struct):
@@ -24,6 +24,8 @@ def back_up(home: Home, folder: Path) -> BackedUp:
     with draft_home(folder.absolute().parent) as draft:
         copy = archive_of(draft)
         archive_of(home).copy_out(lambda pages, bodies: copy.create(checked_pages(pages), bodies))
+        # After the log, since rows are shelved before the event that names them.
+        shelving.copy_all(shelf_of(home), shelf_of(draft))
         backed_up = BackedUp(str(folder.absolute()), reader_of(draft).end(), copy_key(home, draft))
         draft.path.rename(folder.resolve())
         flush(folder.resolve().parent)

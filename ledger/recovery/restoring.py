@@ -20,10 +20,11 @@ from ledger.proofs.notes import VerifierKey
 from ledger.proofs.signing_key import signer_for
 from ledger.reads import questions
 from ledger.recovery.copying import Pages, checked_pages, copy_key, draft_home
-from ledger.stores import archive_of, reader_of
+from ledger.stores import archive_of, reader_of, shelf_of, shelving
 from ledger.stores.interfaces import LogReader
 from ledger.stores.locks import Turnstile
 from ledger.stores.sqlite.archive import SqliteArchive
+from ledger.stores.sqlite.shelf import FolderShelf
 
 _TIMEOUT_MS = 60_000
 
@@ -62,6 +63,8 @@ def restore(home: Home, backup: Path | None, topic: Source | None) -> Restored:
             key = _newest_key(log)
             if saved is not None and not home.signing_key.exists():
                 copy_key(saved, home)
+            if saved is not None:
+                shelving.copy_all(FolderShelf(saved.statements), shelf_of(home))
             _publish(draft, home, ledger)
         if draft.snapshot.exists() and not home.snapshot.exists():
             draft.snapshot.rename(home.snapshot)  # It spares the first writer a long fold.

@@ -76,7 +76,7 @@ def compensate_break(state: State, command: CompensateBreak, now: Instant) -> It
         raise Refusal(Code.NOT_APPLIED, f"break {found.key} took nothing that can be undone")
     if found.kind == "unpromoted_effect" and state.tickets[found.ticket].state == "PROMOTED":
         raise Refusal(Code.ALREADY_PROMOTED, f"{found.ticket} has been promoted: reconcile again")
-    if found.doubt is not None and command.amount is None:
+    if found.doubt is not None and (command.amount or command.expected_left) is None:
         raise Refusal(Code.IN_DOUBT, f"{found.doubt}: check {found.key}, and state the amount")
     left = found.excess - (state.excess_undone.get(found.ticket) or 0)
     amount = amount_to_undo(f"break {found.key}", left, found.unit, command)

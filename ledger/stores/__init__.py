@@ -11,7 +11,7 @@ from ledger.home import Home, is_url
 from ledger.settings import load_settings
 
 if TYPE_CHECKING:
-    from ledger.stores.interfaces import Archive, Lock, LogReader, Store, TokenTable
+    from ledger.stores.interfaces import Archive, Lock, LogReader, Shelf, Store, TokenTable
     from ledger.stores.postgres.link import PostgresLink
 
 
@@ -78,6 +78,20 @@ def tokens_of(home: Home) -> "TokenTable":
     from ledger.stores.sqlite.tokens import SqliteTokens
 
     return SqliteTokens(home, _timeout_ms(home))
+
+
+def shelf_of(home: Home) -> "Shelf":
+    if (url := server_of(home)) is not None:
+        from ledger.remote.shelf import RemoteShelf
+
+        return RemoteShelf(url)
+    if link := _postgres_link(home):
+        from ledger.stores.postgres.shelf import PostgresShelf
+
+        return PostgresShelf(link)
+    from ledger.stores.sqlite.shelf import FolderShelf
+
+    return FolderShelf(home.statements)
 
 
 def lock_of(home: Home, name: str) -> "Lock":

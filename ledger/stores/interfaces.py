@@ -10,6 +10,7 @@ from ledger.model.bodies import Body, Kind
 
 PAGE_EVENTS = 10_000
 PAGE_BYTES = 16 * 2**20
+PART_BYTES = 2 * 2**20
 
 # The ledger's id and its verifier key, which its first event will state.
 Founding: TypeAlias = tuple[str, str]
@@ -88,6 +89,24 @@ class Archive(Protocol):
 
     def copy_out(self, copy: Copy) -> None:
         """Give `copy` the store as of one moment. If it is called again, it must start afresh."""
+
+
+class Shelf(Protocol):
+    """Files that stay outside the log, and serve every host: the rows of statements.
+
+    They travel in parts of `PART_BYTES`. A file's name holds its hash, by which a reader tells
+    whether it is whole.
+    """
+
+    def names(self) -> list[str]: ...
+
+    def read(self, name: str, part: int) -> bytes:
+        """Nothing, past the file's end or if there is no such file."""
+
+    def write(self, name: str, part: int, content: bytes) -> None: ...
+
+    def delete(self, names: Collection[str]) -> None:
+        """Leave no copy of them in the store's own files."""
 
 
 class TokenTable(Protocol):

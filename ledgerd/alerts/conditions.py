@@ -40,6 +40,8 @@ def _marked(survey: Survey) -> Iterator[tuple[Problem, str]]:
                 yield problems.missing_days(lacking.source, [day]), day
             if lacking.stale:
                 yield problems.no_new_file(lacking.source), "stale"
+    for source, since in status.failing_sources.items():
+        yield problems.failed_reconciliation(source), str(since)
     for job in status.jobs:
         if job.state == "missed":
             yield problems.missed_job(job), str(job.last_scheduled_at)

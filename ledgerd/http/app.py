@@ -18,6 +18,7 @@ from ledgerd.http.commands import Commands
 from ledgerd.http.limits import Lane, TurnedAway
 from ledgerd.http.pages import Pages
 from ledgerd.http.reads import READERS, READS, Read
+from ledgerd.http.shelf import ShelfChanges
 from ledgerd.service import Service
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -39,6 +40,7 @@ class Api:
         self.routes: dict[tuple[str, str], Endpoint] = {
             ("POST", "/v1/commands"): commands.answer,
             ("POST", "/v1/imports"): partial(commands.answer, imported=True),
+            ("POST", "/v1/shelf_changes"): ShelfChanges(service, self._quick).answer,
             **{("GET", read.path): partial(self._read, read) for read in READS},
             ("GET", "/healthz"): self._health,
             ("GET", "/readyz"): self._readiness,

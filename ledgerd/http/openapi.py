@@ -9,6 +9,7 @@ import msgspec
 
 from ledger.model.commands import OPS
 from ledger.remote.client import Problem
+from ledger.remote.shelf import ShelfChange
 from ledgerd.http.limits import COMMANDS_MAX
 from ledgerd.http.reads import READS
 
@@ -41,8 +42,13 @@ _STATUSES = {
 
 
 def document() -> dict[str, Any]:
-    types = [reduce(operator.or_, OPS.values()), Problem, *(read.answer_type for read in READS)]
-    (command, problem, *answers), schemas = msgspec.json.schema_components(
+    types = [
+        reduce(operator.or_, OPS.values()),
+        Problem,
+        ShelfChange,
+        *(read.answer_type for read in READS),
+    ]
+    (command, problem, shelf_change, *answers), schemas = msgspec.json.schema_components(
         types, ref_template=_REFERENCE
     )
     # JSON Schema's patterns are JavaScript's, which has no \A or \Z.
@@ -57,6 +63,12 @@ def document() -> dict[str, Any]:
             "Apply a command, or an array of them in order.",
             _one_or_many("Command"),
             results,
+        ),
+        "/v1/shelf_changes": _post(
+            "change_shelf",
+            "Store or delete the remembered rows of statements. Roles: admin.",
+            shelf_change,
+            {"type": "object"},
         ),
         "/v1/imports": _post(
             "import",

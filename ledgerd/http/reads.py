@@ -16,11 +16,11 @@ from ledger.model.access import Caller, Role
 from ledger.reads import lookups
 from ledger.remote.reader import LogPage
 from ledger.stores.interfaces import PAGE_EVENTS
+from ledgerd.http.shelf import shelf, shelf_part
 from ledgerd.limited_sql import ROWS_MAX, Rows, run_limited
 from ledgerd.service import Service
 from ledgerd.status import Status
 from projections.audit import Audit
-from projections.audit import audit as audit_of
 from projections.books import open_books
 from projections.cache.catching_up import project
 from projections.cache.projector import no_progress
@@ -48,7 +48,7 @@ def log(
 
 def audit(service: Service, as_of: str | None = None) -> Audit:
     """The hold equation, and every check."""
-    return audit_of(service.log, service.home, parse_as_of(as_of))
+    return service.audit(parse_as_of(as_of))
 
 
 def show(service: Service, id: str, as_of: str | None = None) -> Story:
@@ -170,6 +170,8 @@ READS = [
     Read(lookups.first_sights, *READERS),
     Read(status, *READERS),
     Read(log, *READERS),
+    Read(shelf, *READERS),
+    Read(shelf_part, *READERS),
     *(
         Read(function, *READERS, is_heavy=True)
         for function in (audit, show, history, report, query, key, checkpoint, proof)

@@ -27,6 +27,7 @@ class Role(IntEnum):
     REVISION = auto()  # `<run>\n<revision>`
     POLICY = auto()  # A generation.
     KEY = auto()  # Nothing: it finds each event that states a verifier key.
+    REF = auto()  # A downstream's own name for an effect or a release.
 
 
 # The fields that hold a subject, or a list of them.

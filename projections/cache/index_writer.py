@@ -38,6 +38,8 @@ def _mentions(event_type: str, frame: pl.DataFrame) -> Iterator[tuple[Role, pl.D
         yield Role.REVISION, of(pl.concat_str("run", "revision", separator="\n"))
     if "run" in frame and (event_type == "planSet" or "revision" not in frame):
         yield Role.RUN, of(pl.col("run"))
+    if "ref" in frame:
+        yield Role.REF, of(pl.col("ref"))
     if "verifier_key" in frame:
         yield Role.KEY, of(pl.lit(""))
     if event_type == "speculationPolicy":

@@ -24,7 +24,7 @@ from ledger.log.source import START, Bookmark
 from ledger.stores.locks import try_lock
 
 # Raise this when the files or their columns change: segments of another layout are rebuilt.
-_REVISION = 4
+_REVISION = 5
 # The columns follow the schemas. And a reader must meet in the log any schema that it lacks.
 LAYOUT = crc32(f"{_REVISION} {catalog.names()}".encode())
 

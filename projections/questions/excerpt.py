@@ -85,6 +85,8 @@ def keys_of(row: Row) -> list[tuple[Role, str]]:
     """Whatever the index can have found it by. This tells a hit from a collision."""
     keys = [(Role.MAIN, row["command"]), (Role.CONSEQUENCE, row["command"])]
     keys += zip(repeat(Role.SUBJECT), subjects_of(row))
+    if row.get("ref"):
+        keys.append((Role.REF, row["ref"]))
     if "run" in row:
         keys.append((Role.RUN, row["run"]))
     if "revision" in row:

@@ -61,6 +61,11 @@ def add_tables_for(books: Books, sql: str) -> None:
         with books.showing(books.horizon):
             query = f"CREATE OR REPLACE TABLE later_leaks AS {sql_text('later_leaks')}"
             books.execute(query, {"closing": books.position})
+    if "later_statements" in sql:
+        with books.showing(books.horizon):
+            books.execute(
+                f"CREATE OR REPLACE TABLE later_statements AS {sql_text('later_statements')}"
+            )
     if "missed_times" in sql:
         _add_missed_times(books)
 

@@ -10,6 +10,7 @@ import msgspec
 from ledger.errors import Code, Refusal
 from ledger.home import Home
 from ledger.log.source import Source
+from ledger.model.ids import foreign_id
 from projections.books import AsOf, Books
 from projections.cache.catching_up import projected
 from projections.cache.index import Key, Role
@@ -82,6 +83,9 @@ class _Gathering:
         self._followed: set[str] = set()
         roles = (Role.MAIN, Role.CONSEQUENCE, Role.SUBJECT, Role.RUN)
         named = self._keep(excerpt.find([Key(role, id) for role in roles]))
+        if not named:  # It may be a downstream's name for something of ours, or of its own.
+            theirs = [Key(Role.REF, id), Key(Role.SUBJECT, foreign_id(id))]
+            named = self._keep(excerpt.find(theirs))
         self.kinds = list(dict.fromkeys(filter(None, (_kind(row, id) for row in named))))
         self._follow(self._subjects(named, id))
         self._add_context()
@@ -97,6 +101,7 @@ class _Gathering:
             subjects = {name for row in own for name in subjects_of(row)}
         if {"effect", "undo"}.intersection(self.kinds):
             subjects.add(id)
+        subjects |= {name for row in named if row.get("ref") == id for name in subjects_of(row)}
         subjects |= {row["key"] for row in named if row["type"] == "breakFound"}
         if main["type"] == "branchDecided":
             issues = (r for r in self._excerpt.find([revision_key(main)]) if r["type"] in _ISSUES)
@@ -134,10 +139,16 @@ def _kind(row: Row, id: str) -> str | None:
         return "run"
     if row["type"] == "breakFound" and row["key"] == id:
         return "break"
-    if row["type"] == "breakFound" and row["subject"] == id and row["ticket"] is None:
+    if (
+        row["type"] == "breakFound"
+        and row["ticket"] is None
+        and row["subject"] in (id, foreign_id(id))
+    ):
         return "a downstream's id"
     if row["type"].endswith("Queued") and row["effect"] == id:
         return "undo" if "undoes" in row else "effect"
+    if row.get("ref") == id and row["command"] != id:
+        return "reference"
     if row["command"] == id and (row["is_main"] or "expired_at" in row):
         return _KINDS.get(row["type"], "receipt")
     return None

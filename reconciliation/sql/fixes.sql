@@ -11,4 +11,5 @@ WHERE downstream = 'asked' AND is_released AND hold_in_scope
 UNION ALL
 SELECT 'ask_again', cases.ticket, NULL FROM cases JOIN causes USING (subject)
 WHERE kind = 'still_held' AND is_due AND downstream = 'clear' AND hold_in_scope
+  AND effect_state IS DISTINCT FROM 'applied'
 ORDER BY ALL

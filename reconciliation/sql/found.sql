@@ -1,6 +1,4 @@
 -- Which breaks does this run find?
-SELECT getvariable('source') || '/' || kind || '/' || id AS key, kind, id, detail, occurred_at,
-       ticket, excess, unit
+SELECT key, kind, id, name, detail, occurred_at, ticket, excess, unit, doubt
 FROM causes WHERE is_due AND NOT is_undone
-ORDER BY kind, id
-LIMIT $limit
+ORDER BY kind, name

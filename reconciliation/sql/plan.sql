@@ -12,7 +12,7 @@ SELECT effect AS target, false AS is_break, effects.ticket, effects.tool, effect
             WHEN state != 'applied' THEN 'it is ' || state
             WHEN remaining = 0 THEN 'it is already compensated'
             WHEN NOT $has_amount AND effect IN (SELECT effect FROM doubted_effects)
-                THEN 'a break says that less may have been taken, so give --amount' END AS obstacle
+                THEN 'a break says that less may be left there, so give --amount' END AS obstacle
 FROM chosen LEFT JOIN effects USING (effect) LEFT JOIN net_effects USING (effect)
 UNION ALL
 SELECT key, true, ticket, tool, unit, excess - coalesce(promised, 0) AS remaining,
@@ -21,7 +21,8 @@ SELECT key, true, ticket, tool, unit, excess - coalesce(promised, 0) AS remainin
             WHEN excess IS NULL THEN 'it took nothing that can be undone'
             WHEN kind = 'unpromoted_effect' AND ticket IN (SELECT ticket FROM log.ticket_promoted)
                 THEN 'its ticket has been promoted since'
-            WHEN remaining <= 0 THEN 'it is already compensated' END
+            WHEN remaining <= 0 THEN 'it is already compensated'
+            WHEN NOT $has_amount THEN 'in_doubt: ' || doubt END
 FROM (SELECT DISTINCT unnest($breaks::VARCHAR[]) AS key)
 LEFT JOIN breaks USING (key) LEFT JOIN break_undos USING (ticket)
 ORDER BY "at" DESC, position DESC, target

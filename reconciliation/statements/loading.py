@@ -12,8 +12,9 @@ from reconciliation.sql_files import set_variables, sql
 from reconciliation.statements import tables
 from reconciliation.statements.amounts import amount_pattern
 from reconciliation.statements.currencies import currency_digits
+from reconciliation.statements.headers import plain_name
 from reconciliation.statements.mapping import StatementMapping
-from reconciliation.statements.periods import Period
+from reconciliation.statements.periods import Extent, Period
 from reconciliation.statements.query import KEPT, rows_query
 
 _REMEDIES = {
@@ -53,6 +54,8 @@ class Loaded(msgspec.Struct, frozen=True):
     totals: list[Total]
     # What the file says that it covers, without its end.
     period: Period | None
+    # Of the rows that tell which days it has, fees and the like included.
+    extent: Extent | None
 
 
 class ReadRow(msgspec.Struct):
@@ -68,13 +71,15 @@ def load(
     database: duckdb.DuckDBPyConnection, path: Path, mapping: StatementMapping, scratch: Path
 ) -> Loaded:
     """A fault's message does not name the file."""
-    period = _read(database, path, mapping, scratch)
+    table = _read(database, path, mapping, scratch)
     found = database.execute(sql("statement_totals"), [list(currency_digits())]).fetchall()
     totals = [Total(*row) for row in found]
+    extent = _extent(database, table, mapping) if mapping.is_journal else None
     database.execute("DELETE FROM statement WHERE kind IS NULL")
     for column in ("read_as", "line", "row_id", "problem"):
         database.execute(f"ALTER TABLE statement DROP COLUMN {column}")
-    return Loaded(sum(total.rows for total in totals if total.kind in KEPT), totals, period)
+    kept = sum(total.rows for total in totals if total.kind in KEPT)
+    return Loaded(kept, totals, table.period, extent)
 
 
 def rows_as_read(
@@ -92,12 +97,12 @@ def rows_as_read(
 
 def _read(
     database: duckdb.DuckDBPyConnection, path: Path, mapping: StatementMapping, scratch: Path
-) -> Period | None:
+) -> tables.Table:
     _prepare(database, mapping)
     try:
         for table in tables.readings(database, path, mapping, scratch):
             if (problem := _fill(database, table, mapping)) is None:
-                return table.period
+                return table
     except (duckdb.Error, UnicodeError) as error:  # Damage can lie behind a sound Parquet footer.
         form = " as Parquet" if path.suffix.lower() in tables.PARQUET_SUFFIXES else ""
         problem = f"it cannot be read{form}: {str(error).splitlines()[0]}"
@@ -106,6 +111,21 @@ def _read(
             raise
         problem = f"it cannot be read: {error.strerror}"
     raise BadInput(problem)
+
+
+def _extent(
+    database: duckdb.DuckDBPyConnection, table: tables.Table, mapping: StatementMapping
+) -> Extent | None:
+    """A payout has refunds that are days newer than its charges, which wait to be paid out."""
+    is_payout = mapping.payout_column is not None and (
+        plain_name(mapping.payout_column) in map(plain_name, table.header)
+    )
+    found = database.execute(
+        'SELECT min("at"), max("at"), count(*), $1 AND read_as = \'charge\' AS is_preferred '
+        'FROM statement WHERE "at" IS NOT NULL GROUP BY ALL ORDER BY is_preferred DESC',
+        [is_payout],
+    ).fetchone()
+    return None if found is None else Extent(*found[:3])
 
 
 def _prepare(database: duckdb.DuckDBPyConnection, mapping: StatementMapping) -> None:

@@ -34,6 +34,9 @@ class StatementColumns(msgspec.Struct, forbid_unknown_fields=True):
     # For a fee, a payout or another such row whose `amount` is blank.
     other_amount: str | list[str] = []
     other_unit: str | list[str] = []
+    # For a payment that was converted: what the customer paid.
+    original_amount: str | list[str] = []
+    original_unit: str | list[str] = []
 
 
 class StateWords(msgspec.Struct, forbid_unknown_fields=True):
@@ -91,6 +94,8 @@ class StatementMapping(msgspec.Struct, forbid_unknown_fields=True):
     # A glob, from the home.
     files: str | None = None
     lag: str | None = None
+    # A file with this header is a payout's, and covers only the days of its charges.
+    payout_column: str | None = None
     closed_days: list[Weekday] = []
     # Rows of these kinds are not the ledger's business unless they name one of its payments.
     skip_unmatched: list[Literal["charge", "refund", "chargeback"]] = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime, time, timedelta
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ledger.settings import time_zone
 
@@ -25,3 +25,11 @@ def spanning(periods: Sequence[Period]) -> Period | None:
     if not periods:
         return None
     return min(start for start, _ in periods), max(end for _, end in periods)
+
+
+class Extent(NamedTuple):
+    """The times of some rows."""
+
+    first_at: datetime
+    last_at: datetime
+    rows: int

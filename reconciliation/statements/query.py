@@ -124,6 +124,12 @@ def _meaning(word: str, table: dict[str, list[str]], *, has_patterns: bool = Tru
 def _money_steps(columns: Columns, mapping: StatementMapping) -> _Steps:
     """To `unit`, and to `signed`, the amount with whatever sign the row itself gives it."""
     amounts, unit = _cells(columns, "amount"), _joined(columns, "unit")
+    if columns.present("original_amount") and columns.present("original_unit") and amounts:
+        paid, paid_in = _joined(columns, "original_amount"), _joined(columns, "original_unit")
+        is_converted = f"{paid} IS NOT NULL AND upper({paid_in}) != upper({unit})"
+        # It takes the place of whichever amount the row has.
+        amounts = [f"if({is_converted} AND {a} IS NOT NULL, {paid}, {a})" for a in amounts]
+        unit = f"if({is_converted}, {paid_in}, {unit})"
     names = ["unit", "written", "is_second", "is_unread", "amount_cell"]
     if columns.present("other_amount"):
         other_unit = f"coalesce({_joined(columns, 'other_unit')}, {unit})"

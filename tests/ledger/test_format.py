@@ -59,6 +59,19 @@ def test_a_released_ledger_opens_whole(fixture, home):
     assert audit_of(home).ok
 
 
+@pytest.mark.parametrize("journal", sorted(ROOT.glob("tests/fixtures/*/journal")), ids=str)
+def test_a_released_journal_still_knows_its_rows(journal, home):
+    shutil.copytree(journal, home)
+    shutil.copy(journal.parent / "ledger.sqlite", home)
+    file = home / "statement.csv"
+    file.write_text(file.read_text() + "t2,seat,,80,2026-01-01T13:00:00Z\n")
+
+    report = cli_json(home, "reconcile", "--source", "psp", "--statement", file, status=1)
+
+    assert report["repeated_rows"] == 2
+    assert [b["excess"] for b in report["breaks"] if b["kind"] == "duplicate"] == [80]
+
+
 @pytest.mark.parametrize("pack", sorted(ROOT.glob("tests/fixtures/*/pack")), ids=str)
 def test_a_released_pack_verifies(pack, home):
     home.mkdir()

@@ -28,7 +28,10 @@ from scenario import (
     wait,
 )
 
-RECONCILIATIONS_OWN = {"record_reconciliation", "report_break", "close_break", "record_job"}
+RECONCILIATIONS_OWN = {
+    *("record_reconciliation", "void_reconciliation", "record_statement", "erase_statements"),
+    *("report_break", "close_break", "record_job"),
+}
 
 
 @pytest.mark.parametrize("op", sorted(OPS.keys() - RECONCILIATIONS_OWN))

@@ -194,6 +194,8 @@ CASES = [
      on_break("compensate_break", reason="x")),
     ("expired", BREAK, on_break("accept_break", reason="x", until="2020-01-01T00:00:00Z")),
     ("not_applied", [report_break("h")], on_break("compensate_break", reason="x")),
+    ("in_doubt", [ticket("h"), report_break("h", ticket="h", excess=1, doubt="sent again")],
+     on_break("compensate_break", reason="x")),
     ("over_limit", BREAK, on_break("compensate_break", reason="x", amount=101)),
     ("stale_plan", BREAK, on_break("compensate_break", reason="x", expected_left=99)),
     ("already_compensated",

@@ -48,6 +48,7 @@ ROUTES = {
             *("/metrics", "/v1/status", "/v1/log", "/v1/audit", "/v1/show?id=h", "/v1/history"),
             *("/v1/report?name=refusals", "/v1/query?sql=SELECT 1", "/v1/key", "/v1/checkpoint"),
             *("/v1/proof?receipt=h", "/v1/first_sights?source=bank"),
+            *("/v1/shelf", f"/v1/shelf_part?name={'0' * 16}-{'0' * 64}&part=0"),
             *("/", "/show?id=h", "/holds", "/breaks", "/reports", "/sql", "/proof?receipt=h"),
             "/report.csv?name=refusals",
         ]
@@ -65,6 +66,7 @@ ROUTES = {
     "GET /release": "operator",
     "POST /release": "operator",
     "POST /v1/imports": "",
+    "POST /v1/shelf_changes": "",
 }
 OPEN = ["GET /healthz", "GET /readyz", "GET /openapi.json", "POST /sign-in", "POST /sign-out"]
 

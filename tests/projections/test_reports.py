@@ -109,13 +109,15 @@ ANSWERS = {
          ("failed", 1, at("2026-01-26T03:00"), at("2026-01-26T03:00"), 3),
          ("missed", 9, at("2026-02-02T03:00"), at("2026-03-30T03:00"), None)],
     ),
+    "open-breaks": ("key state excess accepted_by", [(BREAK, "accepted", 50, "olga")]),
     "accepted-breaks": (
         "key actor reason state_at_close", [(BREAK, "olga", "disputed", "accepted")]
     ),
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", sorted(reports.questions().keys() - {"sample"}))
+# The tests of journals have the answer for `coverage`.
+@pytest.mark.parametrize("name", sorted(reports.questions().keys() - {"sample", "coverage"}))
 def test_a_reports_known_answer(quarter, name):
     columns, answer = ANSWERS[name]
     assert report(quarter, name, columns) == answer
@@ -125,6 +127,8 @@ def test_other_periods(quarter):
     assert report(quarter, "imports", "actor commands", "2025") == [("importer", 4)]
     assert report(quarter, "accepted-breaks", "key", "2026-04") == [(BREAK,)]
     assert report(quarter, "accepted-breaks", "key", "2026-05") == []
+    assert report(quarter, "open-breaks", "key state", "2026-06") == [(BREAK, "open")]
+    assert report(quarter, "open-breaks", "key", "2025") == []
     assert report(quarter, "violations", "violation", "2026-03") == []
     terms = "opening issued closing"
     assert report(quarter, "roll-forward", terms, "2026-Q2")[0] == (1, 1, 1)

@@ -110,15 +110,18 @@ def test_names_with_one_checksum_are_told_apart(scene):
     assert "no command" in cli(scene.home, "prove", other, status=1).stderr
 
 
-def test_the_history_has_every_event_once_in_words(home):
-    home.mkdir()
-    fixture = ROOT / "tests/fixtures/format-1-evidence/ledger.sqlite"
-    (home / "ledger.sqlite").write_bytes(fixture.read_bytes())
+def test_the_history_has_every_event_once_in_words(tmp_path):
+    worded = set()
+    for name in ("format-1-evidence", "format-1-journals"):
+        (home := tmp_path / name).mkdir()
+        fixture = ROOT / "tests/fixtures" / name / "ledger.sqlite"
+        (home / "ledger.sqlite").write_bytes(fixture.read_bytes())
 
-    listed = rows(home, "SELECT position, type, what FROM history ORDER BY position")
+        listed = rows(home, "SELECT position, type, what FROM history ORDER BY position")
 
-    assert [row[0] for row in listed] == list(range(1, len(stored_bytes(home)) + 1))
-    assert {row[1] for row in listed if row[2]} == set(catalog.names())
+        assert [row[0] for row in listed] == list(range(1, len(stored_bytes(home)) + 1))
+        worded |= {row[1] for row in listed if row[2]}
+    assert worded == set(catalog.names())
 
 
 @pytest.mark.parametrize(

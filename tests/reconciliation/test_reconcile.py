@@ -137,6 +137,11 @@ CHANGES = [
     ({"undo": "p-paid/paid/undo/1,applied,31,EUR"}, ("amount_mismatch", "p-paid/paid/undo/1")),
     ({"more": "stranger,held,1,EUR"}, ("unknown_to_ledger", "stranger")),
     ({"more": "INV/gone,applied,1,EUR"}, ("unknown_to_ledger", "INV/gone")),
+    ({"paid": "paid,applied,50,EUR", "more": "paid,applied,30,EUR"}, None),
+    ({"undo": "paid,applied,-30,EUR"}, None),
+    ({"paid": "paid,applied,50,EUR", "more": "paid,applied,40,EUR"}, ("amount_mismatch", "paid")),
+    ({"more": "paid,held,20,EUR"}, ("still_held", "p-paid/paid")),
+    ({"more": "paid,applied,-5,EUR"}, ("unknown_refund", "paid")),
     ({"paid": None}, ("missing_downstream", "p-paid/paid")),
     ({"paid": "paid,held,100,EUR"}, ("missing_downstream", "p-paid/paid")),
     ({"mail": None}, ("missing_downstream", "p-mail/mail")),
@@ -208,8 +213,8 @@ def test_a_break_keeps_its_first_sight_and_closes_only_on_evidence(books):
     assert books.reconcile(**held).breaks[0]["first_seen_at"] > first["first_seen_at"]
 
 
-def test_a_slice_of_a_journal_does_not_close_a_double_charge(books):
-    mapping = {"columns": {"time": "day"}, "zone": "UTC"}
+def test_a_slice_of_a_dated_listing_does_not_close_a_double_charge(books):
+    mapping = {"columns": {"time": "day"}, "zone": "UTC", "journal": False}
     write_settings(books.home, "downstreams.bank", tools=["seat"], statement=mapping)
     file, today = books.home / "bank.csv", books.clock.now.date()
 
@@ -246,7 +251,7 @@ def test_a_corrected_statement_closes_a_break_that_was_posted_on_a_later_day(boo
 
 
 def test_correcting_a_later_window_does_not_close_what_an_earlier_one_found(books):
-    mapping = {"columns": {"time": "at"}}
+    mapping = {"columns": {"time": "at"}, "journal": False}
     write_settings(books.home, "downstreams.bank", tools=["seat"], statement=mapping)
     file, start = books.home / "bank.csv", books.clock.now - 9 * DAY
 
@@ -311,7 +316,7 @@ def test_triage_drops_no_break(books, monkeypatch):
         sql("triage")
         + """;
         INSERT INTO suspects SELECT ticket FROM ticket_issues;
-        CREATE OR REPLACE TEMP TABLE suspect_statement AS FROM statement"""
+        INSERT INTO suspects SELECT ticket_of(id) FROM statement"""
     )
     rng, seen = random.Random(1), set()
     for _ in range(12):
@@ -426,7 +431,7 @@ def test_a_run_is_recorded_and_can_be_repeated(books):
 
 def test_too_many_breaks_are_refused_and_not_recorded(books, monkeypatch):
     monkeypatch.setattr("reconciliation.comparison.BREAKS_MAX", 1)
-    with pytest.raises(BadInput, match="2 unknown_to_ledger"):
+    with pytest.raises(BadInput, match="unknown_to_ledger"):
         books.reconcile(a="a,held,1,EUR", b="b,held,1,EUR")
     assert books.rows("FROM breaks") == []
 
@@ -461,10 +466,10 @@ def test_a_list_that_breaks_off_is_not_a_statement(scene, world):
 @pytest.mark.parametrize(
     ("changes", "amount"),
     [
-        ({"more": "p-paid/paid,applied,80,EUR"}, 80),
+        ({"more": "paid,applied,80,EUR"}, 80),
         ({"paid": "p-paid/paid,applied,95,EUR"}, 15),
         ({"more": "p-declined/declined,applied,60,EUR"}, 60),
-        ({"more": "p-mail/mail,applied,,"}, None),
+        ({"more": "mail,applied,,"}, None),
         ({"paid": "p-paid/paid,applied,79,EUR"}, "nothing"),
         ({"gone": "gone,applied,100,USD"}, "nothing"),
         ({"more": "stranger,applied,1,EUR"}, "nothing"),
@@ -511,6 +516,22 @@ def test_a_plan_needs_confirming(books, selection, targets):
     assert [result["ok"] for result in done["results"]] == [True] * len(targets)
     assert "stale_plan" in cli(books.home, *arguments, "--plan", shown["plan"], status=1).stderr
     assert "nothing to undo" in cli(books.home, *arguments, "--yes").stdout
+
+
+@pytest.mark.parametrize(("row", "amount"), [("paid", 80), ("mail", 1)])
+def test_a_row_that_is_listed_twice_is_undone_only_by_a_stated_amount(books, row, amount):
+    [found] = books.reconcile(more=CLEAN[row]).breaks
+    given = ("compensate", "--break", found["key"], "--reason", "x", "--yes")
+
+    assert "sent again" in cli(books.home, *given, status=1).stderr
+    assert "queued as" in cli(books.home, *given, "--amount", amount).stdout
+
+
+def test_a_listing_matches_by_the_downstreams_reference(books):
+    books.given(won(hold("x")), record("p-x/x", "applied", ref="ch_1"))
+
+    assert books.breaks(x="ch_1,applied,100,EUR") == []
+    assert books.breaks(x="ch_1,applied,101,EUR") == [("amount_mismatch", "x")]
 
 
 def test_a_partial_plan_cannot_be_used_twice(books):

@@ -11,6 +11,8 @@ from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
 
+import msgspec
+
 import scenario as s
 from ledger import Ledger
 from ledger.home import Home
@@ -18,6 +20,14 @@ from ledger.log import catalog, codec
 from ledger.proofs.notes import VerifierKey
 from ledger.proofs.signing_key import new_key
 from ledger.reads import questions
+from ledger.settings import load_settings
+from ledger.stores import shelf_of
+from ledger.stores.stored_log import StoredLog
+from projections.books import open_books
+from reconciliation.intake import Offer
+from reconciliation.journal import Journal
+from reconciliation.reconcile import scratch_folder
+from reconciliation.terms import Source, Terms
 
 QUERIES = [
     "SELECT ticket, run, branch, state, generation FROM tickets ORDER BY ticket",
@@ -33,6 +43,16 @@ RECONCILED = {
     **{"since": NOON, "zone": "UTC", "grace_seconds": 0, "complete": True},
     **{"tools": ["seat"], "open_breaks": 0},
 }
+SETTINGS = """
+[downstreams.psp]
+tools = ["seat"]
+[downstreams.psp.statement]
+columns = { ref = "ref", row_id = "row", time = "time" }
+state = "applied"
+unit = "EUR"
+"""
+# One row is known by its id, and one by its content.
+STATEMENT = f"row,id,ref,amount,time\nt1,,booking-1,50,{NOON}\n,seat,,30,{NOON}\n"
 HISTORY = [s.policy(), s.plan(), s.hold("imported", ttl_ms=1000)]
 LIVE = [
     s.command("expire"),
@@ -62,6 +82,8 @@ LIVE = [
     s.command("compensate_break", key=KEY, reason="never booked", expected_left=100),
     s.command("close_break", key=KEY, reconciliation="r"),
     s.command("record_reconciliation", "r", ledger_position=9, **RECONCILED),
+    s.command("void_reconciliation", source="bank", reconciliation="r", reason="a wrong file"),
+    s.command("erase_statements", source="bank", until=NOON, reason="too old"),
     s.command(
         "record_job",
         job="nightly",
@@ -109,6 +131,21 @@ def rotate_key(ledger, home):
     return command, ledger.apply(command)
 
 
+def take_statement(ledger, home, now):
+    """As `reconcile` does, but by the fixture's clock."""
+    home.settings.write_text(SETTINGS)
+    (file := home.path / "statement.csv").write_text(STATEMENT)
+    source = Source.named("psp", load_settings(home))
+    terms = Terms("psp", now, timedelta(0), tools=["seat"], lag=timedelta(0))
+    with scratch_folder() as scratch, open_books(StoredLog(home), home) as books:
+        journal = Journal(source, terms, shelf_of(home), Offer(files=[str(file)]), scratch)
+        journal.compare(books, terms, position := books.position)
+        [taken] = msgspec.to_builtins(journal.keep("night"))
+    run = {**RECONCILED, "source": "psp", "ledger_position": position, "lag_seconds": 0}
+    commands = [taken, s.command("record_reconciliation", "night", **run)]
+    return [(command, ledger.apply(command)) for command in commands]
+
+
 def write_ledger(home):
     clock, trail = s.Clock(datetime(2026, 1, 1, 12, tzinfo=UTC)), []
     with Ledger.open(home, clock, actor="fixture") as ledger:
@@ -122,6 +159,7 @@ def write_ledger(home):
         end = len(s.stored_events(home))
         afterwards = s.command("record_reconciliation", ledger_position=end, **RECONCILED)
         trail.append((afterwards, ledger.apply(afterwards)))
+        trail += take_statement(ledger, Home(home), clock.now)
         trail.append(rotate_key(ledger, Home(home)))
         intents = {effect: ledger.intent(effect) for effect in ("p/seat", "p/mail")}
     unused = set(codec.NAMES) - {type(event) for event in s.stored_events(home)}
@@ -135,6 +173,9 @@ def main(folder):
         home = Path(scratch)
         trail, intents = write_ledger(home)
         shutil.copyfile(home / "ledger.sqlite", folder / "ledger.sqlite")
+        shutil.copytree(home / "statements", folder / "journal/statements")
+        for name in ("specledger.toml", "statement.csv"):
+            shutil.copyfile(home / name, folder / "journal" / name)
         queries = {sql: s.cli_json(home, "query", sql) for sql in QUERIES}
         expected = {"audit": s.cli_json(home, "audit"), "queries": queries, "intents": intents}
         s.cli(home, "export", folder / "pack", "--period", "2026", "--size", 1)

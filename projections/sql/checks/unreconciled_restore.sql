@@ -2,4 +2,5 @@
 SELECT [command] AS ids, [position] AS positions,
        format('the ledger was restored from {}, and has not been reconciled since', source) AS message
 FROM log.ledger_restored
-WHERE position > (SELECT coalesce(max(ledger_position), 0) FROM log.reconciliation_ran)
+WHERE position > (SELECT coalesce(max(ledger_position), 0) FROM reconciliations
+                  WHERE voided_at IS NULL)

@@ -1,4 +1,4 @@
--- Who released, compensated, cancelled, resumed or erased something, and why?
+-- Who released, compensated, cancelled, resumed, closed or erased something, and why?
 WITH actions AS (
     SELECT ordered."at", ordered.actor, 'release' AS action, hold AS subject, amount, unit, reason,
            ordered.command, ordered.position
@@ -18,6 +18,21 @@ WITH actions AS (
     UNION ALL
     SELECT "at", actor, 'erasure', coalesce(run, principal), NULL, NULL, reason, command, position
     FROM log.erasure_ordered
+    UNION ALL
+    -- A run records itself after the breaks that it closes, so no earlier run can be cited.
+    SELECT closed."at", closed.actor, 'break closed', key, NULL, NULL, reason, command, closed.position
+    FROM log.break_closed AS closed ANTI JOIN reconciliations AS run
+      ON run.reconciliation = closed.reconciliation AND run.position > closed.position
+     AND run.actor = closed.actor AND starts_with(key, run.source || '/')
+    UNION ALL
+    SELECT "at", actor, 'void', reconciliation, NULL, NULL, reason, command, position
+    FROM log.reconciliation_voided
+    UNION ALL
+    SELECT "at", actor, 'quiet day', source || ' ' || name, NULL, NULL, NULL, command, position
+    FROM log.statement_taken WHERE digest IS NULL
+    UNION ALL
+    SELECT "at", actor, 'erasure of rows', source, NULL, NULL, reason, command, position
+    FROM log.statements_erased
     UNION ALL
     SELECT "at", actor, 'clock reset', NULL, NULL, NULL, reason, command, position
     FROM log.clock_reset

@@ -3,8 +3,7 @@
 WITH found AS (
     SELECT * FROM log.break_found QUALIFY position = max(position) OVER (PARTITION BY key)
 ), closed AS (
-    SELECT key, max(position) AS position, arg_max("at", position) AS "at"
-    FROM log.break_closed GROUP BY key
+    SELECT * FROM log.break_closed QUALIFY position = max(position) OVER (PARTITION BY key)
 ), accepted AS (
     SELECT * FROM log.break_accepted QUALIFY position = max(position) OVER (PARTITION BY key)
 )
@@ -13,7 +12,8 @@ SELECT found.key, source, kind, subject AS id,
             WHEN accepted.key IS NOT NULL THEN 'accepted' ELSE 'open' END AS state,
        detail, first_seen_at, occurred_at, closed."at" AS closed_at,
        accepted.until_at AS accepted_until, accepted.actor AS accepted_by,
-       accepted.reason AS accepted_reason, ticket, tool, excess, unit, reconciliation, found.position
+       accepted.reason AS accepted_reason, ticket, tool, excess, unit, found.reconciliation,
+       found.position, doubt, closed.reason AS closed_reason
 FROM found
 LEFT JOIN closed ON closed.key = found.key AND closed.position > found.position
 LEFT JOIN accepted ON accepted.key = found.key AND accepted.position > found.position

@@ -87,12 +87,27 @@ SELECT position, concat('bodies of ', 'run ' || run, 'principal ' || principal, 
 FROM log.erasure_ordered
 UNION ALL SELECT position, concat('bodies of ticket ', ticket, ' erased') FROM log.bodies_erased
 UNION ALL
-SELECT position, concat('reconciled with ', source, ': ', rows, ' rows, ', open_breaks, ' open breaks')
+SELECT position, concat('reconciled with ', source, ': ', rows, ' rows, ', open_breaks, ' open breaks',
+                        ', no file for ' || nullif(array_to_string(missing_days, ', '), ''))
 FROM log.reconciliation_ran
+UNION ALL
+SELECT position, if(digest IS NULL,
+    concat('nothing moved at ', source, ' from ', since_at, ' to ', until_at),
+    concat('file ', name, ' of ', source, ' read: ', rows, ' rows, covering ',
+           coalesce(since_at::VARCHAR, 'all history'), ' to ', until_at))
+FROM log.statement_taken
+UNION ALL
+SELECT position, concat(reconciliation, ' of ', source, ' voided: ', reason)
+FROM log.reconciliation_voided
+UNION ALL
+SELECT position, concat('rows of ', source, ' before ', until_at, ' erased: ', reason)
+FROM log.statements_erased
 UNION ALL
 SELECT position, concat('break ', key, ' found by ', reconciliation, ': ', detail) FROM log.break_found
 UNION ALL
-SELECT position, concat('break ', key, ' closed by ', reconciliation) FROM log.break_closed
+SELECT position, concat('break ', key, ' closed by ', coalesce(reconciliation, 'hand'),
+                        ': ' || reason)
+FROM log.break_closed
 UNION ALL
 SELECT position, concat('break ', key, ' accepted until ', until_at, ': ', reason)
 FROM log.break_accepted
