@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PORT ?= 9092
-BENCHMARKS := $(addprefix bench-,write import streams scale reading paths http speculation reconcile)
+BENCHMARKS := $(addprefix bench-,write import streams scale reading paths http speculation reconcile journal)
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # The core's tests, which together take under a minute.
 QUICK := $(patsubst %,tests/%.py, \
@@ -58,6 +58,7 @@ bench-paths: SCRIPT = every_path.py
 bench-http: SCRIPT = http_rate.py $(COMMANDS)
 bench-speculation: SCRIPT = speculation_gain.py $(PLOT)
 bench-reconcile: SCRIPT = reconcile_rate.py
+bench-journal: SCRIPT = journal_nights.py
 
 $(BENCHMARKS): install
 	PYTHONPATH=dev $(BIN)/python benchmarks/$(SCRIPT)

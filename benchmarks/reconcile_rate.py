@@ -5,7 +5,8 @@ usage: reconcile_rate.py [HOLDS [FOLDER]]
 The ledger has 1,000,000 holds with random ids: two in three released, and one in three promoted
 and applied. Both peers read the same CSV and join it once: one to the ledger's own Parquet events,
 and one to a ready-made table of what the ledger expects, which is the floor. They only count the
-rows that differ. A FOLDER keeps the ledger for the next run.
+rows that differ. Last come statements in which every row disagrees. A FOLDER keeps the ledger for
+the next run.
 """
 
 import csv
@@ -46,6 +47,10 @@ PEERS = {
         FROM '{folder}/home/projections/*/effectApplied.v1.parquet' AS applied
         JOIN '{folder}/home/projections/*/effectQueued.v1.parquet' USING (effect)""",
     "DuckDB, on one table": "FROM '{folder}/expected.parquet'",
+}
+DISAGREEMENTS = {
+    "foreign ids": lambda id, *rest: (f"x-{id[-32:]}", *rest),
+    "wrong amounts": lambda id, _, amount, unit: (id, "applied", amount + 1, unit),
 }
 
 Row = tuple[str, str, int, str]
@@ -145,6 +150,8 @@ def prepare(folder: Path, holds: int) -> None:
             if refused := [result for result in ledger.apply_many(batch) if not result["ok"]]:
                 sys.exit(f"the history was refused: {refused[0]}")
     write_csv(folder / "statement.csv", history.stated)
+    for name, spoil in DISAGREEMENTS.items():
+        write_csv(folder / f"{name}.csv", [spoil(*row) for row in history.stated])
     write_csv(folder / "expected.csv", history.expected)
     duckdb.read_csv(folder / "expected.csv").write_parquet(str(folder / "expected.parquet"))
     (folder / "planted.json").write_text(json.dumps(sorted(history.planted)))
@@ -177,6 +184,10 @@ def compare(folder: Path) -> None:
         spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
         ratio = f"we take {medians[0] / medians[-1]:.1f}x" if name in PEERS else ""
         print(f"{name:21} {medians[-1]:.2f} s ({spread}), peak {max(peaks):.0f} MB  {ratio}")
+    for name in DISAGREEMENTS:
+        arguments = ("reconcile", "--statement", str(folder / f"{name}.csv"), "--complete")
+        seconds, peak, _ = measure(*ours, *arguments, expected=2)
+        print(f"Refusing {name} takes {seconds:.1f} s, peak {peak:.0f} MB")
 
 
 if __name__ == "__main__":
