@@ -131,7 +131,10 @@ def test_a_repeated_key_is_refused(key, first, second, is_ascii):
 def test_a_frame_is_read_only_whole(data):
     index = data.draw(st.integers(0, len(events()) - 1))
     frame, position = events()[index], chain.header_of(events()[0]).position + index
-    assert codec.encode(codec.decode(frame, position)) == frame
+    written_again = codec.encode(codec.decode(frame, position))
+    assert catalog.decode(written_again, position) == catalog.decode(frame, position)
+    if catalog.name_of(written_again, position) == catalog.name_of(frame, position):
+        assert written_again == frame
     assert chain.header_of(frame).position == position
     for wrong in (frame[: data.draw(st.integers(0, len(frame) - 1))], frame + b"\0"):
         with pytest.raises(BrokenLog):

@@ -139,7 +139,7 @@ def test_apaches_avro_decodes_the_topic_from_the_schema_files(home, kafka, raw):
     for position, value in enumerate(raw.values(), 1):
         schema = by_prefix[value[:10]]
         record = avro.io.DatumReader(schema).read(avro.io.BinaryDecoder(io.BytesIO(value[10:])))
-        assert record == catalog.decode(value, position).record
+        assert record == catalog.decode_as_written(value, position)[1]
         seen.add(schema.fullname)
     assert len(seen) == len(
         json.loads((ROOT / "tests/fixtures/format-1-evidence/schemas.json").read_text())
