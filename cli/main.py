@@ -163,6 +163,7 @@ _add_group(
     "statement",
     "Show how a provider's file is read.",
     show=statement.show,
+    rows=statement.rows,
     preset=statement.preset,
 )
 _add_group(

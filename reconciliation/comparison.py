@@ -21,7 +21,9 @@ LAG_ALLOWED = timedelta(hours=1)
 _MEMORY_LIMIT = "600MB"
 # Fewer foreign rows than this never make a whole file foreign.
 _FOREIGN_ROWS_MIN = 5
-_FORGOTTEN = "its rows were erased or lost, so a later refund would not show"
+FORGOTTEN = "its rows were erased or lost, so a later refund would not show"
+_REVERSALS = ("refund_failed", "chargeback_won")
+_FOLLOWING = ("refund", "capture_reversal", "chargeback", *_REVERSALS)
 _FOUND = "FROM causes WHERE is_due AND NOT is_undone"
 
 
@@ -72,6 +74,7 @@ class Comparison:
             since=terms.since,
             until=terms.until,
             forgotten_until=None,
+            refund_lead_days=0,
             cutoff=terms.cutoff,
             stuck_cutoff=now - terms.grace,
             lag_cutoff=now - max(terms.grace, LAG_ALLOWED),
@@ -97,11 +100,11 @@ class Comparison:
     def resolve(self) -> None:
         """Give each row its ticket, where it has one. The view `remembered` has earlier rows."""
         self.books.execute(sql("resolve"))
-        if self._rows(
-            "FROM statement WHERE ticket IS NULL AND refs IS NOT NULL "
-            "AND kind NOT IN ('held', 'released', 'charge') LIMIT 1"
-        ):
-            self.books.execute(sql("resolve_by_charge"))
+        # The second pass is for the reversal of a row that the first has tied.
+        for kinds in (_FOLLOWING, _REVERSALS):
+            loose = f"FROM statement WHERE ticket IS NULL AND refs IS NOT NULL AND kind IN {kinds}"
+            if self._rows(f"{loose} LIMIT 1") and self._rows(sql("resolve_by_charge")) == [(0,)]:
+                return
 
     def name_strangers(self) -> None:
         """A row with only references goes by its payment's. No id of ours starts with a space."""
@@ -155,7 +158,7 @@ class Comparison:
             "SELECT key, kind, id, id, detail, occurred_at, ticket, excess, unit, ? "
             f"FROM forgotten_breaks WHERE excess IS NOT NULL AND key NOT IN (SELECT key {_FOUND})"
         )
-        return [Found(*row) for row in self.books.execute(query, [_FORGOTTEN]).fetchall()]
+        return [Found(*row) for row in self.books.execute(query, [FORGOTTEN]).fetchall()]
 
     def leaks(self) -> list[Leak]:
         return [Leak(*row) for row in self._rows(sql("leaks"))]

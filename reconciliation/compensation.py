@@ -126,7 +126,7 @@ def _limit_amount(undos: list[Undo], selected: int, amount: int) -> None:
     if selected != 1:
         raise BadInput(f"--amount is for one effect or break, and {selected} are selected")
     for undo in undos:
-        if undo.is_break and undo.unit is None and amount == undo.left:
+        if undo.unit is None and amount == undo.left:
             return  # With no unit, it confirms the number of calls.
         if undo.unit is None or amount > undo.left:
             left = "no amount" if undo.unit is None else f"only {undo.left} {undo.unit} left"

@@ -1,24 +1,27 @@
 """Which times a journal's files cover, and which days they lack."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import pairwise
 from typing import NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
 from reconciliation.statements.mapping import Weekday
+from reconciliation.statements.periods import Extent
 
 BEGINNING = datetime(1900, 1, 1, tzinfo=UTC)
 _DAY = timedelta(days=1)
 _NOON = time(12)
 # A file's rows this close to midnight are strays, and do not make their day the file's.
-_MORNING, _EVENING = time(6), time(18)
+STRAY = timedelta(hours=6)
 # Providers end a period a second early, and clocks change by an hour.
 _SEAM = timedelta(hours=1)
 # Where each file has a day or more, a shorter gap only shows that their ends were estimated.
 DAILY_SEAM = timedelta(hours=12)
-# With fewer rows a day than this, their times do not show where the provider cuts its days.
+# Fewer rows than this do not show that a provider ends its days at another hour than midnight.
 _TELLING_ROWS = 5
+_TELLING_FILES = 30
+_CUTS = sorted((timedelta(hours=hours) for hours in range(-11, 13)), key=abs)
 
 
 class Span(NamedTuple):
@@ -38,21 +41,16 @@ class Calendar(NamedTuple):
     def span_of(self, first: date, last: date) -> Span:
         return Span(self._at(first, time()), self._at(last + _DAY, time()))
 
-    def span_of_rows(self, first_at: datetime, last_at: datetime, rows: int = 2) -> Span:
-        """The whole days that a file stands for, going by its first and its last row."""
-        first, last = first_at.astimezone(self.zone), last_at.astimezone(self.zone)
-        days = (last_at - first_at).days + 1
-        midnights = ((last - _SEAM).date() - (first + _SEAM).date()).days
-        if midnights >= days and rows >= _TELLING_ROWS * days:
-            # They are days that do not start at our midnight, and this is the most they can be.
-            return Span(last_at - days * _DAY, first_at + days * _DAY)
+    def span_of_rows(self, extent: Extent, earlier: Iterable[Extent] = ()) -> Span:
+        """The whole days that a file stands for, going by its rows and those of earlier files."""
+        cut = self._cut([*earlier, extent])
+        first, last = (self._local(at) - cut for at in (extent.first_at, extent.last_at))
         first_day, last_day = first.date(), last.date()
         has_only_dates = first.time() == last.time() == time()
-        if last_day > first_day and last.time() < _MORNING and not has_only_dates:
-            last_day -= _DAY
-        if last_day > first_day and first.time() >= _EVENING:
-            first_day += _DAY
-        return self.span_of(first_day, last_day)
+        if not has_only_dates:
+            last_day = max(first_day, (last - STRAY).date())
+        first_day = min(last_day, (first + STRAY).date())
+        return Span(self._at(first_day, time(), cut), self._at(last_day + _DAY, time(), cut))
 
     def joined(self, spans: Iterable[Span]) -> list[Span]:
         """In order, and with no gap that lacks nothing."""
@@ -80,6 +78,22 @@ class Calendar(NamedTuple):
     def was_closed_yesterday(self, now: datetime) -> bool:
         return not self._is_open(now.astimezone(self.zone).date() - _DAY)
 
+    def _cut(self, extents: Sequence[Extent]) -> timedelta:
+        """How far from midnight the source ends its days: where fewest daily files run across."""
+        daily = [each for each in extents if each.last_at - each.first_at < _DAY][-_TELLING_FILES:]
+        clocks = [(self._local(e.first_at), self._local(e.last_at), e.rows) for e in daily]
+
+        def rows_across(cut: timedelta, stray: timedelta = timedelta(0)) -> int:
+            return sum(
+                min(rows, _TELLING_ROWS)
+                for first, last, rows in clocks
+                if (first - cut + stray).date() < (last - cut - stray).date()
+            )
+
+        best = min(_CUTS, key=rows_across)
+        is_clear = rows_across(_CUTS[0], _SEAM) - rows_across(best, _SEAM) >= _TELLING_ROWS
+        return best if is_clear else _CUTS[0]
+
     def _days_lacking(self, gap: Span) -> Iterator[date]:
         if gap.until - gap.since <= self.seam:
             return iter(())
@@ -97,8 +111,11 @@ class Calendar(NamedTuple):
     def _is_open(self, day: date) -> bool:
         return get_args(Weekday)[day.weekday()] not in self.closed_days
 
-    def _at(self, day: date, clock: time) -> datetime:
-        return datetime.combine(day, clock, self.zone).astimezone(UTC)
+    def _at(self, day: date, clock: time, later: timedelta = timedelta(0)) -> datetime:
+        return (datetime.combine(day, clock, self.zone) + later).astimezone(UTC)
+
+    def _local(self, moment: datetime) -> datetime:
+        return moment.astimezone(self.zone)
 
 
 def settled(cover: list[Span], before: timedelta, after: timedelta) -> list[Span]:

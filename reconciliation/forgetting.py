@@ -15,12 +15,19 @@ from ledger.settings import load_settings
 from ledger.stores import shelf_of
 from ledger.stores.stored_log import StoredLog
 from projections.books import open_books
+from reconciliation.comparison import FORGOTTEN
+from reconciliation.coverage import BEGINNING
 from reconciliation.intake import Offer
 from reconciliation.journal import Journal
 from reconciliation.memory import files_of, sweep
 from reconciliation.reconcile import judge_and_record, recorded_run, scratch_folder, source_lock
 from reconciliation.sql_files import sql
 from reconciliation.terms import Source, Terms
+
+_REFUNDABLE = """
+    SELECT source, kind, id AS subject, detail, occurred_at, ticket, excess, unit FROM breaks
+    WHERE source = $source AND state != 'closed'
+    AND excess IS NOT NULL AND occurred_at IS NOT NULL"""
 
 
 class Voided(msgspec.Struct):
@@ -73,11 +80,21 @@ def erase(home: Home, source: str, until: datetime, reason: str) -> Erased:
         with open_books(StoredLog(home), home) as books:
             if not (files := files_of(books, source)):
                 raise BadInput(f"no file of a source named {source} has been read")
+            refundable = list(books.select(_REFUNDABLE, {"source": source}))
         begun = [f for f in files if f.state == "remembered" and f.first_at and f.first_at < until]
         erased = [file for file in begun if file.last_at and file.last_at < until]
+        receipt = new_id("erase_statements")
         order = {"op": "erase_statements", "source": source, "until": until, "reason": reason}
+        last_at = max((file.last_at for file in erased if file.last_at), default=BEGINNING)
+        doubt = {"op": "report_break", "reconciliation": receipt, "doubt": FORGOTTEN}
+        doubts = [
+            {**doubt, "id": new_id("break"), **figures}
+            for figures in refundable
+            if figures["occurred_at"] <= last_at
+        ]
         with Ledger.open(home) as ledger:
-            receipt = require_ok(ledger.apply({**order, "id": new_id("erase_statements")}))["id"]
+            require_ok(ledger.apply({**order, "id": receipt}))
+            require_answers(ledger.apply_many(doubts))
         _sweep(home, source)
     kept = [file.name for file in begun if file.last_at and file.last_at >= until]
     return Erased(receipt, len(erased), sum(file.rows for file in erased), kept)

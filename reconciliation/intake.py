@@ -4,7 +4,7 @@ import glob
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 
 import msgspec
@@ -17,7 +17,7 @@ from reconciliation import fetching
 from reconciliation.comparison import Comparison, refuse_if_foreign
 from reconciliation.coverage import Calendar, Span
 from reconciliation.memory import File, Memory
-from reconciliation.sql_files import sql
+from reconciliation.sql_files import set_terms, sql
 from reconciliation.statements.loading import Loaded
 from reconciliation.terms import Source, Terms
 
@@ -104,6 +104,7 @@ class Intake:
         ).fetchall()
         overlapping = [f for f in memory.remembered if first_at and f.overlaps(first_at, last_at)]
         memory.show(books, "overlapping", overlapping)
+        set_terms(books.database, lacks_original=loaded.lacks_original)
         books.execute(sql("shelve"))
         [facts] = books.select(sql("file_facts"))
         if not offer.takes_foreign:
@@ -112,7 +113,7 @@ class Intake:
         self.repeated += facts["repeated"] + loaded.rows - facts["rows"]
         self.skipped += facts["skipped"]
 
-        own, terms = self._own_cover(loaded, name), self._terms
+        own, terms = self._own_cover(loaded, name, memory), self._terms
         # With no inbox, a statement that is called complete is so for its whole window.
         is_window = terms.complete and self._source.mapping.files is None and loaded.rows > 0
         until = min(terms.until or (terms.taken_at if is_window else own.until), terms.taken_at)
@@ -135,12 +136,15 @@ class Intake:
         self.taken.append(file)
         return file
 
-    def _own_cover(self, loaded: Loaded, name: str) -> Span:
+    def _own_cover(self, loaded: Loaded, name: str, memory: Memory) -> Span:
         """What the file says that it covers, or else its rows' days, or else its name's."""
         if loaded.period is not None:
             return Span(*loaded.period)
         if loaded.extent is not None:
-            return self._calendar.span_of_rows(*loaded.extent)
+            earlier = filter(None, (file.extent for file in memory.remembered))
+            since, until = self._calendar.span_of_rows(loaded.extent, earlier)
+            lead = memory.refund_lead if loaded.is_extent_late else timedelta(0)
+            return Span(since - lead, until - lead)
         if len(dates := _DATE_IN_NAME.findall(name)) == 1:
             with suppress(ValueError):
                 day = date(*map(int, dates[0]))

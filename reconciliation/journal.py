@@ -93,10 +93,13 @@ class Journal:
     ) -> None:
         """After a run on the same terms, only what has changed since needs judging."""
         books, covered = comparison.books, self._settled(memory.remembered)
+        mapping = self._source.mapping
+        has_payouts = mapping.payout_column and mapping.files
         set_terms(
             books.database,
             forgotten_until=memory.forgotten_until,
-            has_amounts=bool(self._source.mapping.columns.amount),
+            refund_lead_days=memory.refund_lead.days if has_payouts else 0,
+            has_amounts=bool(mapping.columns.amount),
         )
         memory.show(books, "remembered", memory.remembered)
         books.execute(sql("recall_loose"))

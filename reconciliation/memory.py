@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from hashlib import sha256
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from ledger.stores import shelving
 from ledger.stores.interfaces import Shelf
 from projections.books import Books
 from projections.database import file_literal
-from reconciliation.coverage import BEGINNING, Span
+from reconciliation.coverage import BEGINNING, STRAY, Span
 from reconciliation.fetching import digest_of
+from reconciliation.statements.periods import Extent
 
+_DAY = timedelta(days=1)
 NO_ROWS = (
     "SELECT NULL::UBIGINT AS row_key, NULL::UBIGINT AS ticket_key, NULL::VARCHAR AS ticket, "
     "NULL::VARCHAR AS id, NULL::VARCHAR[] AS refs, NULL::VARCHAR AS kind, NULL::BIGINT AS amount, "
@@ -46,11 +49,17 @@ class File(msgspec.Struct, kw_only=True):
     def cover(self) -> Span:
         return Span(self.since_at or BEGINNING, self.until_at)
 
+    @property
+    def extent(self) -> Extent | None:
+        if self.first_at is None or self.last_at is None:
+            return None
+        return Extent(self.first_at, self.last_at, self.rows)
+
     def overlaps(self, first_at: datetime, last_at: datetime) -> bool:
         """With a day to spare, since a row that is sent again can have another time."""
         if self.first_at is None or self.last_at is None:
             return False
-        return max(self.first_at - last_at, first_at - self.last_at) <= timedelta(days=1)
+        return max(self.first_at - last_at, first_at - self.last_at) <= _DAY
 
 
 class Memory:
@@ -77,6 +86,12 @@ class Memory:
         return max(
             (f.last_at for f in self.files if f.state == "erased" and f.last_at), default=None
         )
+
+    @property
+    def refund_lead(self) -> timedelta:
+        """By how many days a file's rows have run past its cover, as a payout's refunds do."""
+        leads = (f.last_at - f.until_at for f in self.remembered if f.last_at and f.complete)
+        return timedelta(days=max([0, *(ceil((lead - STRAY) / _DAY) for lead in leads)]))
 
     def add(self, file: File, rows: Path | None) -> None:
         """For this run alone, until `shelve`."""

@@ -13,11 +13,6 @@ def sql(name: str) -> str:
     return files("reconciliation").joinpath(f"sql/{name}.sql").read_text(encoding="utf-8")
 
 
-def set_variables(database: duckdb.DuckDBPyConnection, type: str, **values: object) -> None:
-    for name, value in values.items():
-        database.execute(f"SET VARIABLE {name} = ?::{type}", [value])
-
-
 def set_terms(
     database: duckdb.DuckDBPyConnection, **values: str | int | datetime | Sequence[str] | None
 ) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -101,21 +101,22 @@ def reconcile(
         report = reconciliation.reconcile.repeat(home, repeat, statement)
     else:
         quiet_days = [moment.date() for moment in quiet_day or ()]
-        reconciler = reconciliation.reconcile.Reconciler(
-            home, source, statement, force=force, quiet_days=quiet_days
-        )
-        zone = zone or reconciler.zone
-        terms = reconciler.terms(
-            grace=parse_duration(grace),
-            since=None if since is None else parse_moment(since, zone, now),
-            until=None if until is None else parse_moment(until, zone, now),
-            zone=zone,
-            complete=complete,
-        )
-        if dry_run:
-            report = reconciler.preview(terms, save=save)
-        else:
-            with _noting_outcome(home, source, is_routine=statement is None):
+        is_routine = statement is None and not dry_run
+        with _noting_outcome(home, source) if source and is_routine else nullcontext():
+            reconciler = reconciliation.reconcile.Reconciler(
+                home, source, statement, force=force, quiet_days=quiet_days
+            )
+            zone = zone or reconciler.zone
+            terms = reconciler.terms(
+                grace=parse_duration(grace),
+                since=None if since is None else parse_moment(since, zone, now),
+                until=None if until is None else parse_moment(until, zone, now),
+                zone=zone,
+                complete=complete,
+            )
+            if dry_run:
+                report = reconciler.preview(terms, save=save)
+            else:
                 report = reconciler.run(terms, fix=fix, save=save)
     if json:
         output.print_json(report)
@@ -128,7 +129,7 @@ def reconcile(
 
 
 @contextmanager
-def _noting_outcome(home: Home, source: str | None, *, is_routine: bool) -> Iterator[None]:
+def _noting_outcome(home: Home, source: str) -> Iterator[None]:
     """A run that fails records nothing, so under plain cron nobody else would know of it."""
     from ledgerd.alerts import send_due
     from ledgerd.notes import note_reconciliation
@@ -136,12 +137,10 @@ def _noting_outcome(home: Home, source: str | None, *, is_routine: bool) -> Iter
     try:
         yield
     except Exception:
-        if source is not None and is_routine:
-            note_reconciliation(home, source, could_run=False)
-            send_due(home)
+        note_reconciliation(home, source, could_run=False)
+        send_due(home)
         raise
-    if source is not None and is_routine:
-        note_reconciliation(home, source, could_run=True)
+    note_reconciliation(home, source, could_run=True)
 
 
 def _void(home: Home, id: str, reason: str, json: bool) -> None:
@@ -217,6 +216,8 @@ def _print_report(report: "Report") -> None:
         output.print_table(["break", "age", "detail"], rows_shown)
         if len(report.breaks) > _BREAKS_SHOWN:
             output.say(f"... and {len(report.breaks) - _BREAKS_SHOWN:,} more: use --json.")
+        if report.settings_digest and report.reconciliation:
+            output.say("`specledger statement rows BREAK` lists the rows behind one.")
         output.say()
     kinds = output.counts(Counter(found["kind"] for found in report.breaks))
     output.say(

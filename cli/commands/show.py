@@ -4,12 +4,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ledger.errors import Code, Refusal
+
 from .. import output
 from ..options import (
     AsOf,
     Json,
     Kafka,
     Topic,
+    home_of,
     open_source,
     parse_as_of,
 )
@@ -41,7 +44,14 @@ def show(
 
     Example: specledger show seat-12a
     """
-    story = read_story(context, id, as_of, kafka, topic)
+    try:
+        story = read_story(context, id, as_of, kafka, topic)
+    except Refusal as refusal:
+        is_unknown = refusal.code == Code.NOT_FOUND and kafka is None and topic is None
+        if not (is_unknown and (ticket := _ticket_in_journals(context, id))):
+            raise
+        story = read_story(context, ticket, as_of)
+        story.id, story.kinds = id, ["reference"]
     if json:
         output.print_json(story)
         return
@@ -65,6 +75,14 @@ def read_story(
     point = parse_as_of(as_of)
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
         return story_of(*source, id, point, progress)
+
+
+def _ticket_in_journals(context: typer.Context, reference: str) -> str | None:
+    """The log lacks the references that only a provider's file has, such as a second charge's."""
+    from reconciliation.searching import rows_about
+
+    tickets = {row.ticket for row in rows_about(home_of(context), reference)}
+    return tickets.pop() if len(tickets) == 1 else None
 
 
 def print_history(story: "Story") -> None:

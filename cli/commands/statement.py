@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ledger.errors import BadInput
+from ledger.errors import BadInput, Code, Refusal
 
 from .. import output
 from ..options import Json, SourceName, home_of
@@ -58,6 +58,24 @@ def show(
             raise BadInput(f"{file}: {str(error).rstrip('.')}.{hint}") from None
         columns = loading.ReadRow.__struct_fields__
         output.print_rows(map(msgspec.structs.asdict, rows), columns, json)
+
+
+def rows(
+    context: typer.Context,
+    id: Annotated[str, typer.Argument(help="A hold, effect, break or provider's reference.")],
+    json: Json = False,
+) -> None:
+    """List a payment's rows in the journals' files, with the provider's references.
+
+    Example: specledger statement rows psp/duplicate/order-17
+    """
+    import msgspec
+
+    from reconciliation.searching import RememberedRow, rows_about
+
+    if not (found := rows_about(home_of(context), id)):
+        raise Refusal(Code.NOT_FOUND, f"no remembered row is about {id}")
+    output.print_rows(map(msgspec.structs.asdict, found), RememberedRow.__struct_fields__, json)
 
 
 def preset(name: Annotated[str, typer.Argument(metavar="NAME", help=f"{_PRESETS}.")]) -> None:

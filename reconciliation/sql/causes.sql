@@ -5,6 +5,10 @@ CREATE OR REPLACE TEMP MACRO shown_unit(unit, our_unit) AS
     if(unit IS NULL OR lower(unit) = lower(our_unit) OR regexp_full_match(unit, '[A-Z]{3}'),
        unit, 'of another unit');
 
+-- Whether a stranger has rows of this kind, and the source does not pass over those.
+CREATE OR REPLACE TEMP MACRO is_wanted(kind, has_any) AS
+    coalesce(has_any, false) AND NOT list_contains(getvariable('skip_unmatched'), kind);
+
 CREATE OR REPLACE TEMP TABLE causes AS
 WITH undos AS (
     SELECT ticket,
@@ -17,8 +21,10 @@ WITH undos AS (
     SELECT ticket AS subject, list(our_amount) AS unseen_undos FROM unnamed_undos
     WHERE effect_state IN ('applied', 'unknown') AND NOT is_matched GROUP BY ticket
 ), netted AS (
+    -- A charge can be reversed in whole when the charge itself is older than the first file.
     SELECT cases.* REPLACE (coalesce(cases.has_failed_there, unnamed.has_failed_there, false)
-                                AS has_failed_there),
+               OR coalesce(applied_rows = 0 AND -applied_amount > hold_amount - cases.our_amount, false)
+               AS has_failed_there),
            returns.* EXCLUDE (subject), excess_undone, excess_undone_at, unseen_undos,
            -- A downstream may show an effect that was refunded in full as released.
            coalesce(is_matched, false)
@@ -39,8 +45,10 @@ WITH undos AS (
                OR (is_released AND starts_with(id, getvariable('probe_prefix')))) AS is_exempt,
            made_up > 0 AND made_up = over AS is_made_up,
            CASE
-               WHEN ticket IS NULL THEN if(applied_rows + held_rows + released_rows > 0 AND NOT
-                   list_contains(getvariable('skip_unmatched'), 'charge'), 'unknown_to_ledger', NULL)
+               WHEN ticket IS NULL THEN if(
+                   is_wanted('charge', applied_rows + held_rows + released_rows > 0 OR applied_amount < 0)
+                   OR is_wanted('refund', refunded < 0) OR is_wanted('chargeback', won_back > 0),
+                   'unknown_to_ledger', NULL)
                WHEN applied_rows > 0 AND effect IS NULL THEN 'unpromoted_effect'
                WHEN applied_rows > 0 AND effect_state = 'failed' THEN 'failed_but_applied'
                -- Several captures are fine, as long as they stay within the hold.
@@ -76,19 +84,24 @@ WITH undos AS (
                concat_ws(' ', applied_amount, array_to_string(
                    [shown_unit(unit, our_unit) FOR unit IN applied_units], ' and ')),
                concat_ws(' ', held_amount, shown_unit(held_unit, our_unit))), ''), 'no amount') AS theirs,
-           is_covered(coalesce(first_claimed_at, changed_at)) AND is_covered(changed_at) AS is_complete
+           is_covered(coalesce(first_claimed_at, changed_at)) AND is_covered(changed_at)
+               AND (undoes IS NULL OR is_covered(filed_with(changed_at))) AS is_complete
     FROM judged WHERE kind IS NOT NULL AND NOT is_exempt
 ), mismatches AS (
     SELECT subject, kind, if(kind IN ('missing_downstream', 'undo_missing'), effect, id) AS id,
            ticket, if(excess > 0, try_cast(excess AS BIGINT), NULL) AS excess,
            if(excess > 0, our_unit, NULL) AS unit,
-           CASE WHEN NOT coalesce(excess > 0 AND applied_rows > 1, false) THEN NULL
+           CASE WHEN NOT coalesce(excess > 0, false) THEN NULL
+                WHEN ticket IN (SELECT ticket FROM measured WHERE undoes IS NOT NULL AND applied_rows > 0)
+                    THEN 'more may have gone back there than our undos say'
+                WHEN applied_rows < 2 THEN NULL
                 WHEN may_be_resent THEN 'the rows may be one charge that was sent again'
                 WHEN list_has_any(charged_amounts, unseen_undos)
                     THEN 'one of the rows may be a refund of our own' END AS doubt,
            CASE kind
                WHEN 'unknown_to_ledger' THEN format('{} there, and the ledger has no such hold or effect',
-                   CASE WHEN applied_rows > 0 THEN 'applied' WHEN is_held THEN 'held' ELSE 'released' END)
+                   CASE WHEN applied_rows > 0 THEN 'applied' WHEN is_held THEN 'held'
+                        WHEN released_rows > 0 THEN 'released' ELSE 'reversed' END)
                WHEN 'unpromoted_effect' THEN format('applied there ({}), and never promoted here', theirs)
                WHEN 'failed_but_applied' THEN format('applied there ({}), and failed here', theirs)
                WHEN 'duplicate' THEN format('listed more than once: {} applied, {} held, {} released',
@@ -130,14 +143,12 @@ WITH undos AS (
            unexplained - made_up + greatest(refunded_otherwise, 0) AS amount,
            'refunded there, by no undo of ours' AS what, refunded_at AS occurred_at
     FROM judged
-    WHERE NOT is_exempt AND (ticket IS NOT NULL OR (applied_rows = 0
-          AND NOT list_contains(getvariable('skip_unmatched'), 'refund')))
+    WHERE NOT is_exempt AND (ticket IS NOT NULL OR is_wanted('refund', applied_rows = 0))
     UNION ALL
     SELECT subject, 'chargeback', ticket, our_unit, returned_unit, disputed, 'charged back there',
            disputed_at
     FROM judged
-    WHERE NOT is_exempt AND (ticket IS NOT NULL
-          OR NOT list_contains(getvariable('skip_unmatched'), 'chargeback'))
+    WHERE NOT is_exempt AND (ticket IS NOT NULL OR is_wanted('chargeback', true))
 ), waiting AS (
     -- If the downstream shows it as done, only our books lag, and that gets longer to pass.
     SELECT subject, ticket, effect AS id,

@@ -8,5 +8,7 @@ SELECT count(*) AS rows,
        count(*) FILTER (is_foreign AND is_skipped) AS skipped
 FROM (SELECT *, ticket IS NULL AND NOT coalesce(starts_with(id, getvariable('direct_prefix'))
                     OR starts_with(id, getvariable('probe_prefix')), false) AS is_foreign,
-             list_contains(getvariable('skip_unmatched'), kind) AS is_skipped
+             list_contains(getvariable('skip_unmatched'), CASE kind WHEN 'capture_reversal' THEN 'charge'
+                 WHEN 'refund_failed' THEN 'refund' WHEN 'chargeback_won' THEN 'chargeback'
+                 ELSE kind END) AS is_skipped
       FROM shelved WHERE kind IS NOT NULL) AS shelved

@@ -11,9 +11,11 @@ SELECT effect AS target, false AS is_break, effects.ticket, effects.tool, effect
        CASE WHEN state IS NULL THEN 'not_found' WHEN undoes IS NOT NULL THEN 'it is an undo'
             WHEN state != 'applied' THEN 'it is ' || state
             WHEN remaining = 0 THEN 'it is already compensated'
-            WHEN NOT $has_amount AND effect IN (SELECT effect FROM doubted_effects)
-                THEN 'a break says that less may be left there, so give --amount' END AS obstacle
+            WHEN NOT $has_amount
+                THEN 'the break ' || doubted.break || ' says that less may be left there, so give --amount'
+            END AS obstacle
 FROM chosen LEFT JOIN effects USING (effect) LEFT JOIN net_effects USING (effect)
+LEFT JOIN (SELECT effect, break FROM doubted_effects) AS doubted USING (effect)
 UNION ALL
 SELECT key, true, ticket, tool, unit, excess - coalesce(promised, 0) AS remaining,
        coalesce(occurred_at, first_seen_at), position,

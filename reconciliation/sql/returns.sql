@@ -43,7 +43,8 @@ WITH totals AS (
            min("at") FILTER (is_refund) AS refunded_at, min("at") FILTER (NOT is_refund) AS disputed_at,
            coalesce(sum(sign * size) FILTER (is_refund AND NOT is_other_unit), 0) AS refunded,
            coalesce(sum(sign * size) FILTER (is_refund AND is_other_unit), 0) AS refunded_otherwise,
-           greatest(coalesce(sum(sign * size) FILTER (NOT is_refund), 0), 0) AS disputed
+           greatest(coalesce(sum(sign * size) FILTER (NOT is_refund), 0), 0) AS disputed,
+           greatest(-coalesce(sum(sign * size) FILTER (NOT is_refund), 0), 0) AS won_back
     FROM return_rows GROUP BY subject
 )
 SELECT totals.*, greatest(refunded - coalesce(undone, 0), 0) AS unexplained

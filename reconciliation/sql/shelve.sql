@@ -20,6 +20,12 @@ FROM earlier
 WHERE earlier.row_key = statement.row_key
   AND (statement.ticket IS NULL OR (statement.ticket = earlier.ticket AND statement.id = statement.ticket));
 
+-- Nor does it take back what the customer paid, where it has only the converted amount.
+UPDATE statement SET amount = earlier.amount, unit = earlier.unit
+FROM earlier
+WHERE getvariable('lacks_original') AND earlier.row_key = statement.row_key
+  AND earlier.kind = statement.kind AND lower(earlier.unit) != lower(statement.unit);
+
 CREATE OR REPLACE TEMP TABLE shelved AS
 SELECT row_key, key_of(ticket) AS ticket_key, ticket, nullif(id, ticket) AS id, refs,
        kind::VARCHAR AS kind, amount, unit, "at", has_row_id

@@ -8,11 +8,11 @@ import duckdb
 import msgspec
 
 from ledger.errors import BadInput
-from reconciliation.sql_files import set_variables, sql
+from reconciliation.sql_files import set_terms, sql
 from reconciliation.statements import tables
 from reconciliation.statements.amounts import amount_pattern
 from reconciliation.statements.currencies import currency_digits
-from reconciliation.statements.headers import plain_name
+from reconciliation.statements.headers import find_columns, plain_name
 from reconciliation.statements.mapping import StatementMapping
 from reconciliation.statements.periods import Extent, Period
 from reconciliation.statements.query import KEPT, rows_query
@@ -56,6 +56,10 @@ class Loaded(msgspec.Struct, frozen=True):
     period: Period | None
     # Of the rows that tell which days it has, fees and the like included.
     extent: Extent | None
+    # It is a payout with no charge, so its rows are later than the day that it stands for.
+    is_extent_late: bool
+    # The mapping names what the customer paid before conversion, and this file does not say.
+    lacks_original: bool
 
 
 class ReadRow(msgspec.Struct):
@@ -74,12 +78,26 @@ def load(
     table = _read(database, path, mapping, scratch)
     found = database.execute(sql("statement_totals"), [list(currency_digits())]).fetchall()
     totals = [Total(*row) for row in found]
-    extent = _extent(database, table, mapping) if mapping.is_journal else None
+    # A payout has refunds that are days newer than its charges, which wait to be paid out.
+    is_payout = mapping.payout_column is not None and (
+        plain_name(mapping.payout_column) in map(plain_name, table.header)
+    )
+    of_charges = _extent(database, "read_as = 'charge'") if is_payout else None
+    extent = of_charges or (_extent(database, '"at" IS NOT NULL') if mapping.is_journal else None)
+    columns = find_columns(table.header, mapping)
+    has_original = columns.present("original_amount") and columns.present("original_unit")
     database.execute("DELETE FROM statement WHERE kind IS NULL")
     for column in ("read_as", "line", "row_id", "problem"):
         database.execute(f"ALTER TABLE statement DROP COLUMN {column}")
     kept = sum(total.rows for total in totals if total.kind in KEPT)
-    return Loaded(kept, totals, table.period, extent)
+    return Loaded(
+        kept,
+        totals,
+        table.period,
+        extent,
+        is_extent_late=is_payout and of_charges is None,
+        lacks_original=bool(mapping.columns.original_amount) and not has_original,
+    )
 
 
 def rows_as_read(
@@ -113,25 +131,16 @@ def _read(
     raise BadInput(problem)
 
 
-def _extent(
-    database: duckdb.DuckDBPyConnection, table: tables.Table, mapping: StatementMapping
-) -> Extent | None:
-    """A payout has refunds that are days newer than its charges, which wait to be paid out."""
-    is_payout = mapping.payout_column is not None and (
-        plain_name(mapping.payout_column) in map(plain_name, table.header)
-    )
-    found = database.execute(
-        'SELECT min("at"), max("at"), count(*), $1 AND read_as = \'charge\' AS is_preferred '
-        'FROM statement WHERE "at" IS NOT NULL GROUP BY ALL ORDER BY is_preferred DESC',
-        [is_payout],
-    ).fetchone()
-    return None if found is None else Extent(*found[:3])
+def _extent(database: duckdb.DuckDBPyConnection, condition: str) -> Extent | None:
+    query = f'SELECT min("at"), max("at"), count(*) FROM statement WHERE {condition}'
+    extent = Extent(*database.execute(query).fetchall()[0])
+    return extent if extent.rows else None
 
 
 def _prepare(database: duckdb.DuckDBPyConnection, mapping: StatementMapping) -> None:
     database.execute("SET TimeZone = 'UTC'")
-    set_variables(database, "VARCHAR", amount_pattern=amount_pattern(mapping))
-    set_variables(database, "BOOLEAN", has_amounts=bool(mapping.columns.amount))
+    has_amounts = bool(mapping.columns.amount)
+    set_terms(database, amount_pattern=amount_pattern(mapping), has_amounts=has_amounts)
     database.execute(sql("parse_statement"))
     for setting, function in (("date_format", "try_strptime"), ("id_pattern", "regexp_matches")):
         try:

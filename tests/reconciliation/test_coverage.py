@@ -1,10 +1,11 @@
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from providers import march
-from reconciliation.coverage import Calendar, Span
+from reconciliation.coverage import DAILY_SEAM, Calendar, Span
+from reconciliation.statements.periods import Extent
 
 UTC_DAYS = Calendar(ZoneInfo("UTC"))
 
@@ -25,7 +26,36 @@ def days(first, last):
     ],
 )
 def test_a_stray_row_does_not_make_its_day_the_files(first, last, covered):
-    assert UTC_DAYS.span_of_rows(first, last) == covered
+    assert UTC_DAYS.span_of_rows(Extent(first, last, 2)) == covered
+
+
+def shifted(day, first, last, rows):
+    """A file whose rows run from one hour to another, counted from that day's midnight."""
+    return Extent(*(march(day, "00:07") + timedelta(hours=hour) for hour in (first, last)), rows)
+
+
+@pytest.mark.parametrize("lacking", [[], [3], [5], [5, 6], [8]])
+@pytest.mark.parametrize(
+    ("first", "last", "rows"),
+    [(16, 26, 5), (16, 26, 2), (8, 31, 900), (-2, 8, 5), (-7, 16, 50), (9, 17, 3), (0, 23, 99)],
+)
+def test_just_the_lacking_days_are_named_wherever_days_end(first, last, rows, lacking):
+    calendar = UTC_DAYS._replace(seam=DAILY_SEAM)
+    files = [shifted(day, first, last, rows) for day in range(2, 10) if day not in lacking]
+    spans = [calendar.span_of_rows(file, files[:n]) for n, file in enumerate(files)]
+    assert [day.day for day in calendar.days_between(calendar.joined(spans))] == lacking
+
+
+def test_a_quiet_file_ends_its_day_where_the_busy_ones_do():
+    busy = [shifted(day, 8, 31, 900) for day in (2, 3)]
+    after_our_midnight = shifted(4, 25, 26, 1)
+    covered = Span(march(4, "08:00"), march(5, "08:00"))
+    assert UTC_DAYS.span_of_rows(after_our_midnight, busy) == covered
+
+
+def test_one_file_of_two_quiet_days_does_not_move_the_days_end():
+    daily = [shifted(day, 9, 17, 6) for day in (2, 3)]
+    assert UTC_DAYS.span_of_rows(shifted(4, 16, 34, 6), daily) == days(4, 5)
 
 
 @pytest.mark.parametrize(

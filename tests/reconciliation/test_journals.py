@@ -87,9 +87,68 @@ def test_what_went_back_by_other_hands_is_not_refunded_again(shop):
     shop.pay("a", march(2), 5_000)
     shop.move("chargeback", "a", march(2, "11:00"), 5_000)
     shop.deliver(2)
-    shop.reconcile()
+    [found] = shop.reconcile().breaks
 
+    plan = make_plan(Home(shop.home), Selection(["p-a/a"]))
+    assert plan.undos == []
+    assert found["key"] in plan.skipped["p-a/a"]
+
+
+@pytest.mark.parametrize("fault", ["duplicate", "amount_mismatch", "failed_but_applied"])
+def test_nothing_more_is_refunded_on_a_guess_once_a_refund_went_wrong(shop, fault):
+    shop.pay("a", march(2), 5_000)
+    shop.move("charge", "a", march(2, "10:30"), 5_000)
+    shop.clock.now = march(2, "11:00")
+    undo = shop.ledger.compensate("p-a/a", "a refund", amount=300).effect
+    shop.ledger.record_effect(undo, "failed" if fault == "failed_but_applied" else "applied")
+    given = {"duplicate": [300, 300], "amount_mismatch": [400]}.get(fault, [300])
+    report = plain_journal(shop)(
+        *(f"p-a/a,5000,2026-03-02 10:{minute}," for minute in (10, 30)),
+        *(f"{undo},-{amount},2026-03-02 12:0{n}," for n, amount in enumerate(given)),
+    )
+
+    assert kinds_and_ids(report) == sorted([("duplicate", "p-a/a"), (fault, undo)])
     assert make_plan(Home(shop.home), Selection(["p-a/a"])).undos == []
+    with pytest.raises(Refusal, match=r"in_doubt.*more may have gone back"):
+        plan_for(shop, "psp/duplicate/p-a/a")
+
+
+@pytest.mark.parametrize("nights", [[(2, 2), (3, 3), (4, 4)], [(2, 4)]])
+def test_a_dispute_that_is_won_under_its_own_name_alone_closes(shop, nights):
+    shop.pay("a", march(2), 5_000)
+    charge = shop.movements[0]
+    lost = charge._replace(at=march(3), kind="chargeback", ref="dp_1", payment=charge.ref)
+    shop.movements += [lost, lost._replace(at=march(4), kind="chargeback_won", payment="")]
+
+    found = [shop.deliver(*days) and kinds_and_ids(shop.reconcile()) for days in nights]
+
+    assert found == ([[], [("chargeback", "a")], []] if len(nights) > 1 else [[]])
+
+
+@pytest.mark.parametrize(
+    ("kind", "skipped_as"),
+    [("chargeback_won", "chargeback"), ("refund_failed", "refund"), ("capture_reversal", "charge")],
+)
+@pytest.mark.parametrize("is_skipped", [False, True])
+def test_a_strangers_reversal_is_a_break_or_is_counted(home, kind, skipped_as, is_skipped):
+    shop = Shop(home, skip_unmatched=[skipped_as] * is_skipped)
+    shop.move(kind, "stranger", march(2), 700)
+    shop.deliver(2)
+
+    report = shop.reconcile()
+
+    assert kinds_and_ids(report) == [("unknown_to_ledger", "pi_stranger")] * (not is_skipped)
+    assert report.unmatched_skipped == is_skipped
+
+
+def test_a_charge_from_before_the_first_file_that_is_reversed_is_missing(shop):
+    shop.book("a", march(1), 5_000)
+    shop.book("part", march(1), 5_000, taken=3_000)
+    shop.move("capture_reversal", "a", march(3), 5_000)
+    shop.move("capture_reversal", "part", march(3), 2_000)
+    shop.deliver(3)
+
+    assert kinds_and_ids(shop.reconcile()) == [("missing_downstream", "p-a/a")]
 
 
 def test_a_file_that_was_read_is_no_clean_night(shop):
@@ -451,6 +510,25 @@ def test_show_finds_a_reference(shop):
         assert (story["kinds"], [hold["hold"] for hold in story["holds"]]) == (["reference"], ["a"])
 
 
+def test_a_second_charge_is_found_by_its_reference_and_listed_with_its_file(either_store, shop):
+    charged_twice(shop, later={"b": march(2, "11:00")})
+    shop.move("charge", "b", march(2, "11:00"), 100)
+    shop.move("charge", "stranger", march(3), 70)
+    shop.deliver(3), shop.deliver(2, 3, name="overlapping")
+    keys = {found["kind"]: found["key"] for found in shop.reconcile().breaks if found["id"] != "b"}
+
+    def listed(name):
+        found = cli_json(shop.home, "statement", "rows", name)
+        return [(row["file"], row["amount"], row["refs"][0]) for row in found]
+
+    both = [("march-2.csv", 5_000, "ch_1"), ("march-3.csv", 5_000, "ch_2")]
+    assert [listed(name) for name in ("a", "p-a/a", "ch_2", keys["duplicate"])] == [both] * 4
+    assert listed(keys["unknown_to_ledger"]) == [("march-3.csv", 70, "ch_5")]
+    assert [hold["hold"] for hold in cli_json(shop.home, "show", "ch_2")["holds"]] == ["a"]
+    assert "no remembered row" in cli(shop.home, "statement", "rows", "ch_9", status=1).stderr
+    cli(shop.home, "show", "ch_9", status=1)
+
+
 @pytest.mark.parametrize("seed", [1, 2])
 def test_judging_only_what_changed_finds_what_judging_everything_does(shop, seed):
     rng = random.Random(seed)
@@ -529,6 +607,8 @@ def test_an_excess_whose_rows_are_erased_is_in_doubt(shop):
     with pytest.raises(BadInput, match="in the future"):
         forgetting.erase(Home(shop.home), "psp", march(4).replace(year=2999), "a typo")
     forgetting.erase(Home(shop.home), "psp", march(4), "old")
+    with pytest.raises(Refusal, match=r"in_doubt.*erased"):
+        plan_for(shop, found["key"])
     shop.move("refund", "a", march(5), 5_000)
     shop.deliver(5)
     shop.reconcile()
@@ -550,10 +630,40 @@ def test_a_payouts_report_covers_only_the_days_of_its_charges(shop):
         shop.pay(f"order-{day}", march(day), 100)
     shop.refund("order-2", march(4, "11:00"), 10)
     shop.movements = [each for each in shop.movements if each.order == "order-2"]
-    file = shop.deliver(2, 4)
-    rewritten(file, lambda row: {**row, "automatic_payout_id": "po_1"}, file.name)
+    as_payout(shop.deliver(2, 4))
 
     assert shop.reconcile().breaks == []
+
+
+def as_payout(file):
+    rewritten(file, lambda row: {**row, "automatic_payout_id": "po_1"}, file.name)
+
+
+@pytest.mark.parametrize("lead", [0, 2])
+def test_a_payout_of_refunds_alone_stands_for_the_day_that_had_no_charge(shop, lead):
+    for day in (2, 3, 4, 5):
+        if day != 3:
+            shop.pay(f"order-{day}", march(day), 100)
+        shop.move("refund", "order-2", march(day + lead, "11:00"), 10)
+    everything = shop.movements
+    for day in (2, 3, 5):
+        shop.movements = [m for m in everything if m.at.day == day + lead * m.is_out]
+        as_payout(shop.deliver(day, day + lead))
+
+    assert shop.reconcile().missing_days == [date(2026, 3, 4)]
+
+
+def test_refunds_that_earlier_payouts_had_are_not_missing(shop):
+    """Each payout has one day's charges, and the refunds of two days later."""
+    for day in range(1, 10):
+        shop.pay(f"order-{day}", march(day), 100)
+        shop.refund(f"order-{day}", march(day, "11:00"), 10)
+    everything = [m for m in shop.movements if (m.kind, m.order) != ("refund", "order-5")]
+    for day in range(2, 8):
+        shop.movements = [m for m in everything if m.at.day == day + 2 * m.is_out]
+        as_payout(shop.deliver(day, day + 2))
+
+    assert kinds_and_ids(shop.reconcile()) == [("undo_missing", "p-order-5/order-5/undo/1")]
 
 
 def test_a_missing_file_is_named_when_days_end_at_another_hour(shop):
@@ -578,9 +688,15 @@ def test_a_converted_payment_is_compared_as_the_customer_paid_it(shop):
         paid = {"customer_facing_amount": row["gross"], "customer_facing_currency": "jpy"}
         return {**row, **paid, "currency": "usd", "gross": f"{int(row['gross']) / 150:.2f}"}
 
-    rewritten(file := shop.deliver(2), converted, file.name)
+    def without_original(row):
+        return {name: cell for name, cell in row.items() if "customer" not in name}
 
+    rewritten(file := shop.deliver(2), converted, file.name)
     assert shop.reconcile().ok
+
+    rewritten(file, without_original, "poorer.csv")
+    report = shop.reconcile()
+    assert (report.breaks, report.repeated_rows) == ([], 2)
 
 
 def test_a_void_gives_back_an_acceptance(shop):
@@ -608,3 +724,13 @@ def test_a_run_that_cannot_read_its_inbox_tells_someone(shop):
     empty.unlink()
     cli(shop.home, "reconcile", "--source", "psp")
     cli(shop.home, "status", "--check")
+
+
+@pytest.mark.parametrize("typo", [{"lagg": "2d"}, {"lag": "soon"}])
+def test_a_typo_in_a_sources_settings_tells_someone(home, typo):
+    Shop(home, **typo).ledger.close()
+    write_settings(home, "alerts", command=["sh", "-c", "cat >> told"])
+
+    cli(home, "reconcile", "--source", "psp", status=2)
+
+    assert json.loads((home / "told").read_text())["counts"] == {"failed_reconciliation": 1}
