@@ -210,6 +210,7 @@ def main() -> None:
             app(prog_name="specledger")
         finally:
             sys.stdout.flush()
+            gc.freeze()  # Python would go through every object once more as it exits.
     except SystemExit as exit:
         # Typer's status for a closed pipe is 1, which would read as a finding.
         sys.exit(_CLOSED_PIPE if isinstance(exit.__context__, BrokenPipeError) else exit.code)

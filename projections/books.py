@@ -1,6 +1,6 @@
 """`Books`: the log of a store or a topic, caught up and open in DuckDB."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -43,7 +43,7 @@ class Books(Database):
         }
         self.create_log(rows)
         self._narrowable = {
-            columns.table_name(name): (_subject_column(name), query)
+            columns.table_name(name): (name, query)
             for name, query in rows.items()
             if columns.table_name(name).startswith(_NARROWED)
         }
@@ -92,20 +92,26 @@ class Books(Database):
             self.opening = self._cut("as_of_time", period.since - period.since.resolution)
         self.set_variables(opening_position=self.opening)
 
-    def narrow_to(self, tickets: str, *, copy: bool) -> None:
+    def narrow_to(self, tickets: str, *, copy: bool, unread: Collection[str] = ()) -> None:
         """Show only the holds, effects and undos of the tickets in that table, until `widen`.
 
         DuckDB cannot push such a filter through the views' joins, so it is applied to the events.
         With `copy` the events are read once, which suits many questions about few tickets.
+        The `unread` columns are NULL, which spares a copy from decompressing them.
         """
         statements = []
-        for table, (key, rows) in self._narrowable.items():
+        for table, (event_type, rows) in self._narrowable.items():
+            key = _subject_column(event_type)
+            shown = (
+                f'NULL::{kind} AS "{name}"' if name in unread else f'"{name}"'
+                for name, kind in columns.sql_types(event_type).items()
+            )
             kept = f"{key} IN (FROM {tickets})"
             if key == "effect":
                 kept = (
                     f"split_part(effect, '/', 2) IN (FROM {tickets}) OR contains(effect, '/undo/')"
                 )
-            kept = f"FROM ({rows}) WHERE {kept}"
+            kept = f"SELECT {', '.join(shown)} FROM ({rows}) WHERE {kept}"
             if copy:
                 statements.append(f"CREATE OR REPLACE TEMP TABLE narrowed_{table} AS {kept}")
                 kept = f"FROM narrowed_{table}"

@@ -24,6 +24,12 @@ _FOREIGN_ROWS_MIN = 5
 FORGOTTEN = "its rows were erased or lost, so a later refund would not show"
 _REVERSALS = ("refund_failed", "chargeback_won")
 _FOLLOWING = ("refund", "capture_reversal", "chargeback", *_REVERSALS)
+# Of the events about holds and effects, the columns that no comparison looks at.
+_UNREAD = (
+    "actor", "after", "base_versions", "branch", "budget", "command", "expires_at", "generation",
+    "input_digest", "intent_digest", "outstanding_amount", "outstanding_count", "policy_digest",
+    "principal", "ref", "resource", "revision", "run", "sandbox", "step",
+)  # fmt: skip
 _FOUND = "FROM causes WHERE is_due AND NOT is_undone"
 
 
@@ -174,7 +180,7 @@ class Comparison:
     def _look_at(self, suspects: str, among: str | None) -> None:
         self.books.execute(f"CREATE OR REPLACE TEMP TABLE chosen AS {suspects}")
         tickets = "chosen" if among is None else f"(FROM chosen INTERSECT FROM {among})"
-        self.books.narrow_to(tickets, copy=True)
+        self.books.narrow_to(tickets, copy=True, unread=_UNREAD)
         for step in ("cases", "returns", "causes"):
             self.books.execute(sql(step))
 

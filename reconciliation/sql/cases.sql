@@ -9,7 +9,7 @@ SELECT coalesce(queued.ticket, id) AS subject, id, state, listed.unit, listed."a
        CASE WHEN id NOT IN (FROM undos) THEN listed.amount
             WHEN kind = 'refund_failed' THEN -abs(listed.amount) ELSE abs(listed.amount) END AS amount
 FROM statement AS listed LEFT JOIN log.effect_queued AS queued ON queued.effect = id
-WHERE ticket_of(id) IN (FROM chosen) OR id IN (FROM undos);
+WHERE ticket_of(id) IN (FROM chosen UNION ALL SELECT ticket_of(effect) FROM undos);
 
 CREATE OR REPLACE TEMP TABLE theirs AS
 WITH classed AS (

@@ -1,7 +1,7 @@
 -- What several steps share. Python adds `is_covered(moment)`: whether the statements are complete
 -- around that moment, and far enough past it, for what they lack to be missing.
 CREATE OR REPLACE TEMP MACRO ticket_of(id) AS
-    CASE WHEN contains(id, '/') THEN id[instr(id, '/') + 1:] ELSE id END;
+    CASE WHEN contains(id, '/') THEN substr(id, instr(id, '/') + 1) ELSE id END;
 
 CREATE OR REPLACE TEMP MACRO in_scope(tool) AS
     len(getvariable('tools')) = 0 OR list_contains(getvariable('tools'), tool);

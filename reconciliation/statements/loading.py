@@ -75,6 +75,7 @@ def load(
     database: duckdb.DuckDBPyConnection, path: Path, mapping: StatementMapping, scratch: Path
 ) -> Loaded:
     """A fault's message does not name the file."""
+    database.execute("SET preserve_insertion_order = false")
     table = _read(database, path, mapping, scratch)
     found = database.execute(sql("statement_totals"), [list(currency_digits())]).fetchall()
     totals = [Total(*row) for row in found]
