@@ -10,7 +10,7 @@ from ledger.delivery.probe import PROBE_PREFIX
 from ledger.downstream import DIRECT_PREFIX
 from ledger.errors import BadInput
 from projections.books import Books
-from reconciliation.coverage import Span
+from reconciliation.coverage import Span, settled
 from reconciliation.sql_files import set_terms, sql
 from reconciliation.terms import Source, Terms
 
@@ -80,7 +80,6 @@ class Comparison:
             since=terms.since,
             until=terms.until,
             forgotten_until=None,
-            refund_lead_days=0,
             cutoff=terms.cutoff,
             stuck_cutoff=now - terms.grace,
             lag_cutoff=now - max(terms.grace, LAG_ALLOWED),
@@ -116,9 +115,12 @@ class Comparison:
         """A row with only references goes by its payment's. No id of ours starts with a space."""
         self.books.execute("UPDATE statement SET id = ' ' || refs[-1] WHERE id IS NULL")
 
-    def judge(self, covered: Sequence[Span], among: str | None = None) -> None:
+    def judge(
+        self, covered: list[Span], among: str | None = None, refund_lead: timedelta = timedelta(0)
+    ) -> None:
         """`among` is a table of tickets, if only their rows are in `statement`."""
         self.define_times("is_covered", covered)
+        self.define_times("is_refund_covered", settled(covered, refund_lead, timedelta(0)))
         self.books.execute(sql("forgotten_breaks"))
         if among is not None:
             self.books.narrow_to(among, copy=False)

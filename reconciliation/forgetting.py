@@ -25,8 +25,9 @@ from reconciliation.sql_files import sql
 from reconciliation.terms import Source, Terms
 
 _REFUNDABLE = """
-    SELECT source, kind, id AS subject, detail, occurred_at, ticket, excess, unit FROM breaks
-    WHERE source = $source AND state != 'closed'
+    SELECT kind, id AS subject, detail, occurred_at, ticket, excess, unit,
+           key, true AS was_open, accepted_until, accepted_reason
+    FROM breaks WHERE source = $source AND state != 'closed'
     AND excess IS NOT NULL AND occurred_at IS NOT NULL"""
 
 
@@ -61,7 +62,7 @@ def void(home: Home, id: str, reason: str) -> Voided:
             files = [row["name"] for row in books.select(query, {"id": id})]
         receipt = new_id("void")
         order = {"op": "void_reconciliation", "id": receipt, "reconciliation": id, "reason": reason}
-        commands = [c for step in steps for c in _step_back(step, terms.source, receipt)]
+        commands = [c for step in steps for c in _restated(step, terms.source, receipt)]
         with Ledger.open(home) as ledger:
             require_ok(ledger.apply({**order, "source": terms.source}))
             require_answers(ledger.apply_many(commands))
@@ -86,11 +87,11 @@ def erase(home: Home, source: str, until: datetime, reason: str) -> Erased:
         receipt = new_id("erase_statements")
         order = {"op": "erase_statements", "source": source, "until": until, "reason": reason}
         last_at = max((file.last_at for file in erased if file.last_at), default=BEGINNING)
-        doubt = {"op": "report_break", "reconciliation": receipt, "doubt": FORGOTTEN}
         doubts = [
-            {**doubt, "id": new_id("break"), **figures}
-            for figures in refundable
-            if figures["occurred_at"] <= last_at
+            command
+            for found in refundable
+            if found["occurred_at"] <= last_at
+            for command in _restated({**found, "doubt": FORGOTTEN}, source, receipt)
         ]
         with Ledger.open(home) as ledger:
             require_ok(ledger.apply({**order, "id": receipt}))
@@ -100,7 +101,8 @@ def erase(home: Home, source: str, until: datetime, reason: str) -> Erased:
     return Erased(receipt, len(erased), sum(file.rows for file in erased), kept)
 
 
-def _step_back(step: dict[str, Any], source: str, receipt: str) -> Iterator[dict[str, object]]:
+def _restated(step: dict[str, Any], source: str, receipt: str) -> Iterator[dict[str, object]]:
+    """The commands that close a break, or give it these figures and this acceptance."""
     figures = dict(step)
     key, was_open = figures.pop("key"), figures.pop("was_open")
     until, reason = figures.pop("accepted_until"), figures.pop("accepted_reason")

@@ -21,6 +21,7 @@ from reconciliation.sql_files import set_terms, sql
 from reconciliation.statements.loading import Loaded
 from reconciliation.terms import Source, Terms
 
+_DAY = timedelta(days=1)
 _DATE_IN_NAME = re.compile(r"(?<!\d)(20\d\d)[-_.]?(\d\d)[-_.]?(\d\d)(?!\d)")
 
 
@@ -140,20 +141,39 @@ class Intake:
         """What the file says that it covers, or else its rows' days, or else its name's."""
         if loaded.period is not None:
             return Span(*loaded.period)
-        if loaded.extent is not None:
+        if loaded.extent is None and (day := _day_in(name)) is not None:
+            return self._calendar.span_of(day, day)
+        # Nothing shows which day's charges such a payout would have had.
+        if loaded.extent is not None and not (loaded.is_extent_late and memory.refund_lead):
             earlier = filter(None, (file.extent for file in memory.remembered))
-            since, until = self._calendar.span_of_rows(loaded.extent, earlier)
-            lead = memory.refund_lead if loaded.is_extent_late else timedelta(0)
-            return Span(since - lead, until - lead)
-        if len(dates := _DATE_IN_NAME.findall(name)) == 1:
-            with suppress(ValueError):
-                day = date(*map(int, dates[0]))
-                return self._calendar.span_of(day, day)
+            span = self._calendar.span_of_rows(loaded.extent, earlier)
+            return _up_to_neighbours(span, _day_in(name), memory.remembered)
         return Span(self._terms.taken_at, self._terms.taken_at)
 
     @property
     def _is_complete(self) -> bool:
         return self._terms.complete or self._source.mapping.files is not None
+
+
+def _day_in(name: str) -> date | None:
+    if len(dates := set(_DATE_IN_NAME.findall(name))) == 1:
+        with suppress(ValueError):
+            return date(*map(int, dates.pop()))
+    return None
+
+
+def _up_to_neighbours(span: Span, day: date | None, others: list[File]) -> Span:
+    """Few rows can misplace a file by a day, but none is lacking between two dates in a row."""
+    since, until = span
+    if day is None:
+        return span
+    for file in others:
+        named = _day_in(file.name)
+        if named == day - _DAY and span.since - _DAY <= file.cover.until:
+            since = min(since, file.cover.until)
+        if named == day + _DAY and file.cover.since <= span.until + _DAY:
+            until = max(until, file.cover.since)
+    return Span(since, until)
 
 
 def _stamp_of(path: Path) -> str:

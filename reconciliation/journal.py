@@ -94,11 +94,10 @@ class Journal:
         """After a run on the same terms, only what has changed since needs judging."""
         books, covered = comparison.books, self._settled(memory.remembered)
         mapping = self._source.mapping
-        has_payouts = mapping.payout_column and mapping.files
+        lead = memory.refund_lead if mapping.payout_column and mapping.files else timedelta(0)
         set_terms(
             books.database,
             forgotten_until=memory.forgotten_until,
-            refund_lead_days=memory.refund_lead.days if has_payouts else 0,
             has_amounts=bool(mapping.columns.amount),
         )
         memory.show(books, "remembered", memory.remembered)
@@ -107,17 +106,22 @@ class Journal:
         comparison.name_strangers()
         recalled = "FROM remembered WHERE ticket_key IS NOT NULL"
         if last_run is not None:
-            self._find_touched(comparison, memory, last_run, covered)
+            self._find_touched(comparison, memory, last_run, covered, lead)
             # By the key, which is far quicker to read than the ticket's id.
             recalled = (
                 "SELECT touched.ticket, remembered.* EXCLUDE (ticket) "
                 "FROM remembered JOIN touched ON ticket_key = key_of(touched.ticket)"
             )
         books.execute(f"CREATE TEMP VIEW recalled AS {recalled}; {sql('recall')}")
-        comparison.judge(covered, among=None if last_run is None else "touched")
+        comparison.judge(covered, among=None if last_run is None else "touched", refund_lead=lead)
 
     def _find_touched(
-        self, comparison: Comparison, memory: Memory, last_run: dict[str, Any], covered: list[Span]
+        self,
+        comparison: Comparison,
+        memory: Memory,
+        last_run: dict[str, Any],
+        covered: list[Span],
+        lead: timedelta,
     ) -> None:
         books = comparison.books
         judged_until = min(last_run["until_at"] or last_run["taken_at"], last_run["taken_at"])
@@ -127,7 +131,8 @@ class Journal:
             judged_until=judged_until - max(self._terms.grace, LAG_ALLOWED),
         )
         covered_before = self._settled(self._earlier(memory))
-        comparison.define_times("is_newly_covered", coverage.without(covered, covered_before))
+        new = coverage.without(covered, covered_before)
+        comparison.define_times("is_newly_covered", [Span(s.since, s.until + lead) for s in new])
         memory.show(books, "arrived", self._intake.taken)
         books.execute(sql("touched"))
 

@@ -23,6 +23,8 @@ class RememberedRow(msgspec.Struct):
     ticket: str | None
     id: str | None
     refs: list[str] | None
+    # Whether the ledger has its first reference, as that of an effect or an undo.
+    recorded: bool
 
 
 def rows_about(home: Home, name: str) -> list[RememberedRow]:

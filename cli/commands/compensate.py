@@ -74,7 +74,9 @@ def compensate(
     else:
         print_each(results, "target", False, lambda result: f"queued as {result['effect']}")
         if is_confirmed:
-            output.say("`specledger worker` delivers the undos.")
+            output.say(
+                "`specledger worker` delivers the undos. After one by hand: `effects confirm`."
+            )
     if is_wanted and not is_confirmed:
         output.warn(f"Nothing was done. To confirm this plan, add --plan {shown.plan}")
         raise typer.Exit(1)

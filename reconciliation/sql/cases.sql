@@ -11,6 +11,26 @@ SELECT coalesce(queued.ticket, id) AS subject, id, state, listed.unit, listed."a
 FROM statement AS listed LEFT JOIN log.effect_queued AS queued ON queued.effect = id
 WHERE ticket_of(id) IN (FROM chosen UNION ALL SELECT ticket_of(effect) FROM undos);
 
+-- A failure that names only the payment, and has no such refund, is that of an undo of its size.
+UPDATE rows_by_subject SET subject = undo, id = undo, kind = 'undo_failed', amount = -size
+FROM (
+    WITH failures AS (
+        SELECT rowid AS row, subject AS ticket, abs(amount) AS size,
+               row_number() OVER (of_size ORDER BY kind = 'refund', "at", row_key)
+                   - count(*) FILTER (kind = 'refund') OVER of_size AS place
+        FROM rows_by_subject WHERE kind IN ('refund', 'refund_failed')
+        WINDOW of_size AS (PARTITION BY subject, abs(amount))
+        QUALIFY kind = 'refund_failed'
+    ), paid AS (
+        SELECT subject AS undo, sum(amount) AS size FROM rows_by_subject
+        WHERE kind IN ('charge', 'undo_failed') AND contains(subject, '/undo/') GROUP BY subject
+    )
+    SELECT row, undo, size FROM failures JOIN (
+        SELECT undo, ticket, size,
+               row_number() OVER (PARTITION BY ticket, size ORDER BY state != 'failed', position) AS place
+        FROM paid JOIN effects ON effect = undo) USING (ticket, size, place)
+) WHERE rows_by_subject.rowid = row;
+
 CREATE OR REPLACE TEMP TABLE theirs AS
 WITH classed AS (
     SELECT *, kind = 'charge' AS is_charge,

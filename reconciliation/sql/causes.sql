@@ -35,8 +35,8 @@ WITH undos AS (
            CASE WHEN is_in_our_unit THEN applied_amount - calls_allowed * cases.our_amount
                 WHEN cases.our_amount IS NULL AND cases.ticket IS NOT NULL
                     THEN applied_rows - calls_allowed END AS over,
-           -- A refund that is not ours first makes up for that.
-           least(greatest(coalesce(over, 0), 0), coalesce(unexplained, 0)) AS made_up
+           -- A refund that is not ours first makes up for what we have not given back of that.
+           least(greatest(coalesce(over - coalesce(excess_undone, 0), 0), 0), coalesce(unexplained, 0)) AS made_up
     FROM cases LEFT JOIN undos USING (ticket) LEFT JOIN returns USING (subject)
     LEFT JOIN unnamed_undos AS unnamed USING (subject) LEFT JOIN unseen_undos USING (subject)
 ), judged AS (
@@ -85,14 +85,15 @@ WITH undos AS (
                    [shown_unit(unit, our_unit) FOR unit IN applied_units], ' and ')),
                concat_ws(' ', held_amount, shown_unit(held_unit, our_unit))), ''), 'no amount') AS theirs,
            is_covered(coalesce(first_claimed_at, changed_at)) AND is_covered(changed_at)
-               AND (undoes IS NULL OR is_covered(filed_with(changed_at))) AS is_complete
+               AND (undoes IS NULL OR is_refund_covered(changed_at)) AS is_complete
     FROM judged WHERE kind IS NOT NULL AND NOT is_exempt
 ), mismatches AS (
     SELECT subject, kind, if(kind IN ('missing_downstream', 'undo_missing'), effect, id) AS id,
            ticket, if(excess > 0, try_cast(excess AS BIGINT), NULL) AS excess,
            if(excess > 0, our_unit, NULL) AS unit,
            CASE WHEN NOT coalesce(excess > 0, false) THEN NULL
-                WHEN ticket IN (SELECT ticket FROM measured WHERE undoes IS NOT NULL AND applied_rows > 0)
+                WHEN has_other_unit
+                  OR ticket IN (SELECT ticket FROM measured WHERE undoes IS NOT NULL AND applied_rows > 0)
                     THEN 'more may have gone back there than our undos say'
                 WHEN applied_rows < 2 THEN NULL
                 WHEN may_be_resent THEN 'the rows may be one charge that was sent again'

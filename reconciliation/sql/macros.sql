@@ -1,5 +1,6 @@
 -- What several steps share. Python adds `is_covered(moment)`: whether the statements are complete
 -- around that moment, and far enough past it, for what they lack to be missing.
+-- `is_refund_covered` is the same for a refund, which the payout of an earlier day may have.
 CREATE OR REPLACE TEMP MACRO ticket_of(id) AS
     CASE WHEN contains(id, '/') THEN substr(id, instr(id, '/') + 1) ELSE id END;
 
@@ -8,10 +9,6 @@ CREATE OR REPLACE TEMP MACRO in_scope(tool) AS
 
 CREATE OR REPLACE TEMP MACRO in_window(moment) AS
     coalesce(moment >= getvariable('since'), true) AND coalesce(moment < getvariable('until'), true);
-
--- A payout's report has the charges of one day and the refunds of a later one.
-CREATE OR REPLACE TEMP MACRO filed_with(refunded_at) AS
-    refunded_at - to_hours(24 * getvariable('refund_lead_days'));
 
 -- It is stored with the rows, so it must never change.
 CREATE OR REPLACE TEMP MACRO key_of(ticket) AS ('0x' || left(md5(ticket), 16))::UBIGINT;

@@ -39,7 +39,7 @@ FROM paired;
 
 CREATE OR REPLACE TEMP TABLE returns AS
 WITH totals AS (
-    SELECT subject, max(unit) AS returned_unit,
+    SELECT subject, max(unit) AS returned_unit, bool_or(is_other_unit) AS has_other_unit,
            min("at") FILTER (is_refund) AS refunded_at, min("at") FILTER (NOT is_refund) AS disputed_at,
            coalesce(sum(sign * size) FILTER (is_refund AND NOT is_other_unit), 0) AS refunded,
            coalesce(sum(sign * size) FILTER (is_refund AND is_other_unit), 0) AS refunded_otherwise,

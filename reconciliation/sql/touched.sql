@@ -12,7 +12,7 @@ WITH events AS (
 ), recent AS (
     SELECT name, effect FROM events
     WHERE position > getvariable('judged_position') OR "at" > getvariable('judged_until')
-       OR is_newly_covered("at") OR (contains(effect, '/undo/') AND is_newly_covered(filed_with("at")))
+       OR is_newly_covered("at")
 ), tickets_named AS (
     SELECT coalesce(undos.ticket, name) AS ticket
     FROM recent LEFT JOIN (FROM effect_issues WHERE undoes IS NOT NULL) AS undos USING (effect)

@@ -83,6 +83,67 @@ def test_a_refund_by_hand_makes_up_for_a_double_charge(shop):
     assert shop.reconcile().ok
 
 
+def test_a_double_charge_that_is_refunded_twice_is_a_break(shop):
+    charged_twice(shop)
+    shop.deliver(3)
+    [found] = shop.reconcile().breaks
+    undo = shop.ledger.compensate_break(found["key"], "charged twice").effect
+    shop.ledger.record_effect(undo, "applied", ref="re_ours")
+    for ref in ("re_ours", "re_theirs"):
+        shop.move("refund", "a", march(4), 5_000, ref=ref)
+    shop.deliver(4)
+
+    assert kinds_and_ids(shop.reconcile()) == [("unknown_refund", "a")]
+    assert make_plan(Home(shop.home), Selection(["p-a/a"])).undos == []
+
+
+@pytest.mark.parametrize("kind", ["refund", "chargeback"])
+def test_an_excess_is_in_doubt_once_money_went_back_in_another_unit(shop, kind):
+    charged_twice(shop)
+    shop.move(kind, "a", march(3, "11:00"), 15, "KWD")
+    shop.deliver(3)
+    shop.reconcile()
+
+    with pytest.raises(Refusal, match="in_doubt"):
+        plan_for(shop, "psp/duplicate/a")
+
+
+def test_a_failure_under_a_name_of_its_own_is_the_undos_of_its_size(shop):
+    shop.pay("a", march(2), 5_000)
+    for amount in (100, 300, 300):
+        shop.refund("a", march(2, "11:00"), amount)
+    shop.move("refund", "a", march(2, "12:00"), 100)
+    for amount in (100, 300):
+        shop.move("refund_failed", "a", march(3), amount)
+    shop.deliver(2, 3)
+
+    assert kinds_and_ids(shop.reconcile()) == [("undo_missing", "p-a/a/undo/2")]
+
+
+def test_a_refund_that_was_read_before_its_charge_is_among_its_rows(shop):
+    shop.pay("a", march(2), 5_000)
+    charge = shop.movements[0]
+    shop.movements.append(charge._replace(at=march(3), kind="refund", ref="re", payment=charge.ref))
+    for day in (3, 2):
+        shop.deliver(day), shop.reconcile()
+
+    for name in ("a", "re"):
+        found = cli_json(shop.home, "statement", "rows", name)
+        assert [(row["kind"], row["ticket"]) for row in found] == [("charge", "a"), ("refund", "a")]
+
+
+def test_few_rows_leave_no_day_lacking_between_files_with_dates_in_a_row(shop):
+    """The provider's days start at 15:00 on our day before."""
+    times = {3: march(2, "16:00"), 4: march(4), 5: march(4, "20:00"), 7: march(7)}
+    for day, at in times.items():
+        shop.pay(f"order-{day}", at, 100)
+    for day, movement in zip(times, shop.movements, strict=True):
+        shop.movements = [movement]
+        shop.deliver(2, 7, name=f"2026-03-0{day}")
+
+    assert shop.reconcile().missing_days == [date(2026, 3, 5), date(2026, 3, 6)]
+
+
 def test_what_went_back_by_other_hands_is_not_refunded_again(shop):
     shop.pay("a", march(2), 5_000)
     shop.move("chargeback", "a", march(2, "11:00"), 5_000)
@@ -606,7 +667,9 @@ def test_an_excess_whose_rows_are_erased_is_in_doubt(shop):
     [found] = shop.reconcile().breaks
     with pytest.raises(BadInput, match="in the future"):
         forgetting.erase(Home(shop.home), "psp", march(4).replace(year=2999), "a typo")
+    shop.ledger.accept_break(found["key"], "known", march(1).replace(year=2999))
     forgetting.erase(Home(shop.home), "psp", march(4), "old")
+    assert shop.rows("SELECT state FROM breaks") == [("accepted",)]
     with pytest.raises(Refusal, match=r"in_doubt.*erased"):
         plan_for(shop, found["key"])
     shop.move("refund", "a", march(5), 5_000)
@@ -640,7 +703,7 @@ def as_payout(file):
 
 
 @pytest.mark.parametrize("lead", [0, 2])
-def test_a_payout_of_refunds_alone_stands_for_the_day_that_had_no_charge(shop, lead):
+def test_a_payout_of_refunds_alone_covers_its_day_only_if_refunds_never_run_ahead(shop, lead):
     for day in (2, 3, 4, 5):
         if day != 3:
             shop.pay(f"order-{day}", march(day), 100)
@@ -650,7 +713,7 @@ def test_a_payout_of_refunds_alone_stands_for_the_day_that_had_no_charge(shop, l
         shop.movements = [m for m in everything if m.at.day == day + lead * m.is_out]
         as_payout(shop.deliver(day, day + lead))
 
-    assert shop.reconcile().missing_days == [date(2026, 3, 4)]
+    assert shop.reconcile().missing_days == [date(2026, 3, 3)] * bool(lead) + [date(2026, 3, 4)]
 
 
 def test_refunds_that_earlier_payouts_had_are_not_missing(shop):
