@@ -31,6 +31,7 @@ _COMMANDS = {
     "compensate what was taken": "compensate --reason REASON --amount AMOUNT -- {id}",
     "refund by hand": "breaks accept --until DATE --reason REASON -- {id}  # once it is refunded",
     "compensate break": "compensate --reason REASON --break {id}",
+    "review": "show -- {id}",
     "deliver": "worker --once  # or, once done by hand: effects confirm --ref REF -- {id}",
 }
 
@@ -79,7 +80,7 @@ def advance(ledger: Ledger, name: str) -> Advanced:
 
 
 def clean_up(books: Books) -> list[dict[str, Any]]:
-    """The holds to release, and the effects to resume, cancel or compensate."""
+    """The holds to release, the effects to resume, cancel or undo, and the calls to review."""
     rows = list(answer(books, "clean_up"))
     for row in rows:
         amount = "" if row["amount"] is None else f"--amount {row['amount']} "

@@ -37,6 +37,7 @@ from .commands import (
     key,
     policy,
     project,
+    proposals,
     prove,
     qualify,
     query,
@@ -48,6 +49,7 @@ from .commands import (
     rollout,
     sandbox,
     serve,
+    settle,
     show,
     simulate,
     statement,
@@ -131,6 +133,7 @@ app.command()(relay.relay)
 app.command()(serve.serve)
 app.command()(backup.backup)
 app.command()(restore.restore)
+app.command()(settle.settle)
 app.command()(stats.stats)
 app.command()(qualify.qualify)
 app.command()(faults.faults)
@@ -146,11 +149,19 @@ _add_group(
 )
 _add_group(
     "effects",
-    "List, cancel, confirm and resume effects.",
+    "List, cancel, confirm, reverse and resume effects.",
     list=effects.list_effects,
     cancel=effects.cancel,
     confirm=effects.confirm,
+    reverse=effects.reverse,
     resume=effects.resume,
+)
+_add_group(
+    "proposals",
+    "List, approve and reject the undos that need a second person.",
+    list=proposals.list_proposals,
+    approve=proposals.approve,
+    reject=proposals.reject,
 )
 _add_group(
     "breaks",

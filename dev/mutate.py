@@ -18,7 +18,17 @@ from types import CodeType, FunctionType
 
 from assurance.simulation.rounds import first_difference
 from assurance.simulation.script import Script, scripts
-from ledger.rules import candidates, effects, endings, guards, holds, policy, promotion
+from ledger.rules import (
+    candidates,
+    direct,
+    effects,
+    endings,
+    guards,
+    holds,
+    policy,
+    promotion,
+    undos,
+)
 from ledger.write import judge
 
 SEEDS = 300
@@ -28,7 +38,7 @@ CRITICAL_RULES = (promotion.promote, candidates.issue, effects.claim_effect)
 _SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 _RULES = [
     function
-    for module in (candidates, effects, endings, guards, holds, policy, promotion)
+    for module in (candidates, direct, effects, endings, guards, holds, policy, promotion, undos)
     for function in vars(module).values()
     if isinstance(function, FunctionType) and function.__module__ == module.__name__
 ]

@@ -18,6 +18,7 @@ from ledger.remote.engine import RemoteEngine
 from ledger.state.view import State
 from ledger.stores import refuse_token, server_of
 from ledger.typed import TypedMethods
+from ledger.write.backlog import Backlog
 from ledger.write.engine import LocalEngine
 from ledger.write.judge import Authorizer, Clock, Judge, PromotionRequest
 from ledger.write.observer import Observer
@@ -53,6 +54,8 @@ class Ledger(TypedMethods):
         self.has_authorizer = has_authorizer
         self._engine = engine
         self._observer = Observer(self.apply_many)
+        # For specledger's own use.
+        self.backlog = Backlog(home.backlog, self.apply_many)
 
     @classmethod
     def open(
@@ -74,7 +77,7 @@ class Ledger(TypedMethods):
         if (url := server_of(folder)) is not None:
             if (clock, actor, authorizer) != (None, None, None):
                 raise BadInput("a server has its own clock, actor and authority: give only a token")
-            return cls(folder, RemoteEngine(url, token))
+            return cls(folder, RemoteEngine(url, token))._catching_up()
         if folder.path.exists() and not folder.path.is_dir():
             raise BadInput(f"{folder.path} is a file, and a home is a folder")
         refuse_token(token)
@@ -82,7 +85,7 @@ class Ledger(TypedMethods):
         if not (isinstance(actor, str) and 0 < len(actor) <= 200 and actor.isprintable()):
             raise BadInput(f"an actor is 1 to 200 printable characters, not {actor!r:.60}")
         engine = LocalEngine(folder, Judge(actor, clock, authorizer))
-        return cls(folder, engine, has_authorizer=authorizer is not None)
+        return cls(folder, engine, has_authorizer=authorizer is not None)._catching_up()
 
     def apply(self, command: object) -> Result:
         """Apply one command. A refusal is a result, not an exception."""
@@ -112,6 +115,10 @@ class Ledger(TypedMethods):
         """The arguments of a promoted effect's call, or None if its ticket had no intent."""
         return self.look_up(lookups.intent, effect=effect)
 
+    def hold_arguments(self, hold: str) -> dict[str, Any] | None:
+        """The private arguments that place a hold. They can be read while its ticket is live."""
+        return self.look_up(lookups.hold_arguments, hold=hold)
+
     def result(self, ticket: str, *, allow_stale: bool = False) -> FetchedResult:
         """A promoted ticket's stored result, with its provenance."""
         return self.look_up(lookups.result, ticket=ticket, allow_stale=allow_stale)
@@ -140,6 +147,7 @@ class Ledger(TypedMethods):
         return _in_place(parsed, await self._async.submit(requests) if requests else [])
 
     def close(self) -> None:
+        self.backlog.close()
         self._observer.close()
         self._engine.close()
 
@@ -148,6 +156,10 @@ class Ledger(TypedMethods):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _catching_up(self) -> Self:
+        self.backlog.write_out_soon()
+        return self
 
     @cached_property
     def _async(self) -> "AsyncCommit":

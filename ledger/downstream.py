@@ -6,23 +6,62 @@ from hashlib import sha256
 from typing import Annotated, Any, Literal, Protocol
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
-from ledger.errors import SpecledgerError
-
-# The id prefix of an agent's holds that were not speculated, and so have no ticket.
-DIRECT_PREFIX = "specledger-direct-"
+from ledger.errors import SpecledgerError, Unavailable
 
 
 class Refused(SpecledgerError):
-    """A definite no: nothing was done, and nothing ever will be under this id."""
+    """A definite no: nothing was done, and nothing ever will be under this id.
+
+    `ref` is the name of whatever a refused `place` left behind, for its release.
+    """
+
+    def __init__(self, *reasons: object, ref: str | None = None) -> None:
+        super().__init__(*reasons)
+        self.ref = ref
 
 
-class Hold(Struct, frozen=True):
+class Busy(Unavailable):
+    """Nothing was done, and the downstream wants no call for this many seconds."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(seconds)
+        self.seconds = seconds
+
+    def __str__(self) -> str:
+        return f"it asks for a pause of {self.seconds:g} s"
+
+
+class Guarantees(Struct, frozen=True, kw_only=True):
+    """What a downstream does with holds. The defaults are the protocol's own terms."""
+
+    # It lets a hold go at `expires_at`, by itself.
+    auto_expiry: bool = True
+    query_by_id: bool = True
+    idempotent_release: bool = True
+    # How long it may keep a hold, if it does so on its own schedule.
+    provider_ttl_ms: int | None = None
+
+    @property
+    def bound_a_hold(self) -> bool:
+        expires = self.auto_expiry or self.provider_ttl_ms is not None
+        return expires and self.query_by_id and self.idempotent_release
+
+    def for_policy(self) -> dict[str, int]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+class Hold(Struct, frozen=True, omit_defaults=True):
     id: str
     resource: str
     amount: int
     unit: str
     expires_at: datetime
+    # Private, such as a card. Only `place` gets them.
+    arguments: dict[str, Any] | None = None
+    # It was not placed before this. `place` does not get it.
+    issued_at: datetime | None = None
 
 
 class Call(Struct, frozen=True):
@@ -38,24 +77,30 @@ class Call(Struct, frozen=True):
     amount: int | None = None
     unit: str | None = None
     base_versions: dict[str, str] = {}
+    # The downstream's own name for the hold, or if there is none, for what an undo reverses.
+    ref: str | None = None
 
 
 class Entry(Struct, frozen=True):
     """The downstream's own record of one id. `at` is when it entered this state."""
 
     id: str
-    state: Literal["held", "applied", "released"]
+    state: Literal["held", "applied", "released", "pending", "failed"]
     amount: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
     unit: str | None = None
     ref: Annotated[str, Meta(max_length=1_000)] | None = None
     at: Annotated[datetime, Meta(tz=True)] | None = None
+    # What the customer must do to end a pending hold, such as 3-D Secure. It is never recorded.
+    action: dict[str, Any] | None = None
 
 
 class Downstream(Protocol):
     """A system that places holds and applies effects.
 
     Its methods are called from several threads. Any exception but `Refused` leaves the outcome
-    unknown.
+    unknown. `look_up` and `release` are also given `ref` and `hold`, if they have such parameters:
+    the name that `place` gave, and the `Hold` that the id is about. Either may be None. An
+    attribute `guarantees` says where the downstream differs from these terms.
     """
 
     def place(self, hold: Hold) -> Entry:

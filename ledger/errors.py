@@ -22,6 +22,7 @@ class Code(StrEnum):
     # These are recorded.
     ALREADY_COMPENSATED = auto()
     ALREADY_PROMOTED = auto()
+    ALREADY_RECORDED = auto()
     APPROVAL_REQUIRED = auto()
     BAD_TRANSITION = auto()
     BASE_CHANGED = auto()
@@ -44,6 +45,7 @@ class Code(StrEnum):
     OUT_OF_ORDER = auto()
     OVER_BUDGET = auto()
     OVER_LIMIT = auto()
+    PROPOSAL_CLOSED = auto()
     STALE_DECISION = auto()
     STALE_GENERATION = auto()
     STALE_PLAN = auto()

@@ -33,6 +33,8 @@ class Home:
         self.alerts_fault = self.path / "alerts.fault"
         self.tokens = self.path / "tokens.sqlite"
         self.statements = self.path / "statements"
+        self.backlog = self.path / "backlog"
+        self.last_policy = self.path / "last.policy"
         self.jobs = self.path / "jobs"
         self.projections = self.path / "projections"
 

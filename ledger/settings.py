@@ -41,6 +41,7 @@ class DownstreamSettings(msgspec.Struct, forbid_unknown_fields=True):
     timeout_ms: _Timeout = 10_000
     concurrency: Annotated[int, msgspec.Meta(ge=1, le=256)] = 8
     calls_per_second: Annotated[float, msgspec.Meta(ge=0.01)] = 100
+    provider_ttl_ms: Annotated[int, msgspec.Meta(ge=1, le=10**12)] | None = None
     short_ids: bool = False
     complete: bool = False
     lag: str | None = None

@@ -58,6 +58,14 @@ class Undo(Receipt, frozen=True):
     effect: str
 
 
+class Taking(Receipt, frozen=True):
+    effect: str
+
+
+class Undos(Receipt, frozen=True):
+    effects: list[str]
+
+
 class Erasure(Receipt, frozen=True):
     erased: int
 
@@ -131,6 +139,8 @@ class TypedMethods(ABC):
         resource: str,
         amount: int,
         unit: str,
+        arguments: Mapping[str, Any] | None = None,
+        provider_ttl_ms: int | None = None,
         step: str = "main",
         base_versions: Versions | None = None,
         budget: Mapping[str, int] | None = None,
@@ -198,6 +208,62 @@ class TypedMethods(ABC):
     ) -> Promotion:
         return self._call("promote", Promotion, locals())
 
+    def issue_direct_hold(
+        self,
+        *,
+        run: str,
+        revision: int,
+        branch: str,
+        principal: str,
+        tool: str,
+        tool_digest: str,
+        commits_with: str,
+        input_digest: str,
+        sandbox: str,
+        ttl_ms: int,
+        resource: str,
+        amount: int,
+        unit: str,
+        arguments: Mapping[str, Any] | None = None,
+        provider_ttl_ms: int | None = None,
+        approval: str | None = None,
+        made_at: datetime | None = None,
+        id: str | None = None,
+    ) -> Ticket:
+        return self._call("issue_direct_hold", Ticket, locals())
+
+    def take_hold(self, hold: str, lease_ms: int, *, id: str | None = None) -> Taking:
+        return self._call("take_hold", Taking, locals())
+
+    def start_call(
+        self,
+        *,
+        run: str,
+        principal: str,
+        tool: str,
+        input_digest: str,
+        started_at: datetime,
+        revision: int = 1,
+        branch: str | None = None,
+        tool_digest: str | None = None,
+        id: str | None = None,
+    ) -> Receipt:
+        return self._call("start_call", Receipt, locals())
+
+    def end_call(
+        self,
+        call: str,
+        outcome: Literal["returned", "raised", "cancelled"],
+        ended_at: datetime,
+        *,
+        error: str | None = None,
+        id: str | None = None,
+    ) -> Receipt:
+        return self._call("end_call", Receipt, locals())
+
+    def record_placement(self, hold: str, ref: str, *, id: str | None = None) -> Receipt:
+        return self._call("record_placement", Receipt, locals())
+
     def release_hold(
         self, receipt: str, reason: str, *, again: bool = False, id: str | None = None
     ) -> Release:
@@ -227,6 +293,14 @@ class TypedMethods(ABC):
     ) -> Receipt:
         return self._call("record_effect", Receipt, locals())
 
+    def record_pending(
+        self, effect: str, *, ref: str | None = None, id: str | None = None
+    ) -> Receipt:
+        return self._call("record_pending", Receipt, locals())
+
+    def reverse_effect(self, effect: str, reason: str, *, id: str | None = None) -> Receipt:
+        return self._call("reverse_effect", Receipt, locals())
+
     def resume_effect(self, effect: str, reason: str, *, id: str | None = None) -> Receipt:
         return self._call("resume_effect", Receipt, locals())
 
@@ -240,6 +314,17 @@ class TypedMethods(ABC):
         id: str | None = None,
     ) -> Undo:
         return self._call("compensate", Undo, locals())
+
+    def propose_undos(
+        self, undos: Sequence[Mapping[str, Any]], reason: str, *, id: str | None = None
+    ) -> Receipt:
+        return self._call("propose_undos", Receipt, locals())
+
+    def approve_undos(self, proposal: str, *, id: str | None = None) -> Undos:
+        return self._call("approve_undos", Undos, locals())
+
+    def reject_undos(self, proposal: str, reason: str, *, id: str | None = None) -> Receipt:
+        return self._call("reject_undos", Receipt, locals())
 
     def erase(
         self,
@@ -272,6 +357,9 @@ class TypedMethods(ABC):
 
     def record_restore(self, source: str, *, id: str | None = None) -> Receipt:
         return self._call("record_restore", Receipt, locals())
+
+    def settle_finding(self, receipt: str, reason: str, *, id: str | None = None) -> Receipt:
+        return self._call("settle_finding", Receipt, locals())
 
     def accept_break(
         self, key: str, reason: str, until: datetime, *, id: str | None = None

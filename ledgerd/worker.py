@@ -30,6 +30,8 @@ class Summary(msgspec.Struct):
     released: int
     applied: int
     failed: int
+    # Those that a downstream has, and has not finished.
+    pending: int
     # Why each delivery was given up, by id.
     undelivered: dict[str, str]
     # How many are waiting for a tool that no downstream is bound to, by tool.
@@ -83,6 +85,7 @@ class Worker:
             released=done["released"],
             applied=done["applied"],
             failed=done["failed"],
+            pending=done["pending"],
             undelivered=self._dispatcher.given_up,
             unbound=Counter(sorted(task.tools[0] for task in unbound)),
             jobs=self._jobs.exit_statuses,
@@ -126,6 +129,7 @@ class Worker:
             dispatcher.step(left)
 
     def _poll(self) -> None:
+        self._ledger.backlog.write_out()
         if self._ledger.ask(questions.is_expiry_due):
             self._expired += self._ledger.expire().expired
         self._seen_position, tasks = self._ledger.ask(questions.outbox_news, self._seen_position)

@@ -1,6 +1,7 @@
 """The audit: the hold equation, the hash chain, and every check in `sql/checks`."""
 
 import os
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,6 +13,7 @@ from ledger.log.source import Source
 from projections.books import AsOf, Books, open_books
 from projections.cache.projector import Progress, no_progress
 from projections.database import sql_names, sql_text
+from projections.exports import Export, exports_of
 
 FINDINGS_PER_CHECK_MAX = 1_000
 # Past this, DuckDB spills to a temporary folder. Each thread needs a share of it.
@@ -70,10 +72,12 @@ def audit(
         raise BadInput(f"{source.name} is empty: check --topic, or run `specledger relay`")
     # The cache cannot vouch for a source that was altered after it was read, so read it all again.
     with open_books(source, home, as_of=as_of, depth="verify", progress=progress) as books:
-        return audit_books(books, min(started, as_of) if isinstance(as_of, datetime) else started)
+        time = min(started, as_of) if isinstance(as_of, datetime) else started
+        was_reset = bool(books.execute("FROM log.clock_reset LIMIT 1").fetchall())
+        return audit_books(books, time, exports_of(home) if home and was_reset else [])
 
 
-def audit_books(books: Books, time: datetime) -> Audit:
+def audit_books(books: Books, time: datetime, exports: Sequence[Export] = ()) -> Audit:
     """`time` is when holds are judged to be overdue."""
     memory = max(books.position, _MEMORY_EVENTS_MIN) * _MEMORY_BYTES_PER_EVENT
     books.execute(f"SET threads = {_THREADS}; SET memory_limit = '{memory}B'")
@@ -86,6 +90,9 @@ def audit_books(books: Books, time: datetime) -> Audit:
     omitted = 0
     for kind in check_names():
         omitted += _run_check(books, kind, f"checks/{kind}", findings)
+    if exports:
+        listed = msgspec.to_builtins(exports)
+        omitted += _run_check(books, "reopened_period", "reopened_period", findings, exports=listed)
     if fault is None:
         # Whether a hold was left outstanding is a question about the whole log.
         with books.showing(books.end):

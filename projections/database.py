@@ -32,6 +32,9 @@ VIEWS = (
     "effect_issues",
     "effect_transitions",
     "effects",
+    "calls",
+    "direct_holds",
+    "proposals",
     "promotions",
     "promoted_tickets",
     "exposed_tickets",
@@ -63,7 +66,7 @@ _HEADER_EXTRAS = {
     "revision": ("BIGINT", "revision"),
     "principal": ("VARCHAR", "principal"),
     "tool": ("VARCHAR", "tool"),
-    "subject": ("VARCHAR", "effect", "key", "ticket", "hold", "subject", "subjects[-1]"),
+    "subject": ("VARCHAR", "effect", "key", "ticket", "hold", "call", "subject", "subjects[-1]"),
 }
 
 

@@ -7,7 +7,6 @@ from typing import Any, Literal
 import msgspec
 
 from ledger.delivery.probe import PROBE_PREFIX
-from ledger.downstream import DIRECT_PREFIX
 from ledger.errors import BadInput
 from projections.books import Books
 from reconciliation.coverage import Span, settled
@@ -21,6 +20,8 @@ LAG_ALLOWED = timedelta(hours=1)
 _MEMORY_LIMIT = "600MB"
 # Fewer foreign rows than this never make a whole file foreign.
 _FOREIGN_ROWS_MIN = 5
+# Downstreams still list the direct holds that earlier releases took with no record.
+_UNRECORDED_PREFIX = "specledger-direct-"
 FORGOTTEN = "its rows were erased or lost, so a later refund would not show"
 _REVERSALS = ("refund_failed", "chargeback_won")
 _FOLLOWING = ("refund", "capture_reversal", "chargeback", *_REVERSALS)
@@ -48,7 +49,7 @@ class Found(msgspec.Struct):
 
 
 class Fix(msgspec.Struct):
-    fix: Literal["settle", "confirm", "ask_again"]
+    fix: Literal["settle", "reverse", "confirm", "ask_again"]
     id: str
     attempts: int | None
 
@@ -70,7 +71,7 @@ class Comparison:
             books.database,
             source=terms.source,
             probe_prefix=PROBE_PREFIX,
-            direct_prefix=DIRECT_PREFIX,
+            unrecorded_prefix=_UNRECORDED_PREFIX,
             tools=terms.tools,
             bound_tools=source.bound_tools,
             skip_unmatched=source.mapping.skip_unmatched,
@@ -84,7 +85,9 @@ class Comparison:
             stuck_cutoff=now - terms.grace,
             lag_cutoff=now - max(terms.grace, LAG_ALLOWED),
         )
-        books.keep_whole("effect_applied", "effect_failed", "release_receipt")
+        books.keep_whole(
+            "effect_applied", "effect_failed", "release_receipt", "hold_placed", "effect_pending"
+        )
         books.execute(f"SET memory_limit = '{_MEMORY_LIMIT}'; {sql('macros')}; {sql('references')}")
         own = "FROM breaks WHERE source = getvariable('source')"
         books.execute(f"CREATE TEMP TABLE own_breaks AS {own}")
@@ -149,6 +152,10 @@ class Comparison:
             "SELECT sum(row_count) FROM cases SEMI JOIN causes USING (subject) WHERE ticket IS NULL"
         )
         return int(self._rows(query)[0][0] or 0)
+
+    def unrecorded(self) -> list[dict[str, Any]]:
+        """The rows of `statement` that are direct holds from before the ledger recorded those."""
+        return list(self.books.select(sql("unrecorded")))
 
     def found(self) -> list[Found]:
         if self._rows(f"{_FOUND} LIMIT 1 OFFSET {BREAKS_MAX}"):

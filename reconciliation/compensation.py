@@ -11,10 +11,14 @@ from ledger.errors import BadInput, Code, Refusal
 from ledger.home import Home
 from ledger.model.ids import new_id
 from ledger.model.results import Result
+from ledger.reads import lookups
 from ledger.stores.stored_log import StoredLog
 from projections.books import Books, open_books
 from projections.questions.query import run_query
 from reconciliation.sql_files import sql
+
+# So that a proposal stays within the size of a command.
+_UNDOS_PER_PROPOSAL = 500
 
 
 class Selection(msgspec.Struct):
@@ -25,11 +29,14 @@ class Selection(msgspec.Struct):
     query: str | None = None
     # For a single effect or break. By default, all that is left.
     amount: int | None = None
+    # If an undo of that amount has this reason, it is this one again, and nothing more is undone.
+    once_for: str | None = None
 
 
 class Undo(msgspec.Struct):
     target: str
     is_break: bool
+    ticket: str
     tool: str
     amount: int | None
     unit: str | None
@@ -43,6 +50,8 @@ class Plan(msgspec.Struct):
     totals: dict[str, int]
     without_amount: int
     skipped: dict[str, str]
+    # The result of the earlier command that this one repeats.
+    replayed: Result | None = None
 
 
 def make_plan(home: Home, selection: Selection) -> Plan:
@@ -56,6 +65,8 @@ def make_plan(home: Home, selection: Selection) -> Plan:
             "has_amount": selection.amount is not None,
         }
         rows = books.execute(sql("plan"), parameters).fetchall()
+        if (earlier := _earlier(books, selection, [row[0] for row in rows])) is not None:
+            return Plan(_digest([]), [], {}, 0, {}, {**earlier, "ok": True, "replayed": True})
 
     undos: list[Undo] = []
     skipped: dict[str, str] = {}
@@ -73,7 +84,7 @@ def make_plan(home: Home, selection: Selection) -> Plan:
         if obstacle is not None:
             skipped[target] = obstacle
             continue
-        undos.append(Undo(target, is_break, tool, left if unit else None, unit, left, at))
+        undos.append(Undo(target, is_break, ticket, tool, left if unit else None, unit, left, at))
         tickets_with_break.add(ticket if is_break else None)
     if selection.amount is not None:
         _limit_amount(undos, len(rows), selection.amount)
@@ -82,13 +93,15 @@ def make_plan(home: Home, selection: Selection) -> Plan:
     for undo in undos:
         if undo.unit is not None and undo.amount is not None:
             totals[undo.unit] += undo.amount
-    digest = sha256(msgspec.json.encode(undos)).hexdigest()[:16]
     without_amount = sum(undo.unit is None for undo in undos)
-    return Plan(digest, undos, dict(sorted(totals.items())), without_amount, skipped)
+    return Plan(_digest(undos), undos, dict(sorted(totals.items())), without_amount, skipped)
 
 
 def carry_out(home: Home, selection: Selection, confirmed: str, reason: str) -> list[Result]:
-    """Queue the undos, if the selection still gives the plan whose digest was confirmed."""
+    """Queue the undos, if the selection still gives the plan whose digest was confirmed.
+
+    If any needs a second person, the whole plan is proposed, and each result has its `proposal`.
+    """
     plan = make_plan(home, selection)
     if plan.plan != confirmed:
         raise Refusal(
@@ -96,20 +109,49 @@ def carry_out(home: Home, selection: Selection, confirmed: str, reason: str) -> 
             f"the plan is now {plan.plan}, not {confirmed}, so nothing was done: review it again",
         )
     # `expected_left` closes the gap between this check and the commit.
-    commands = [
-        {
-            "op": "compensate_break" if undo.is_break else "compensate",
-            "id": new_id("compensate"),
-            "key" if undo.is_break else "effect": undo.target,
-            "reason": reason,
-            "amount": undo.amount,
-            "expected_left": undo.left,
-        }
-        for undo in plan.undos
+    orders: list[dict[str, object]] = [
+        {"key" if u.is_break else "effect": u.target, "amount": u.amount, "expected_left": u.left}
+        for u in plan.undos
     ]
     with Ledger.open(home) as ledger:
-        results = ledger.apply_many(commands)
+        if _needs_second_person(ledger, plan.undos):
+            results = _propose(ledger, orders, reason)
+        else:
+            ops = ("compensate_break" if undo.is_break else "compensate" for undo in plan.undos)
+            results = ledger.apply_many(
+                {"op": op, "id": new_id("compensate"), "reason": reason, **order}
+                for op, order in zip(ops, orders, strict=True)
+            )
     return [{**result, "target": u.target} for u, result in zip(plan.undos, results, strict=True)]
+
+
+def _needs_second_person(ledger: Ledger, undos: list[Undo]) -> bool:
+    tools = ledger.look_up(lookups.policy).tools_by_digest.values()
+    return any(tool.second_person_above for tool in tools) and any(
+        ledger.look_up(lookups.needs_second_person, ticket=u.ticket, amount=u.amount, unit=u.unit)
+        for u in undos
+    )
+
+
+def _propose(ledger: Ledger, orders: list[dict[str, object]], reason: str) -> list[Result]:
+    """A second proposal of one plan is harmless: approving either makes the other stale."""
+    results = []
+    for start in range(0, len(orders), _UNDOS_PER_PROPOSAL):
+        undos, id = orders[start : start + _UNDOS_PER_PROPOSAL], new_id("proposal")
+        result = ledger.apply({"op": "propose_undos", "id": id, "reason": reason, "undos": undos})
+        results += [{**result, "proposal": id} if result["ok"] else result] * len(undos)
+    return results
+
+
+def _earlier(books: Books, selection: Selection, targets: list[str]) -> Result | None:
+    if selection.amount is None or selection.once_for is None or len(targets) != 1:
+        return None
+    terms = {"targets": targets, "amount": selection.amount, "reason": selection.once_for}
+    return next(books.select(sql("earlier_undos"), terms), None)
+
+
+def _digest(undos: list[Undo]) -> str:
+    return sha256(msgspec.json.encode(undos)).hexdigest()[:16]
 
 
 def _queried(books: Books, query: str | None) -> list[str]:

@@ -15,11 +15,18 @@ from ledger.home import Home
 from ledger.settings import DownstreamSettings
 from projections.books import Books
 from reconciliation.statements.loading import Loaded, load
-from reconciliation.statements.mapping import StatementColumns, StatementMapping
+from reconciliation.statements.mapping import StatementColumns, StatementMapping, StateWords
 from reconciliation.terms import Source
 
-# How to read what `from_downstream` writes.
-LIVE_MAPPING = StatementMapping(columns=StatementColumns(time="at"), journal=False)
+
+class _LiveStates(StateWords):
+    failed: list[str] = msgspec.field(default_factory=lambda: ["failed"])
+
+
+# How to read what `from_downstream` writes. What is pending has moved nothing yet.
+LIVE_MAPPING = StatementMapping(
+    columns=StatementColumns(time="at"), states=_LiveStates(ignored=["pending"]), journal=False
+)
 LIVE_SUFFIX = ".live.jsonl"
 
 
@@ -70,7 +77,10 @@ def from_downstream(
     link, path = Link.configured(name, settings, home), scratch / f"statement{LIVE_SUFFIX}"
     try:
         with path.open("wb") as file:
-            file.writelines(msgspec.json.encode(entry) + b"\n" for entry in link.entries())
+            for entry in link.entries():
+                listed = msgspec.structs.asdict(entry)
+                del listed["action"]  # It may be a secret, and the file can be saved.
+                file.write(msgspec.json.encode(listed) + b"\n")
     except SpecledgerError as error:
         raise Unavailable(f"cannot list downstream {name}: {error}") from None
     return Statement(name, path, LIVE_MAPPING)

@@ -80,7 +80,8 @@ class Reconciler:
         tools = downstream.tools if downstream else []
         now = max(datetime.now(UTC), instants.to_datetime(self._log.last_time()))
         lag = source.lag(grace) if self._is_journal else None
-        return Terms(source.name, now, grace, since, until, zone, complete, tools, lag)
+        live = self._file is None and not self._is_journal
+        return Terms(source.name, now, grace, since, until, zone, complete, tools, lag, live)
 
     def run(self, terms: Terms, *, fix: bool = False, save: Path | None = None) -> Report:
         with source_lock(self._home, terms.source), scratch_folder() as scratch:
@@ -99,7 +100,7 @@ class Reconciler:
         self, terms: Terms, scratch: Path, save: Path | None, *, is_trial: bool
     ) -> Journal | Listing:
         source, home, file = self._source, self._home, self._file
-        is_live = file is None and not self._is_journal
+        is_live = terms.live
         if save is not None and not (is_live and save.name.endswith(fetching.LIVE_SUFFIX)):
             raise BadInput(
                 f"--save is for a live list, and its name ends in {fetching.LIVE_SUFFIX}"
@@ -205,6 +206,7 @@ def _compare(
     _check_tools(books, terms)
     comparison, report = evidence.compare(books, terms, position)
     found = comparison.found()
+    report.unrecorded = comparison.unrecorded()
     report.fixable = Counter(fix.fix for fix in comparison.fixes())
     return comparison, report, found
 

@@ -43,6 +43,8 @@ class Report(msgspec.Struct, kw_only=True):
     fixable: dict[str, int] = {}
     # All the rows that were read, skipped ones too, by kind and unit.
     totals: list[dict[str, Any]] = []
+    # By unit, the rows of direct holds that an earlier release took with no record.
+    unrecorded: list[dict[str, Any]] = []
     # The rest is for a journal. First the names of the files that were taken, and passed over.
     files: list[str] = []
     already_read: list[str] = []
@@ -66,6 +68,9 @@ def apply_fixes(ledger: Ledger, fixes: list[Fix], reconciliation: str) -> Counte
             case "settle":
                 outcome = {"outcome": "applied", "attempt": fix.attempts, "ref": reconciliation}
                 return {"op": "record_effect", "effect": fix.id, **outcome}
+            case "reverse":
+                reason = f"{reconciliation} found that it had failed"
+                return {"op": "reverse_effect", "effect": fix.id, "reason": reason}
             case "confirm":
                 return {"op": "confirm_release", "hold": fix.id, "ref": reconciliation}
             case "ask_again":
@@ -133,6 +138,7 @@ def record(
         "settings_digest": report.settings_digest,
         "missing_days": report.missing_days,
         "stale": report.stale,
+        "live": terms.live,
     }
     # The run goes last, so that one which is recorded has all its breaks and files recorded.
     for result in _apply(ledger, [*changes, *files]):

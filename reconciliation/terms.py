@@ -54,6 +54,8 @@ class Terms(msgspec.Struct, frozen=True):
     tools: list[str] = []
     # Set for a journal.
     lag: timedelta | None = None
+    # Whether the downstream itself is asked for its list.
+    live: bool = False
 
     @property
     def cutoff(self) -> datetime:

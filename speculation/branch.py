@@ -4,11 +4,13 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Generator, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal, Self
 
 from ledger.downstream import Entry
 from ledger.errors import BadInput, Code, Refusal
 from ledger.home import Home
+from speculation.direct_holds import DirectHold
 from speculation.errors import NotAllowed
 from speculation.files import Files
 from speculation.holds import HoldTool
@@ -31,6 +33,8 @@ class Branch:
         # The tools that the branch would have run early, had its run not been picked as a control.
         self.held_back: set[str] = set()
         self.steps: list[Step] = []
+        # The calls that wait for the choice.
+        self.deferred: list[Work] = []
         self.sandboxes: dict[Workspace, Files] = {}
         self.ready_at: datetime | None = None
         # If false, a call that would wait raises NotAllowed.
@@ -51,8 +55,10 @@ class Branch:
         """Call a tool early if the policy allows. Anything else waits until this branch has won."""
         if isinstance(tool, Tool):
             return await self.perform(tool.work(*arguments, **keywords))
-        await self._wait_to_win(getattr(tool, "__name__", "a function"), "not_a_tool")
-        return await invoke(tool, *arguments, **keywords)
+        name = _name_of(tool)
+        await self._wait_to_win(name, "not_a_tool")
+        call = partial(invoke, tool, *arguments, **keywords)
+        return await self.issuer.logbook.call(call, name, None, [arguments, keywords], self.name)
 
     async def hold(
         self,
@@ -62,11 +68,16 @@ class Branch:
         amount: int,
         unit: str,
         then: Mapping[str, Any] | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        on_pending: Callable[[Entry], Any] | None = None,
     ) -> Entry:
-        """Place a hold. If this branch wins, the hold is applied with `then` as the arguments."""
+        """Place a hold, with these private `arguments`. If this branch wins, `then` applies it.
+
+        A pending hold is waited for, after `on_pending` has been given its entry.
+        """
         if not isinstance(tool, HoldTool):
             raise BadInput(f"`hold` takes a HoldTool, not {tool!r}")
-        work = tool.hold_work(self.home, item, amount, unit, then, self.issuer.ttl_ms)
+        work = tool.hold_work(self.home, item, amount, unit, then, arguments, on_pending)
         entry: Entry = await self.perform(work)
         return entry
 
@@ -153,10 +164,19 @@ class Branch:
                 self._note_change()
         if reason in ("control", Code.NOT_IN_ROLLOUT):
             self.held_back.add(work.tool.name)
-        await self._wait_to_win(work.tool.name, reason)
-        if self._approval is None and self.issuer.needs_approval(work.tool):
-            raise Refusal(Code.APPROVAL_REQUIRED, f"{work.tool.name} needs an approval")
-        return await work.normally()
+        self.deferred.append(work)
+        try:
+            await self._wait_to_win(work.tool.name, reason)
+        finally:
+            self.deferred = [other for other in self.deferred if other is not work]
+        if self._approval is None:
+            self.issuer.require_no_approval(work)
+        logbook, tool = self.issuer.logbook, work.tool
+        if work.normally is None:
+            return await DirectHold(logbook, work, self.issuer.ttl_ms).take(
+                self.name, self._approval
+            )
+        return await logbook.call(work.normally, tool.name, tool.digest, work.input, self.name)
 
     @property
     def has_won(self) -> bool:
@@ -222,3 +242,9 @@ class Branch:
         self._ready.set()
         if not self._has_won.done():
             self.ready_at = datetime.now(UTC)
+
+
+def _name_of(function: object) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return str(getattr(function, "__name__", None) or type(function).__name__)

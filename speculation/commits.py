@@ -15,7 +15,7 @@ def link_to(name: str, downstream: Any, timeout: Duration) -> Link:
     settings = DownstreamSettings(
         tools=[name], timeout_ms=milliseconds(timeout), concurrency=256, calls_per_second=1e6
     )
-    return Link(name, settings, lambda: downstream)
+    return Link(name, settings, lambda: downstream, downstream)
 
 
 class FunctionCommit:

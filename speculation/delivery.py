@@ -6,17 +6,20 @@ import time
 from collections.abc import Iterable
 
 from ledger import Ledger
-from ledger.delivery.courier import Courier
+from ledger.delivery.courier import PENDING, Courier
 from ledger.delivery.link import Link
 from ledger.errors import Code, Refusal, SpecledgerError, Unavailable
 from ledger.reads import lookups
 from ledger.state.outbox import Task
 from speculation.errors import NotApplied
+from speculation.placing import Placement
 from speculation.running import in_thread
 from speculation.tickets import Step
 
 _TRIES = 3
 _PAUSE_SECONDS = 0.05
+_POLL_SECONDS_MAX = 2
+_STILL_PENDING = "the downstream has not finished it, and a worker will record how it ends"
 _NO_WORKER = "it was left to a worker, and none took it: run one, with its tool bound"
 
 
@@ -25,10 +28,15 @@ async def apply_effect(ledger: Ledger, link: Link | None, effect: str, seconds: 
     courier = None if link is None else Courier(ledger, link)
     deadline = time.monotonic() + seconds
     errors: list[SpecledgerError] = []
+    pause = _PAUSE_SECONDS
     while True:
         try:
-            if courier and await in_thread(courier.deliver, Task("effect", effect, (), 0)) is True:
+            outcome: object = None
+            if courier is not None:
+                outcome = await in_thread(courier.deliver, Task("effect", effect, (), 0))
+            if outcome is True:
                 return
+            pause = min(2 * pause, _POLL_SECONDS_MAX) if outcome is PENDING else _PAUSE_SECONDS
         except SpecledgerError as error:
             errors.append(error)
         state = await _state_of(ledger, effect)
@@ -37,23 +45,24 @@ async def apply_effect(ledger: Ledger, link: Link | None, effect: str, seconds: 
         if state in ("failed", "withheld") or len(errors) == _TRIES or time.monotonic() > deadline:
             is_neglected = link is None and state == "pending"
             usual = _NO_WORKER if is_neglected else "see `specledger show`"
+            usual = _STILL_PENDING if pause > _PAUSE_SECONDS else usual
             reason = str(errors[0]) if errors else usual
             raise NotApplied(effect, state, reason) from next(iter(errors), None)
-        await asyncio.sleep(_PAUSE_SECONDS)
+        await asyncio.sleep(pause)
 
 
 async def release_holds(ledger: Ledger | None, steps: Iterable[Step]) -> None:
     """Release the steps' holds. With no ledger, only the downstream is told."""
-    holds = ((step.work.link, step) for step in steps if step.work.hold)
-    await asyncio.gather(*(_release(ledger, link, step) for link, step in holds if link))
+    holds = ((step.work.hold, step) for step in steps)
+    await asyncio.gather(*(_release(ledger, hold, step) for hold, step in holds if hold))
 
 
-async def _release(ledger: Ledger | None, link: Link, step: Step) -> None:
-    hold = step.ticket
+async def _release(ledger: Ledger | None, placement: Placement, step: Step) -> None:
+    hold, link = step.ticket, placement.link
     for attempt in range(_TRIES):
         try:
             if ledger is None:
-                await in_thread(link.release, hold)
+                await in_thread(placement.release, hold)
             else:
                 await in_thread(Courier(ledger, link).deliver, Task("release", hold, (), 0))
             return

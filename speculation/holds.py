@@ -1,19 +1,19 @@
 """`HoldTool`: a branch can place a hold, and only a promotion can take it up."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
-from ledger.delivery.link import Link
-from ledger.downstream import DIRECT_PREFIX, Call, Downstream, Entry, Hold, Refused
+from ledger.delivery.link import Link, guarantees_of
+from ledger.downstream import Downstream, Entry
 from ledger.errors import BadInput
 from ledger.home import Home
 from ledger.inputs.moments import Duration
-from ledger.model.ids import new_id
 from ledger.settings import load_settings
 from speculation.commits import link_to
-from speculation.running import in_thread
-from speculation.tools import Grant, Tool, Work
+from speculation.placing import Placement
+from speculation.tools import Tool, Work
 from speculation.values import as_json
 
 
@@ -47,11 +47,17 @@ class HoldTool(Tool):
         evidence: Mapping[str, str] | Sequence[Mapping[str, str]],
         *,
         limits: Mapping[str, Mapping[str, int]] | None = None,
+        home: Home | str | os.PathLike[str] | None = None,
         **fields: Any,
     ) -> dict[str, Any]:
-        """`limits` gives each unit's `max_amount` and `max_outstanding`."""
-        flags = dict.fromkeys(("auto_expiry", "query_by_id", "idempotent_release"), True)
-        hold = {**flags, "limits": dict(limits or {})}
+        """`limits` gives each unit's `max_amount` and `max_outstanding`.
+
+        The rest of `hold` is what the downstream declares. One that is named is found in `home`.
+        """
+        declared = guarantees_of(self._downstream)
+        if home is not None:
+            declared = self._link(home if isinstance(home, Home) else Home(home)).guarantees
+        hold = {**declared.for_policy(), "limits": dict(limits or {})}
         return super().policy(
             evidence, **{"commits_with": self.commits_with, "hold": hold, **fields}
         )
@@ -63,42 +69,31 @@ class HoldTool(Tool):
         amount: int,
         unit: str,
         then: Mapping[str, Any] | None,
-        ttl_ms: int,
+        arguments: Mapping[str, Any] | None,
+        on_pending: Callable[[Entry], Any] | None,
     ) -> Work:
         resource, link = self._resource(item), self._link(home)
         if not (isinstance(resource, str) and resource and isinstance(unit, str) and unit):
             raise BadInput(f"{self.name} needs a unit, and an item that is a name or has an `id`")
         if type(amount) is not int or not 0 < amount < 2**63:
             raise BadInput(f"an amount is a whole number of minor units, from 1, not {amount!r}")
-        if not (then is None or isinstance(then, Mapping)):
-            raise BadInput(f"`then` is a dict of the arguments of {self.commits_with}")
-        intent = None if then is None else as_json(dict(then), "`then`")
-
-        def place(grant: Grant) -> Entry:
-            entry = link.place(Hold(grant.id, resource, amount, unit, grant.expires_at))
-            if entry.state != "held":
-                raise Refused(f"{link.name} says that the hold is {entry.state}")
-            return entry
-
-        def take() -> Entry | None:
-            id = new_id(DIRECT_PREFIX.removesuffix("-"))
-            place(Grant(id, datetime.now(UTC) + timedelta(milliseconds=ttl_ms)))
-            call = Call(f"{id}-taken", self.commits_with, intent, id, amount=amount, unit=unit)
-            try:
-                return link.send(call, lambda: True)
-            except Refused:
-                link.release(id)
-                raise
-
-        hold = {"resource": resource, "amount": amount, "unit": unit}
+        placement = Placement(
+            link=link,
+            commits_with=self.commits_with,
+            resource=resource,
+            amount=amount,
+            unit=unit,
+            arguments=_plain(arguments, "`arguments`", self.name),
+            on_pending=on_pending,
+        )
         return Work(
             tool=self,
-            input=hold,
-            early=lambda grant: in_thread(place, grant),
-            normally=lambda: in_thread(take),
-            intent=intent,
+            input=placement.terms(),
+            early=lambda grant: placement.place(*grant),
+            normally=None,
+            intent=_plain(then, "`then`", self.commits_with),
             link=link,
-            hold=hold,
+            hold=placement,
         )
 
     def _link(self, home: Home | None) -> Link:
@@ -114,3 +109,9 @@ class HoldTool(Tool):
             else:
                 self._links[key] = Link.configured(name, load_settings(home).downstream(name), home)
         return self._links[key]
+
+
+def _plain(given: Mapping[str, Any] | None, what: str, tool: str) -> dict[str, Any] | None:
+    if not (given is None or isinstance(given, Mapping)):
+        raise BadInput(f"{what} is a dict of the arguments of {tool}")
+    return None if given is None else dict(as_json(dict(given), what))

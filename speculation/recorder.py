@@ -18,6 +18,11 @@ def command(op: str, **fields: Any) -> Command:
     return {"op": op, "id": new_id(op), **fields}
 
 
+def advance(ticket: str, to: str, **fields: Any) -> Command:
+    """Each of our tickets has a step of its own, and so is generation 1."""
+    return command("advance", ticket=ticket, generation=1, to=to, **fields)
+
+
 class Recorder:
     """Sends a speculation's commands. `is_offline` is set once the ledger fails to answer."""
 
@@ -54,6 +59,12 @@ class Recorder:
                 break
             self.is_offline = True
         return results[-len(commands) :]
+
+    def take_unrecorded(self, *ops: str) -> list[Command]:
+        """Hand over the commands of these ops that are unsent, or have had no answer."""
+        taken = [each for each in (*self._unanswered.values(), *self._unsent) if each["op"] in ops]
+        self._unsent, self._unanswered = [], {}
+        return taken
 
     def go_offline(self, fault: str) -> None:
         if not self.is_offline:

@@ -5,7 +5,6 @@ import random
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import Any, Literal, Self
 
 import msgspec
@@ -16,9 +15,10 @@ from ledger.inputs.moments import Duration, milliseconds
 from ledger.model.commands import Observation, ToolUse
 from ledger.model.results import require_ok
 from ledger.reads import lookups
-from speculation import delivery
+from speculation import delivery, known_policy
 from speculation.branch import Branch
 from speculation.checks import Checks
+from speculation.logbook import LOGBOOK, Logbook
 from speculation.recorder import Recorder, command
 from speculation.running import in_thread, speculating, uninterrupted
 from speculation.tickets import Issuer, Step, read_versions
@@ -36,6 +36,8 @@ class Receipt(msgspec.Struct, frozen=True):
     result: Any
     tickets: list[str]
     effects: list[str]
+    # For each call that ran normally, by its id: the salt of its arguments' digest.
+    salts: dict[str, str] = {}
 
 
 class Speculation:
@@ -70,7 +72,9 @@ class Speculation:
         self._patience_seconds = milliseconds(patience) / 1000
         self._recorder = Recorder(ledger, self._patience_seconds)
         self._plan: dict[str, Any] = {"run": run, "principal": principal, "revision": 1}
-        self._issuer = Issuer(self._recorder, self._plan, milliseconds(ttl), checks or Checks())
+        self._logbook = Logbook(ledger, self._recorder, self._plan)
+        self._outer_logbook: Logbook | None = None
+        self._issuer = Issuer(self._logbook, milliseconds(ttl), checks or Checks())
         self._issuer.is_control = random.random() < control
         self._started_at = datetime.now(UTC)
         self._chosen_at: datetime | None = None
@@ -88,16 +92,21 @@ class Speculation:
         self._is_open = True
         if self._ledger is not None:
             try:
-                read = partial(self._ledger.look_up, lookups.outlook, run=self._plan["run"])
-                self._take_in(await asyncio.wait_for(in_thread(read), self._patience_seconds))
+                read = in_thread(_outlook, self._ledger, self._plan["run"])
+                self._take_in(await asyncio.wait_for(read, self._patience_seconds))
             except (Unavailable, BrokenLog, TimeoutError) as error:
                 self._recorder.go_offline(str(error) or "it did not answer")
+                self._issuer.policy = known_policy.recall(self._ledger.home)
             self._watch = asyncio.create_task(watch(self._ledger, self.branches))
         self._recorder.defer(command("set_plan", **self._plan))
+        self._outer_logbook = LOGBOOK.get(None)
+        LOGBOOK.set(self._logbook)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._is_open = False
+        if LOGBOOK.get(None) is self._logbook:
+            LOGBOOK.set(self._outer_logbook)
         if self._watch is not None:
             self._watch.cancel()
         await uninterrupted(self._close())
@@ -137,13 +146,17 @@ class Speculation:
                     other.stop()
             if winner is not None:
                 await winner
+                # Before the promotion, so that none of the branch's other holds is taken either.
+                for work in winner.deferred if approval is None else ():
+                    self._issuer.require_no_approval(work)
                 await winner.seal()
             receipt, effects = await uninterrupted(self._commit(winner, approval))
             result = None if winner is None else await winner.finish_normally(approval)
         finally:
             self._is_promoting, self._ended_at = False, datetime.now(UTC)
         tickets = [step.ticket for step in winner.live_steps()] if winner else []
-        return Receipt(receipt, winner.name if winner else None, result, tickets, effects)
+        name, salts = winner.name if winner else None, dict(self._logbook.salts)
+        return Receipt(receipt, name, result, tickets, effects, salts)
 
     def _take_in(self, outlook: lookups.Outlook) -> None:
         run, principal = self._plan["run"], self._plan["principal"]
@@ -237,6 +250,7 @@ class Speculation:
             await delivery.release_holds(
                 None if self._recorder.is_offline else self._ledger, unused
             )
+        await self._logbook.close()
         if self._ledger is not None and self.branches:
             self._ledger.observe(msgspec.structs.replace(self._observation(), **self.notes))
 
@@ -271,6 +285,12 @@ class Speculation:
 
 
 speculate = Speculation
+
+
+def _outlook(ledger: Ledger, run: str) -> lookups.Outlook:
+    outlook = ledger.look_up(lookups.outlook, run=run)
+    known_policy.remember(ledger.home, outlook.policy)
+    return outlook
 
 
 async def _versions_now(steps: list[Step]) -> dict[str, str]:

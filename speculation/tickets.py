@@ -13,9 +13,12 @@ from ledger.inputs.checking import Checker
 from ledger.model.events import PublishedTool
 from ledger.model.instants import parse_datetime
 from ledger.rules.candidates import in_rollout
+from ledger.rules.direct import approval_need
+from ledger.rules.guards import entry_for
 from speculation.checks import Checks
 from speculation.errors import Escaped, Rejected
-from speculation.recorder import Command, Recorder, command
+from speculation.logbook import Logbook, ending
+from speculation.recorder import Command, advance, command
 from speculation.running import uninterrupted
 from speculation.tools import Grant, Tool, Work
 from speculation.values import encoded, salted_digest
@@ -43,10 +46,9 @@ class Step(msgspec.Struct):
 class Issuer:
     """What all the steps of one speculation share."""
 
-    def __init__(
-        self, recorder: Recorder, plan: dict[str, Any], ttl_ms: int, checks: Checks
-    ) -> None:
-        self.recorder, self.plan, self.ttl_ms, self.checks = recorder, plan, ttl_ms, checks
+    def __init__(self, logbook: Logbook, ttl_ms: int, checks: Checks) -> None:
+        self.logbook, self.recorder, self.plan = logbook, logbook.recorder, logbook.plan
+        self.ttl_ms, self.checks = ttl_ms, checks
         self.policy: Mapping[str, PublishedTool] = {}
         self.is_control = False
         self.may_deliver = True
@@ -56,8 +58,8 @@ class Issuer:
 
         The ledger has the last word: this check only spares it refusals that are certain.
         """
-        if (entry := self.policy.get(tool.digest)) is not None:
-            tool.needs_approval = entry.needs_approval
+        entry = self.policy.get(tool.digest)
+        tool.last_entry = entry or tool.last_entry
         if self.is_control:
             raise NotSpeculated("control")
         if self.recorder.is_offline:
@@ -72,23 +74,28 @@ class Issuer:
             raise NotSpeculated("not_an_executor")  # Nobody else could call its `commit`.
         return entry
 
-    def needs_approval(self, tool: Tool) -> bool:
+    def require_no_approval(self, work: Work) -> None:
+        """Refuse work that may run normally only with an approval."""
+        tool, hold = work.tool, work.hold
         if self.policy:
-            asking = (entry.tool for entry in self.policy.values() if entry.needs_approval)
-            tool.needs_approval = tool.name in asking
-        return tool.needs_approval
+            tool.last_entry = entry_for(self.policy, tool.name, tool.digest)
+        amount, unit = (hold.amount, hold.unit) if hold else (0, None)
+        if why := approval_need(tool.last_entry, amount, unit):
+            raise Refusal(Code.APPROVAL_REQUIRED, f"{why}: it needs an approval")
 
     async def run(self, work: Work, branch: str, steps: list[Step]) -> Any:
         """Run the work early, and add its step to `steps`. `offer` makes the ticket PROMOTABLE."""
         await work.tool.refresh()
         entry = self.leave_for(work.tool)
+        if work.hold is not None and not work.hold.link.guarantees.bound_a_hold:
+            raise NotSpeculated(Code.INSUFFICIENT_EVIDENCE.value)
         ttl_ms = min(self.ttl_ms, entry.max_ttl_ms, work.tool.fresh_ms or self.ttl_ms)
         digest, salt = salted_digest(encoded(work.input, f"the input of {work.tool.name}"))
         bound = await read_versions(work)
         issue = command(
             "issue_ticket" if work.hold is None else "issue_hold",
             **self.plan,
-            **(work.hold or {}),
+            **(work.hold.terms() if work.hold else {}),
             branch=branch,
             # With the revision in its name, every step's ticket is generation 1.
             step=f"{self.plan['revision']}.{len(steps) + 1}",
@@ -103,7 +110,7 @@ class Issuer:
         try:
             grant = await self._start(issue, step)
             step.has_run = True
-            output = await _within(work, grant, deadline)
+            output = await self._call(work, grant, deadline)
             await self._finish(step, output, salt)
         except BaseException as error:
             self.drop(step, _reason(error))
@@ -117,7 +124,9 @@ class Issuer:
             if prepared.get("fresh_ms"):
                 age_ms = round((time.monotonic() - step.finished) * 1000)
                 prepared["fresh_ms"] = max(prepared["fresh_ms"] - age_ms, 1)
-            self.recorder.defer(prepared, _advance(step, "VALIDATED"), _advance(step, "PROMOTABLE"))
+            self.recorder.defer(
+                prepared, advance(step.ticket, "VALIDATED"), advance(step.ticket, "PROMOTABLE")
+            )
         step.prepared = None
 
     def drop(self, step: Step, reason: str) -> None:
@@ -137,7 +146,7 @@ class Issuer:
             self.recorder.defer(command("discard", ticket=step.ticket, reason=UNREPORTED_ESCAPE))
 
     async def _start(self, issue: Command, step: Step) -> Grant:
-        results = await self.recorder.send(issue, _advance(step, "RUNNING"))
+        results = await self.recorder.send(issue, advance(step.ticket, "RUNNING"))
         if results is None:
             raise NotSpeculated(Code.UNAVAILABLE.value)
         issued, running = results
@@ -146,7 +155,20 @@ class Issuer:
             raise BadInput(f"{step.work.tool.name} cannot have a ticket: {issued['message']}")
         if not running["ok"]:
             raise NotSpeculated(issued.get("code") or running["code"])
-        return Grant(step.ticket, parse_datetime(issued["expires_at"]))
+
+        async def record_ref(ref: str) -> None:
+            await self.recorder.send(command("record_placement", hold=step.ticket, ref=ref))
+
+        return Grant(step.ticket, parse_datetime(issued["expires_at"]), record_ref)
+
+    async def _call(self, work: Work, grant: Grant, deadline: float) -> Any:
+        try:
+            output = await _within(work, grant, deadline)
+        except BaseException as error:
+            self.recorder.defer(ending(grant.id, error))
+            raise
+        self.recorder.defer(ending(grant.id, None))
+        return output
 
     async def _finish(self, step: Step, output: object, input_salt: str) -> None:
         work = step.work
@@ -154,7 +176,7 @@ class Issuer:
             work.tool.name, output, work.tool.returns, screen=work.is_screened
         )
         result = {"value": value, "provenance": {"input_salt": input_salt}}
-        prepared = _advance(step, "PREPARED", intent=work.intent)
+        prepared = advance(step.ticket, "PREPARED", intent=work.intent)
         stored = {**prepared, "result": result, "fresh_ms": work.tool.fresh_ms}
         # The result may be too large or too deep to store.
         if not work.is_stored or _fault_of(stored):
@@ -179,10 +201,6 @@ async def _within(work: Work, grant: Grant, deadline: float) -> Any:
         if life.expired():
             raise Refusal(Code.EXPIRED, f"{work.tool.name} outlasted ticket {grant.id}") from None
         raise
-
-
-def _advance(step: Step, to: str, **fields: Any) -> Command:
-    return command("advance", ticket=step.ticket, generation=1, to=to, **fields)
 
 
 def _fault_of(command: Command) -> str | None:

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -13,8 +14,13 @@ import msgspec
 from ledger.delivery.link import Link
 from ledger.errors import BadInput
 from ledger.inputs.moments import Duration, milliseconds
+from ledger.model.commands import PolicyEntry
+from ledger.model.events import PublishedTool
+from ledger.rules.policy import published
 from speculation.commits import FunctionCommit, link_to
 from speculation.errors import NotAllowed
+from speculation.logbook import LOGBOOK
+from speculation.placing import Placement
 from speculation.running import invoke, speculating
 from speculation.values import as_json, descriptor_digest
 
@@ -24,6 +30,8 @@ class Grant(NamedTuple):
 
     id: str
     expires_at: datetime
+    # For a hold: it records the downstream's own name for it.
+    record_ref: Callable[[str], Awaitable[object]] = lambda _: asyncio.sleep(0)
 
 
 class Work(msgspec.Struct, kw_only=True):
@@ -32,13 +40,13 @@ class Work(msgspec.Struct, kw_only=True):
     tool: "Tool"
     input: object
     early: Callable[[Grant], Awaitable[Any]]
-    normally: Callable[[], Awaitable[Any]]
+    # None for a hold, which needs a ticket even then.
+    normally: Callable[[], Awaitable[Any]] | None
     versions: Callable[[], Awaitable[Mapping[str, object]]] | None = None
     # What a promotion sends, and where.
     intent: dict[str, Any] | None = None
     link: Link | None = None
-    # `resource`, `amount` and `unit`.
-    hold: dict[str, Any] | None = None
+    hold: Placement | None = None
     is_screened: bool = True
     is_stored: bool = True
     reports_escape: bool = False
@@ -65,8 +73,8 @@ class Tool:
             raise BadInput(f"a tool's first argument is its name, like 'quote@1', not {name!r}")
         self.name = name
         self.returns = returns
-        # The policy's last known value, for when the ledger cannot be asked.
-        self.needs_approval = False
+        # Its entry as last seen or made, for when the ledger cannot be asked.
+        self.last_entry: PublishedTool | None = None
         self.fresh_ms = None if fresh_for is None else milliseconds(fresh_for)
         self.describe(descriptor)
 
@@ -91,8 +99,7 @@ class Tool:
             evidence = [evidence]  # One piece, as `qualify` prints it.
         elif isinstance(evidence, Mapping):
             evidence = [{"kind": kind, "ref": ref} for kind, ref in evidence.items()]
-        self.needs_approval = bool(fields.get("needs_approval"))
-        return {
+        entry = {
             "tool": self.name,
             "digest": self.digest,
             "class": self.classes[0],
@@ -101,15 +108,22 @@ class Tool:
             "evidence": list(evidence),
             **fields,
         }
+        with suppress(msgspec.ValidationError):  # Publishing it says what is wrong.
+            self.last_entry = published(msgspec.convert(entry, PolicyEntry))
+        return entry
 
     def work(self, *arguments: Any, **keywords: Any) -> Work:
         raise BadInput(f"{self.name} is a {self.kind} tool, which `branch.call` cannot call")
 
     async def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        """Call the tool normally, with no ticket."""
+        """Call the tool normally, with no ticket. Within `speculate`, the call is recorded."""
         if speculating():
             raise NotAllowed(f"{self.name} has no ticket here: use `branch.call`")
-        return await self.work(*arguments, **keywords).normally()
+        work = self.work(*arguments, **keywords)
+        assert work.normally is not None
+        if (logbook := LOGBOOK.get(None)) is None or not logbook.is_open:
+            return await work.normally()
+        return await logbook.call(work.normally, self.name, self.digest, work.input)
 
 
 class FunctionTool(Tool):

@@ -8,12 +8,15 @@ import sys
 from base64 import b64decode
 from collections import Counter
 from datetime import UTC, datetime
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from types import SimpleNamespace
 
 import fastavro
 import pytest
 
+from ledger import Ledger
 from ledger.errors import BadEvidence
 from ledger.inputs.moments import parse_period
 from ledger.log.avro import Schema
@@ -24,7 +27,10 @@ from ledger.proofs import merkle
 from ledger.proofs.notes import VerifierKey, open_note, split_note
 from ledger.proofs.tlog import Checkpoint
 from projections.books import open_books
-from scenario import ROOT, cli, cli_json, source
+from replay_trials import WRITES, calls_in
+from scenario import ROOT, cli, cli_json, rows, source, stored_bytes
+from speculation import ReadTool, speculate
+from speculation.values import texts_in
 
 
 def given_path(variable):
@@ -159,6 +165,50 @@ def test_the_hotel_bookings_balance_from_the_topic_alone(hotel, tmp_path, kafka)
         0,
     ]
     assert report == cli_json(hotel, "audit")
+
+
+@pytest.mark.anyio
+async def test_the_log_has_every_call_of_tau_benchs_runs_and_none_of_their_arguments(home):
+    trials = json.loads((given_path("TAU_BENCH_DATA") / "gpt-4o-airline.json").read_text())
+    made, words = Counter(), set()
+
+    def counting(name):
+        def function(**arguments):
+            made[name] += 1
+
+        function.__name__ = name
+        return function
+
+    names = {name for trial in trials for name, _, _ in calls_in(trial)}
+    tools = {n: counting(n) if n.startswith(WRITES) else ReadTool(n, counting(n)) for n in names}
+
+    async def replay(branch, trial):
+        for name, arguments, _ in calls_in(trial):
+            words.update(
+                text
+                for text in texts_in(list(arguments.values()))
+                if re.search(r"\d", text) and len(text) > 5
+            )
+            await branch.call(tools[name], **arguments)
+
+    with Ledger.open(home) as ledger:
+        ledger.publish_policy(
+            [t.policy({"test": "ours"}) for t in tools.values() if isinstance(t, ReadTool)]
+        )
+        for task, group in groupby(
+            sorted(trials, key=itemgetter("task_id")), itemgetter("task_id")
+        ):
+            async with speculate(ledger, run=f"task-{task}", principal="customer") as spec:
+                for trial in group:
+                    spec.branch(f"trial-{trial['trial']}", replay, trial)
+                await spec.promote((await spec.ready())[0])
+
+    logged = "SELECT tool, count(*) FROM calls WHERE outcome = 'returned' GROUP BY tool"
+    assert dict(rows(home, logged)) == made
+    assert made["cancel_reservation"] > 0 and len(words) > 100
+    log = b"".join(stored_bytes(home))
+    print(f"{made.total():,} calls, {len(words):,} values of arguments")
+    assert [word for word in words if word.encode() in log] == []
 
 
 def test_tau_benchs_trials_as_branches(home):

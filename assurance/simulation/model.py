@@ -5,7 +5,7 @@ from assurance.simulation.records import Json, Refused, World
 
 CLOCK_LAG_MAX = 5_000_000
 
-_NEED_A_CLOCK = ("issue_ticket", "issue_hold", "promote")
+_NEED_A_CLOCK = ("issue_ticket", "issue_hold", "issue_direct_hold", "promote")
 _LOST = ("DISCARDED", "EXPIRED")
 _DEFAULTS = {"step": "main", "again": False}
 
@@ -23,7 +23,8 @@ class Model:
         world, id = self.world, command["id"]
         if id in self._receipts:
             return self._replay(command, *self._receipts[id])
-        if command["op"] in _NEED_A_CLOCK and self.recorded_at - world.clock > CLOCK_LAG_MAX:
+        needs_clock = command["op"] in _NEED_A_CLOCK and "made_at" not in command
+        if needs_clock and self.recorded_at - world.clock > CLOCK_LAG_MAX:
             return _refusal(id, "clock_behind")
         world.now = max(world.clock, self.recorded_at)
         self._expire()
@@ -39,17 +40,25 @@ class Model:
         return result
 
     def _expire(self) -> None:
+        now = self.world.now
         for ticket in self.world.tickets.values():
-            if ticket.expires_at <= self.world.now and (ticket.is_live or ticket.is_outstanding):
-                if ticket.is_live:
-                    ticket.state = "EXPIRED"
-                if hold := ticket.hold:
-                    hold.state, hold.receipt = "expired", f"{ticket.id}/expired"
+            hold, times = ticket.hold, set()
+            if ticket.is_live and ticket.expires_at <= now:
+                ticket.state = "EXPIRED"
+                times.add(ticket.expires_at)
+            if hold and ticket.is_outstanding and hold.held_until <= now:
+                hold.state, hold.receipt = "expired", f"{ticket.id}/expired"
+                times.add(hold.held_until)
+            if times:
+                if hold:
                     hold.ask_for_release()
-                self.recorded_at = self.world.now
-                self._expired_since_command += 1
+                self.recorded_at = now
+                self._expired_since_command += len(times)
 
     def _replay(self, command: Json, first: Json, result: Json) -> Json:
+        if "arguments" in first and "arguments" in command:
+            is_gone = not result["ok"] or self.world.tickets[first["id"]].state in _LOST
+            command = command | ({"arguments": first["arguments"]} if is_gone else {})
         if "intent" in first and "intent" in command:
             # A refusal keeps no body, and a ticket that loses has its body deleted.
             is_gone = not result["ok"] or self.world.tickets[first["ticket"]].state in _LOST

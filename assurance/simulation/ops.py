@@ -3,11 +3,19 @@
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
-from typing import TypeVar
 
-from assurance.simulation.records import LIVE, Effect, Hold, Json, Run, Ticket, World, refuse_if
-
-T = TypeVar("T")
+from assurance.simulation.outbox_ops import OUTBOX_OPS
+from assurance.simulation.records import (
+    LIVE,
+    Effect,
+    Hold,
+    Json,
+    Run,
+    Ticket,
+    World,
+    found,
+    refuse_if,
+)
 
 HOLD_FLAGS = ("auto_expiry", "query_by_id", "idempotent_release")
 
@@ -41,7 +49,9 @@ def _has_evidence(tool: Json) -> bool:
     if tool["class"] == "DRY_RUN_VERIFIED":
         return "interception" in kinds
     if tool["class"] == "BOUNDED_HOLD":
-        return "contract" in kinds and "hold" in tool and all(tool["hold"][f] for f in HOLD_FLAGS)
+        terms = tool.get("hold", {})
+        terms = terms | {"auto_expiry": terms.get("auto_expiry") or "provider_ttl_ms" in terms}
+        return "contract" in kinds and all(terms.get(flag) for flag in HOLD_FLAGS)
     return bool(kinds & {"interception", "test", "contract"})
 
 
@@ -53,7 +63,7 @@ def _start_generation(world: World, tools: dict[str, Json]) -> None:
 
 def report_violation(world: World, command: Json) -> Json:
     digest = command["tool_digest"]
-    alias = _found(world.aliases, digest)
+    alias = found(world.aliases, digest)
 
     def is_hit(tool: Json) -> bool:
         return bool(tool["digest"] == digest or tool["tool"] == alias)
@@ -94,7 +104,7 @@ def issue_ticket(world: World, command: Json) -> Json:
     refuse_if(command["ttl_ms"] > tool["max_ttl_ms"], "ttl_too_long")
     base_versions = command.get("base_versions", {})
     refuse_if(_differ(base_versions, world.versions), "base_changed")
-    hold = Hold(command["resource"], command["amount"], command["unit"]) if is_hold else None
+    hold = _new_hold(world, command, tool) if is_hold else None
     if hold:
         limit = tool["hold"]["limits"].get(hold.unit)
         refuse_if(limit is None or hold.amount > limit["max_amount"], "over_limit")
@@ -123,8 +133,70 @@ def issue_ticket(world: World, command: Json) -> Json:
     return {"generation": ticket.generation, "expires_at": moment(ticket.expires_at).isoformat()}
 
 
+def _new_hold(world: World, command: Json, tool: Json) -> Hold:
+    kept_ms = max(tool.get("hold", {}).get("provider_ttl_ms", 0), command.get("provider_ttl_ms", 0))
+    held_until = world.now + (command["ttl_ms"] + kept_ms) * 1_000
+    return Hold(command["resource"], command["amount"], command["unit"], held_until)
+
+
+def issue_direct_hold(world: World, command: Json) -> Json:
+    by_alias = {tool["tool"]: tool for tool in world.tools.values()}
+    entry = world.tools.get(command["tool_digest"]) or by_alias.get(command["tool"], {})
+    hold = _new_hold(world, command, entry)
+    run = world.runs.get(command["run"], Run(command["principal"], command["revision"]))
+    if "made_at" not in command:
+        refuse_if(run.principal != command["principal"], "wrong_principal")
+        most = entry.get("hold", {}).get("limits", {}).get(hold.unit, {}).get("max_amount", 0)
+        is_risky = entry.get("needs_approval") or ("hold" in entry and hold.amount > most)
+        refuse_if(is_risky and "approval" not in command, "approval_required")
+    world.runs[command["run"]], hold.is_direct = run, True
+    tool = {"class": "BOUNDED_HOLD", "digest": command["tool_digest"]}
+    ticket = world.tickets[command["id"]] = Ticket(
+        id=command["id"],
+        number=len(world.tickets) + 1,
+        run=command["run"],
+        revision=command["revision"],
+        branch=command["branch"],
+        step=command["id"],
+        generation=1,
+        tool=tool | {name: command[name] for name in ("tool", "commits_with")},
+        base_versions={},
+        budget={},
+        expires_at=world.now + command["ttl_ms"] * 1_000,
+        hold=hold,
+    )
+    return {"generation": 1, "expires_at": moment(ticket.expires_at).isoformat()}
+
+
+def take_hold(world: World, command: Json) -> Json:
+    ticket = found({t.id: t for t in world.tickets.values() if t.is_direct}, command["hold"])
+    _require_current({ticket: 1})
+    refuse_if(ticket.state != "PROMOTABLE", "not_promotable")
+    assert ticket.hold is not None
+    ticket.state, ticket.hold.state, ticket.hold.receipt = "PROMOTED", "promoted", command["id"]
+    id, lease_end = f"{command['id']}/{ticket.id}", world.now + command["lease_ms"] * 1_000
+    world.effects[id] = Effect(id, ticket, state="unknown", attempts=1, lease_end=lease_end)
+    return {"effect": id}
+
+
+def record_placement(world: World, command: Json) -> None:
+    hold = found({t.id: t.hold for t in world.tickets.values() if t.hold}, command["hold"])
+    refuse_if(hold.ref not in (None, command["ref"]), "already_recorded")
+    hold.ref = command["ref"]
+
+
+def start_call(world: World, command: Json) -> None:
+    world.calls.add(command["id"])
+
+
+def end_call(world: World, command: Json) -> None:
+    refuse_if(command["call"] not in world.calls | world.tickets.keys(), "not_found")
+    refuse_if(command["call"] in world.ended_calls, "already_recorded")
+    world.ended_calls.add(command["call"])
+
+
 def advance(world: World, command: Json) -> None:
-    ticket = _found(world.tickets, command["ticket"])
+    ticket = found(world.tickets, command["ticket"])
     _require_current({ticket: command["generation"]})
     refuse_if(LIVE.index(command["to"]) != LIVE.index(ticket.state) + 1, "bad_transition")
     refuse_if("intent" in command and ticket.tool["class"] == "PURE_READ", "intent_not_allowed")
@@ -135,7 +207,7 @@ def advance(world: World, command: Json) -> None:
 
 
 def discard(world: World, command: Json) -> None:
-    ticket = _found(world.tickets, command["ticket"])
+    ticket = found(world.tickets, command["ticket"])
     refuse_if(ticket.state == "PROMOTED", "already_promoted")
     ticket.discard()
     ticket.is_dropped = True
@@ -147,13 +219,14 @@ def decide(world: World, command: Json) -> None:
 
 
 def promote(world: World, command: Json) -> Json:
-    named = {_found(world.tickets, id): number for id, number in command["tickets"].items()}
+    named = {found(world.tickets, id): number for id, number in command["tickets"].items()}
     run = _open_run(world, command)
     decision = run.decision or {}
     refuse_if(decision.get("id") != command["decision"], "stale_decision")
     refuse_if(any(t.number > run.tickets_before_decision for t in named), "stale_decision")
     place = (command["run"], run.revision, decision["branch"])
     refuse_if(any((t.run, t.revision, t.branch) != place for t in named), "not_selected")
+    refuse_if(any(t.is_direct for t in named), "not_selected")
     _require_current(named)
     refuse_if(any(t.state != "PROMOTABLE" for t in named), "not_promotable")
     steps = world.steps(command["run"], decision["branch"]).values()
@@ -195,7 +268,7 @@ def confirm_release(world: World, command: Json) -> Json:
 
 
 def _discard_for_release(world: World, id: str) -> Hold:
-    hold = _found({t.id: t.hold for t in world.tickets.values() if t.hold}, id)
+    hold = found({t.id: t.hold for t in world.tickets.values() if t.hold}, id)
     if hold.state == "promoted":
         refuse_if(world.effects[f"{hold.receipt}/{id}"].state != "failed", "already_promoted")
     world.tickets[id].discard()
@@ -211,63 +284,11 @@ def reset_clock(world: World, command: Json) -> None:
     for effect in world.effects.values():
         effect.lease_end = 0
     world.now = world.clock
+    world.resets.add(command["id"])
 
 
-def claim_effect(world: World, command: Json) -> Json:
-    effect = _found(world.effects, command["effect"])
-    refuse_if(effect.has_ended, "effect_closed")
-    refuse_if(effect.state == "withheld", "withheld")
-    refuse_if(world.now < effect.lease_end, "claimed")
-    refuse_if(any(other.state != "applied" for other in effect.earlier), "out_of_order")
-    effect.state, effect.lease_end = "unknown", world.now + command["lease_ms"] * 1_000
-    effect.attempts += 1
-    return {"attempt": effect.attempts}
-
-
-def record_effect(world: World, command: Json) -> None:
-    effect, outcome = _found(world.effects, command["effect"]), command["outcome"]
-    amount = effect.amount
-    if effect.hold and outcome == "applied":
-        amount = command.get("amount", effect.hold.amount)
-        refuse_if(amount > effect.hold.amount, "over_limit")
-    if effect.has_ended:
-        refuse_if((outcome, amount) != (effect.state, effect.amount), "effect_closed")
-    elif outcome == "applied":
-        effect.state, effect.amount = outcome, amount
-        if effect.hold:
-            effect.hold.downstream = "clear"
-    else:
-        refuse_if(effect.attempts and command.get("attempt") != effect.attempts, "claimed")
-        for other in world.effects.values():
-            is_unsent = not (other.has_ended or other.attempts)
-            if other is effect or (effect in other.earlier and is_unsent):
-                other.state = "failed"
-                if other.hold:
-                    other.hold.ask_for_release()
-
-
-def resume_effect(world: World, command: Json) -> None:
-    effect = _found(world.effects, command["effect"])
-    refuse_if(effect.state != "withheld", "not_withheld")
-    effect.state = "unknown" if effect.attempts else "pending"
-
-
-def compensate(world: World, command: Json) -> Json:
-    effect = _found(world.effects, command["effect"])
-    refuse_if(effect.is_undo, "not_found")
-    refuse_if(effect.state != "applied", "not_applied")
-    refuse_if(effect.left == 0, "already_compensated")
-    amount = command.get("amount", effect.left)
-    refuse_if(amount > effect.left or ("amount" in command and not effect.hold), "over_limit")
-    id = f"{effect.id}/undo/{len(effect.undos) + 1}"
-    world.effects[id] = Effect(id, effect.ticket, is_undo=True, amount=amount)
-    effect.undos.append(world.effects[id])
-    return {"effect": id}
-
-
-def _found(records: dict[str, T], id: str) -> T:
-    refuse_if(id not in records, "not_found")
-    return records[id]
+def settle_finding(world: World, command: Json) -> None:
+    refuse_if(command["receipt"] not in world.resets, "not_found")
 
 
 def _differ(bound: dict[str, str], reported: dict[str, str]) -> bool:
@@ -275,7 +296,7 @@ def _differ(bound: dict[str, str], reported: dict[str, str]) -> bool:
 
 
 def _open_run(world: World, command: Json) -> Run:
-    run = _found(world.runs, command["run"])
+    run = found(world.runs, command["run"])
     refuse_if(command["principal"] != run.principal, "wrong_principal")
     refuse_if(command["revision"] != run.revision, "stale_revision")
     refuse_if(run.is_promoted, "already_promoted")
@@ -292,7 +313,8 @@ OPS: dict[str, Callable[[World, Json], Json | None]] = {
     op.__name__: op
     for op in (
         *(publish_policy, report_violation, set_plan, set_versions, issue_ticket, advance, discard),
-        *(decide, promote, release_hold, confirm_release, expire, reset_clock),
-        *(claim_effect, record_effect, resume_effect, compensate),
+        *(decide, promote, release_hold, confirm_release, expire, reset_clock, settle_finding),
+        *(issue_direct_hold, take_hold, record_placement, start_call, end_call),
+        *OUTBOX_OPS,
     )
 } | {"issue_hold": issue_ticket}

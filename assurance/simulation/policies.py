@@ -41,6 +41,11 @@ def _entry(random: Random, prefix: str, name: str, run: str) -> Json:
             for unit in ("EUR", "USD")
         }
         entry["hold"] = dict.fromkeys(HOLD_FLAGS, True) | {"limits": limits}
+        if random.random() < 0.3:
+            kept = {"provider_ttl_ms": random.choice((1, 30_000)), "auto_expiry": False}
+            entry["hold"] |= kept
+    if random.random() < 0.3:
+        entry["second_person_above"] = {"EUR": random.choice((0, 2, 5))}
     return entry
 
 

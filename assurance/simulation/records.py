@@ -1,7 +1,9 @@
 """What the reference model remembers. Times are microseconds."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
+
+T = TypeVar("T")
 
 # A command, a result or a policy's entry, as it is on the wire.
 Json: TypeAlias = dict[str, Any]
@@ -13,6 +15,11 @@ LIVE = ("ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE")
 
 class Refused(Exception):
     """A refusal by the model. Its one argument is the refusal's code."""
+
+
+def found(records: dict[str, T], id: str) -> T:
+    refuse_if(id not in records, "not_found")
+    return records[id]
 
 
 def refuse_if(condition: object, code: str) -> None:
@@ -34,6 +41,9 @@ class Hold:
     resource: str
     amount: int
     unit: str
+    held_until: int
+    is_direct: bool = False
+    ref: str | None = None
     state: str = "outstanding"
     downstream: str = "held"
     receipt: str | None = None
@@ -64,6 +74,10 @@ class Ticket:
     has_base_moved: bool = False
 
     @property
+    def is_direct(self) -> bool:
+        return self.hold is not None and self.hold.is_direct
+
+    @property
     def is_live(self) -> bool:
         return self.state in LIVE
 
@@ -89,6 +103,7 @@ class Effect:
     state: str = "pending"
     attempts: int = 0
     lease_end: int = 0
+    was_applied: bool = False
     undos: list["Effect"] = field(default_factory=list)
 
     @property
@@ -105,10 +120,19 @@ class Effect:
 
 
 @dataclass
+class Proposal:
+    actor: str
+    # Each effect, what to give back of it, and what was then left.
+    undos: list[tuple[Effect, int, int]]
+    is_open: bool = True
+
+
+@dataclass
 class World:
     policy_generation: int
     now: int = 0
     clock: int = 0
+    actor: str = "ann"
     authorizer: str = "yes"  # Or "no", or "down".
     tools: dict[str, Json] = field(default_factory=dict)  # In force, by digest.
     aliases: dict[str, str] = field(default_factory=dict)  # The last alias of each digest.
@@ -118,16 +142,21 @@ class World:
     runs: dict[str, Run] = field(default_factory=dict)
     tickets: dict[str, Ticket] = field(default_factory=dict)
     effects: dict[str, Effect] = field(default_factory=dict)
+    proposals: dict[str, Proposal] = field(default_factory=dict)
+    calls: set[str] = field(default_factory=set)
+    ended_calls: set[str] = field(default_factory=set)
+    resets: set[str] = field(default_factory=set)
 
     def discard_live(self, run: str | None = None) -> None:
         for ticket in self.tickets.values():
-            if run in (None, ticket.run):
+            if run is None or (run == ticket.run and not ticket.is_direct):
                 ticket.discard()
 
     def steps(self, run: str, branch: str) -> dict[str, Ticket]:
         """The newest ticket of each step in this revision, in the order of first issue."""
         place = (run, self.runs[run].revision, branch)
-        return {t.step: t for t in self.tickets.values() if (t.run, t.revision, t.branch) == place}
+        tickets = (t for t in self.tickets.values() if not t.is_direct)
+        return {t.step: t for t in tickets if (t.run, t.revision, t.branch) == place}
 
     def outstanding(self, resource: str, unit: str) -> int:
         holds = (t.hold for t in self.tickets.values() if t.hold and t.is_outstanding)
@@ -141,5 +170,13 @@ class World:
         for t in self.tickets.values():
             rows["tickets", t.id] = (t.state, t.generation, t.run, t.branch)
             if h := t.hold:
-                rows["holds", t.id] = (h.state, h.amount, h.unit, h.downstream, h.receipt)
+                rows["holds", t.id] = (
+                    h.state,
+                    h.amount,
+                    h.unit,
+                    h.downstream,
+                    h.receipt,
+                    h.ref,
+                    h.is_direct,
+                )
         return rows

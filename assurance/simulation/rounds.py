@@ -20,7 +20,7 @@ from projections.books import Books, open_books
 _UNDRAINED_EVERY = 100
 _COLUMNS = {
     "tickets": "ticket, state, generation, run, branch",
-    "holds": "hold, state, amount, unit, downstream, receipt",
+    "holds": "hold, state, amount, unit, downstream, receipt, placed_ref, direct",
     "effects": "effect, state, attempts, tool",
 }
 
@@ -106,7 +106,7 @@ def _check_audit(books: Books, rows: Rows) -> None:
     for measure, equation in {"holds": report.holds, **report.amounts}.items():
         found.update({f"{measure} {k}": n for k, n in msgspec.structs.asdict(equation).items()})
     expected: Counter[str] = Counter()
-    for state, amount, unit, downstream, _ in (rows[key] for key in rows if key[0] == "holds"):
+    for state, amount, unit, downstream, *_ in (rows[key] for key in rows if key[0] == "holds"):
         assert isinstance(amount, int)
         expected["unverified"] += downstream == "asked"
         for term in ("issued", state):

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from random import Random
 
 from assurance.simulation.actors import Actor, Cast
+from assurance.simulation.late_actors import direct_caller, refunder
 from assurance.simulation.model import CLOCK_LAG_MAX, Model
 from assurance.simulation.records import Json, Rows
 
 CRASH_POINTS = ("before_commit", "after_commit", "before_snapshot", "after_snapshot")
 
-_COMMANDS = 80
+_COMMANDS = 100
 _SECOND = 1_000_000
 _DAY = 86_400 * _SECOND
 _FIRST_DAY = 18_262  # 2020 begins.
@@ -20,6 +22,7 @@ _FIRST_DAY = 18_262  # 2020 begins.
 class Commit:
     clock: int
     handle: int = 0
+    actor: str = "ann"
     authorizer: str = "yes"
     reopens: bool = False
     writes_snapshot: bool = False
@@ -75,6 +78,7 @@ class _Director:
             commit = Commit(
                 clock=self._next_clock(),
                 handle=random.randrange(2),
+                actor=random.choice(("ann", "bob")),
                 authorizer=random.choices(("yes", "no", "down"), (18, 1, 1))[0],
                 reopens=random.random() < 0.02,
                 writes_snapshot=random.random() < 0.04,
@@ -88,6 +92,7 @@ class _Director:
 
     def _fill(self, commit: Commit, commands: Iterator[Json] | list[Json]) -> Commit:
         self._world.clock, self._world.authorizer = commit.clock, commit.authorizer
+        self._world.actor = commit.actor
         for command in commands:
             commit.commands.append(command)
             commit.results.append(self._model.apply(command))
@@ -106,12 +111,16 @@ class _Director:
         if random.random() > 0.2 + 3 * self._unrest:
             return max(world.clock, last) + random.choice((0, 1, 1_000, _SECOND // 2))
         leases = [e.lease_end for e in world.effects.values() if e.lease_end > last]
-        expiries = [t.expires_at for t in world.tickets.values() if t.is_live or t.is_outstanding]
+        expiries = [
+            t.hold.held_until if t.hold and not t.is_live else t.expires_at
+            for t in world.tickets.values()
+            if t.is_live or t.is_outstanding
+        ]
         match random.randrange(6):
             case 0:
                 return last - CLOCK_LAG_MAX - random.randrange(2)
             case 1:
-                self._actors.append(iter([self._cast.command("reset_clock", reason="ran ahead")]))
+                self._actors.append(self._cast.clock_resetter())
                 return last - random.choice((0, 1, 30)) * _SECOND
             case 2:
                 return last + random.choice((3, 25, 90)) * _SECOND
@@ -133,6 +142,8 @@ class _Director:
                 (cast.operator, self._unrest),
                 (cast.releaser, 0.03),
                 (cast.executor, 0.15),
+                (partial(direct_caller, cast), 0.015),
+                (partial(refunder, cast), 0.04),
             ):
                 if random.random() < chance:
                     actors.append(start())
@@ -149,6 +160,8 @@ class _Director:
             return command
         if "intent" in command:
             return command | {"intent": {"seat": "1A"}}
+        if "arguments" in command:
+            return command | {"arguments": {"card": "other"}}
         if "revision" in command:
             return command | {"revision": command["revision"] + 1}
         return {"op": "expire", "id": command["id"]}

@@ -34,6 +34,7 @@ class Stage(Faults):
     def __init__(self, home: Home, crash: Callable[[], None] = _raise_crash) -> None:
         self._home, self._crash = home, crash
         self._commit = Commit(0)
+        self._judge = Judge("", lambda: moment(self._commit.clock), self._authorize)
         self._handles: dict[int, Ledger] = {}
 
     def play(self, script: Script) -> int:
@@ -49,6 +50,7 @@ class Stage(Faults):
         if commit.reopens:
             self._close(commit.handle)
         ledger = self._handle(commit.handle)
+        self._judge.actor = commit.actor
         if commit.crash is not None:
             with suppress(_Crash):
                 ledger.apply_many(commit.commands)
@@ -77,8 +79,7 @@ class Stage(Faults):
 
     def _handle(self, number: int) -> Ledger:
         if number not in self._handles:
-            judge = Judge("simulation", lambda: moment(self._commit.clock), self._authorize)
-            engine = LocalEngine(self._home, judge, self)
+            engine = LocalEngine(self._home, self._judge, self)
             self._handles[number] = Ledger(self._home, engine, has_authorizer=True)
         return self._handles[number]
 

@@ -26,7 +26,8 @@ WITH exposed AS (
     -- One that failed with no attempt was cancelled, which is an operator's own decision.
     SELECT effect, undoes, coalesce(effects.amount, 1) AS amount, effects.position,
            failed.position AS failed_position
-    FROM effects JOIN exposed USING (ticket) LEFT JOIN log.effect_failed AS failed USING (effect)
+    FROM effects JOIN exposed USING (ticket)
+    LEFT JOIN (SELECT effect, position FROM effect_transitions WHERE state = 'failed') AS failed USING (effect)
     WHERE undoes IS NOT NULL AND break IS NULL
       AND (state != 'failed' OR (attempts > 0 AND failed.position > first_reported))
 ), intended AS (
@@ -80,8 +81,22 @@ WITH exposed AS (
            'this undo is queued, and not yet applied', position
     FROM effects JOIN exposed USING (ticket)
     WHERE undoes IS NOT NULL AND state IN ('pending', 'unknown') AND NOT imported
+), shut AS (
+    SELECT tool, arg_max(violation, position) AS violation, min(position) AS shut_position FROM violations
+    WHERE reinstated_at IS NULL
+      AND tool IN (SELECT tool FROM policy_tools WHERE class NOT IN ('PURE_READ', 'FORBIDDEN'))
+    GROUP BY tool
 )
-SELECT action, id, tool, work.amount, work.unit, violation, why
-FROM work JOIN ticket_issues USING (ticket)
-WHERE violation IS NOT NULL
-ORDER BY action, work.position
+SELECT * EXCLUDE (position) FROM (
+    SELECT action, id, tool, work.amount, work.unit, violation, why, work.position
+    FROM work JOIN ticket_issues USING (ticket)
+    WHERE violation IS NOT NULL
+    UNION ALL
+    -- A shut tool still runs normally, and nothing withholds that. Its earlier holds are left to
+    -- reconciliation, which knows nothing of other calls.
+    SELECT 'review', call, tool, amount, unit, violation,
+           'it ran with no speculation, and ' || coalesce(outcome, 'its outcome is unknown'), calls.position
+    FROM calls JOIN shut USING (tool)
+    LEFT JOIN (SELECT hold AS call, amount, unit FROM direct_holds) USING (call)
+    WHERE NOT speculated AND (unit IS NULL OR calls.position > shut_position)
+) ORDER BY action, position

@@ -1,7 +1,7 @@
 -- What has gone wrong with $tool, or with any tool, since position $since, or is wrong still?
 -- A break that names no ticket counts against every tool of its source.
 WITH own_tickets AS (
-    FROM ticket_issues WHERE position > $since AND coalesce(tool = $tool, true)
+    FROM ticket_issues WHERE position > $since AND NOT direct AND coalesce(tool = $tool, true)
 ), own_breaks AS (
     SELECT kind FROM breaks
     LEFT JOIN reconciliations AS run USING (reconciliation)

@@ -5,7 +5,7 @@ WITH used AS (
     FROM ticket_issues AS issued
     JOIN policy_tools AS entry
       ON entry.generation = policy_generation AND entry.digest = tool_digest
-    WHERE issued.position > $since AND coalesce(issued.tool = $tool, true)
+    WHERE issued.position > $since AND NOT direct AND coalesce(issued.tool = $tool, true)
       AND class IN ('DRY_RUN_VERIFIED', 'BOUNDED_HOLD')
     GROUP BY ALL
 )

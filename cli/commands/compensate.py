@@ -1,7 +1,7 @@
 """`specledger compensate`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -42,6 +42,9 @@ def compensate(
             min=1, max=2**63 - 1, help="Undo only this much of one effect, in minor units."
         ),
     ] = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="Undo this amount once more, for the same reason.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
     plan: Annotated[
         str | None, typer.Option(metavar="DIGEST", help="Confirm a plan that was shown earlier.")
@@ -60,23 +63,23 @@ def compensate(
     if sum(map(bool, (effects or file, promotion, violation, breaks, sql))) != 1:
         raise BadInput("give one of: effects, --promotion, --violation, --break or --sql")
     ids = gather_ids(effects, file) if effects or file else []
-    selection = Selection(ids, promotion, violation, breaks or [], sql, amount)
+    selection = Selection(
+        ids, promotion, violation, breaks or [], sql, amount, None if again else reason
+    )
     shown = make_plan(home, selection)
     if not json:
         _print_plan(shown)
 
-    is_wanted = not dry_run and (bool(shown.undos) or plan is not None)
+    is_wanted = not (dry_run or shown.replayed) and (bool(shown.undos) or plan is not None)
     is_confirmed = is_wanted and (yes or plan is not None or (not json and _ask()))
     results = carry_out(home, selection, plan or shown.plan, reason) if is_confirmed else []
     if json:
         fields = {name: getattr(shown, name) for name in shown.__struct_fields__}
+        if earlier := fields.pop("replayed"):
+            results = [earlier]
         output.print_json({**fields, "confirmed": is_confirmed, "results": results})
     else:
-        print_each(results, "target", False, lambda result: f"queued as {result['effect']}")
-        if is_confirmed:
-            output.say(
-                "`specledger worker` delivers the undos. After one by hand: `effects confirm`."
-            )
+        _print_results(results)
     if is_wanted and not is_confirmed:
         output.warn(f"Nothing was done. To confirm this plan, add --plan {shown.plan}")
         raise typer.Exit(1)
@@ -87,7 +90,24 @@ def _ask() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and typer.confirm("Queue these undos?")
 
 
+def _print_results(results: list[dict[str, Any]]) -> None:
+    def describe(result: dict[str, Any]) -> str:
+        return f"queued as {result['effect']}" if "effect" in result else "proposed, and NOT queued"
+
+    print_each(results, "target", False, describe)
+    for proposal in dict.fromkeys(filter(None, (result.get("proposal") for result in results))):
+        output.say(f"A second person must run: specledger proposals approve {proposal}")
+    if any("effect" in result for result in results):
+        output.say("`specledger worker` delivers the undos. After one by hand: `effects confirm`.")
+
+
 def _print_plan(plan: "Plan") -> None:
+    if plan.replayed is not None:
+        output.say(
+            f"This was already done, as {plan.replayed['effect']}, so nothing more is undone. "
+            "To undo that amount a second time, add --again."
+        )
+        return
     for target, why in plan.skipped.items():
         output.say(f"Skipping {target}: {why}.")
     if not plan.undos:

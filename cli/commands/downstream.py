@@ -1,10 +1,10 @@
 """`specledger downstream`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from ledger.errors import Unavailable
+from ledger.errors import BadInput, Unavailable
 from ledger.stores import require_ledger
 
 from .. import output
@@ -20,12 +20,17 @@ def check(
     ] = 1,
     unit: Annotated[str, typer.Option(help="The amount's unit.")] = "EUR",
     ttl: Annotated[str, typer.Option(help="The life of the hold that is left to expire.")] = "2s",
+    arguments: Annotated[
+        str | None, typer.Option(metavar="JSON", help="What places a hold, such as a test card.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Test a downstream against the hold contract. It places five real holds, and releases them.
 
     Example: specledger downstream check inventory --resource seats --unit EUR
     """
+    import msgspec
+
     from ledger.delivery.link import Link
     from ledger.delivery.probe import Probe
     from ledger.inputs.moments import parse_duration
@@ -33,9 +38,13 @@ def check(
 
     home = home_of(context)
     require_ledger(home)
+    try:
+        private = msgspec.json.decode(arguments or "null", type=dict[str, Any] | None)
+    except msgspec.DecodeError as error:
+        raise BadInput(f"--arguments is one JSON object: {error}") from None
     link = Link.configured(name, load_settings(home).downstream(name), home)
     try:
-        report = Probe(link, resource, amount, unit, parse_duration(ttl)).run()
+        report = Probe(link, resource, amount, unit, parse_duration(ttl), private).run()
     except Unavailable as error:
         raise Unavailable(f"cannot check downstream {name}: {error}") from None
     if json:
@@ -47,7 +56,7 @@ def check(
             output.say()
             output.say("For the tool's entry in the policy:")
             output.say(f'evidence = [{{ kind = "contract", ref = "{report.evidence["ref"]}" }}]')
-            for flag in report.hold:
-                output.say(f"hold.{flag} = true")
+            for flag, value in report.hold.items():
+                output.say(f"hold.{flag} = {str(value).lower()}")
     if not report.ok:
         raise typer.Exit(1)

@@ -77,6 +77,21 @@ def confirm(
     apply_to_each(context, order, "effect", gather_ids(effects, file), json, lambda _: "applied")
 
 
+def reverse(
+    context: typer.Context,
+    reason: Reason,
+    effects: Effects = None,
+    file: IdFile = None,
+    json: Json = False,
+) -> None:
+    """Record that applied effects or undos failed later. A refund can then be made again.
+
+    Example: specledger effects reverse booking/seat-12a/undo/1 --reason "the card was closed"
+    """
+    order = {"op": "reverse_effect", "reason": reason}
+    apply_to_each(context, order, "effect", gather_ids(effects, file), json, lambda _: "failed")
+
+
 def resume(
     context: typer.Context,
     reason: Reason,

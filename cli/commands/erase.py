@@ -56,7 +56,8 @@ def erase(
     else:
         tickets = output.count(erasure.erased, "ticket")
         done = f"Erased the bodies of {tickets}" if erasure.erased else "No body was left to erase"
-        output.say(f"{done}. No copy remains. The receipt is {erasure.id}")
+        output.say(f"{done}. The receipt is {erasure.id}")
+        output.say("The store has no copy. Earlier backups and replicas still have theirs.")
 
 
 def _erase_rows(context: typer.Context, source: str, until: str, reason: str, json: bool) -> None:

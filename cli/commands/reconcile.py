@@ -25,6 +25,7 @@ _SKIPPED_KINDS = ("fee", "payout", "other", "ignored")
 _URGENCY = {"unpromoted_effect": 0, "stuck": 2}
 _FIX_WORDS = {
     "settle": "settle {} unknown effect(s)",
+    "reverse": "record {} late failure(s)",
     "confirm": "confirm {} release(s)",
     "ask_again": "ask for {} release(s) again",
 }
@@ -188,6 +189,9 @@ def _print_intake(report: "Report") -> None:
                 else ""
             )
             output.say(f"Skipped {output.count(total['rows'], total['kind'] + ' row')}{amount}.")
+    for total in report.unrecorded:
+        rows, amount = output.count(total["rows"], "row"), f"{total['amount']:,} {total['unit']}"
+        output.say(f"Direct holds from before they were recorded: {rows}, for {amount}.")
     if report.unmatched_skipped:
         output.say(
             f"Skipped {output.count(report.unmatched_skipped, 'row')} that match no payment."

@@ -39,7 +39,7 @@ def restore(
     )
     tickets = output.count(done.discarded, "live ticket")
     output.say(f"- It discarded {tickets}, and withheld {output.count(done.withheld, 'effect')}.")
-    output.say("- The audit has a finding until you run `specledger reconcile`.")
+    output.say("- The audit has a finding until each source has had a complete `reconcile`.")
     if not done.has_key:
         output.say(
             "- The signing key is not here: copy it in, or run `specledger key --rotate REASON`."

@@ -71,7 +71,7 @@ def halt(
 
 
 def cleanup(context: typer.Context, json: Json = False) -> None:
-    """List the holds to release, and the effects to resume, cancel or compensate.
+    """List the holds to release, the effects to resume, cancel or undo, and the calls to review.
 
     Example: specledger rollout cleanup
     """

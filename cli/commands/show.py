@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 # What a story shows of each view. `--json` has every column.
 _SECTIONS = {
     "tickets": ("ticket", "state", "tool", "run", "revision", "branch", "step", "principal"),
-    "holds": ("hold", "state", "downstream", "amount", "unit", "resource", "receipt"),
+    "holds": ("hold", "state", "downstream", "amount", "unit", "resource", "receipt", "direct"),
+    "calls": ("call", "tool", "speculated", "branch", "outcome", "error", "started_at"),
     "decisions": ("decision", "branch", "actor", "principal", "approval", "promotion"),
     "effects": ("effect", "state", "tool", "amount", "taken", "unit", "ref"),
     "breaks": ("key", "state", "detail", "accepted_by", "accepted_until", "accepted_reason"),

@@ -40,6 +40,8 @@ def worker(context: typer.Context, once: Once = False, json: Json = False) -> No
     else:
         terms = ("expired", "released", "applied", "failed")
         output.say(output.counts({term: getattr(summary, term) for term in terms}) + ".")
+        if summary.pending:
+            output.say(f"{summary.pending:,} pending downstream: the next run asks again.")
         for id, reason in list(summary.undelivered.items())[:_UNDELIVERED_SHOWN]:
             output.say(f"{id}: NOT delivered. {reason}")
         for tool, count in summary.unbound.items():

@@ -1,14 +1,18 @@
 """One try at one release or effect."""
 
+import math
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from ledger.api import Ledger
+from ledger.delivery import outcomes
 from ledger.delivery.link import Link
-from ledger.downstream import Call, Entry, Refused
-from ledger.errors import Code, Refusal, SpecledgerError
+from ledger.delivery.outcomes import Conflict
+from ledger.downstream import Entry, Refused
+from ledger.errors import Code, Refusal
+from ledger.model.results import require_ok
 from ledger.reads import lookups
 from ledger.reads.lookups import EffectStanding
 from ledger.state import outbox
@@ -17,12 +21,12 @@ from ledger.state import outbox
 LEASE_TIMEOUTS = 3
 
 
-class Conflict(SpecledgerError):
-    """The downstream answered, but not with something that can be recorded."""
-
-
 class Leased(NamedTuple):
     seconds: float
+
+
+# The downstream has the call, and will finish it in its own time.
+PENDING = Leased(math.inf)
 
 
 class _Lease(NamedTuple):
@@ -44,17 +48,20 @@ class Courier:
         """
         self._link.wait_turn()
         outcome = self._release(task.id) if task.kind == "release" else self._run(task.id)
-        if not isinstance(outcome, Leased):
+        if outcome is PENDING or not isinstance(outcome, Leased):
             self._leases.pop(task.id, None)
         return outcome
 
-    def _release(self, hold: str) -> bool:
-        if not self._ledger.look_up(lookups.hold, hold=hold).is_to_be_released:
+    def _release(self, id: str) -> bool | Leased:
+        hold = self._ledger.look_up(lookups.hold, hold=id)
+        if not hold.is_to_be_released:
             return False
-        entry = self._link.release(hold)
+        entry = self._link.release(id, hold.ref, hold.terms)
+        if entry.state == "pending":
+            return PENDING
         if entry.state != "released":
             raise Conflict(f"after a release, it says that the hold is {entry.state}")
-        self._ledger.confirm_release(hold, entry.ref or self._link.name)
+        self._ledger.confirm_release(id, entry.ref or self._link.name)
         return True
 
     def _run(self, id: str) -> bool | Leased:
@@ -62,8 +69,10 @@ class Courier:
             return False
         if effect.attempts:
             # The effect may have been sent, so ask before sending again.
-            if (entry := self._link.look_up(id)) is not None:
-                return self._record_applied(effect.call, entry, effect.attempts)
+            if (entry := self._link.look_up(id, effect.call.ref, effect.hold)) is not None:
+                return self._record(effect, entry, effect.attempts)
+            if effect.is_direct:
+                return self._abandon(effect)
             self._link.wait_turn()
         call = msgspec.structs.replace(effect.call, arguments=self._ledger.intent(id))
 
@@ -73,12 +82,26 @@ class Courier:
         try:
             entry = self._link.send(call, lambda: self._has_claim(id, attempt))
         except Refused:
-            # The refusal's words may quote the intent, and the log is for ever.
-            ref = f"refused by {self._link.name}"
-            self._ledger.record_effect(id, "failed", attempt=attempt, ref=ref)
-            del self._leases[id]
+            self._fail(outcomes.refusal(call, attempt, self._link.name))
             raise
-        return Leased(0) if entry is None else self._record_applied(effect.call, entry, attempt)
+        return Leased(0) if entry is None else self._record(effect, entry, attempt)
+
+    def _abandon(self, effect: EffectStanding) -> bool | Leased:
+        """A direct effect that its caller never sent fails, once its hold cannot be taken."""
+        call, hold = effect.call, effect.hold
+        assert hold is not None
+        if effect.lease_seconds > 0:
+            return Leased(min(effect.lease_seconds, self._link.timeout_seconds / 10))
+        try:
+            is_released = self._link.release(hold.id, call.ref, hold).state == "released"
+        except Refused:
+            is_released = False
+        if (entry := self._link.look_up(call.id, call.ref, hold)) is not None:
+            return self._record(effect, entry, effect.attempts)
+        if not is_released:
+            raise Conflict("it has neither applied the effect nor released its hold")
+        self._fail(outcomes.failure(call, effect.attempts, "its caller never sent it"))
+        raise Refused("its caller stopped before sending it")
 
     def _has_claim(self, id: str, attempt: int) -> bool:
         found = self._read(id)
@@ -109,19 +132,18 @@ class Courier:
         is_safe = claim.attempt == seen.attempts + 1 and ends > time.monotonic() + timeout
         return claim.attempt if is_safe else Leased(0)
 
-    def _record_applied(self, effect: Call, entry: Entry, attempt: int) -> bool:
-        if entry.state != "applied":
-            raise Conflict(f"it says that the effect is {entry.state}")
-        amount = effect.amount if entry.amount is None else entry.amount
-        if effect.amount is not None and effect.unit is not None:
-            least = 1 if effect.hold else effect.amount
-            unit = entry.unit or effect.unit
-            if not least <= (amount or 0) <= effect.amount or unit.lower() != effect.unit.lower():
-                raise Conflict(f"it applied {amount} {unit}, for {effect.amount} {effect.unit}")
-        taken = amount if effect.hold else None
-        ref = entry.ref or None
-        self._ledger.record_effect(effect.id, "applied", attempt=attempt, amount=taken, ref=ref)
-        return True
+    def _record(self, effect: EffectStanding, entry: Entry, attempt: int) -> bool | Leased:
+        command = outcomes.command_for(effect.call, entry, attempt, self._link.name)
+        if entry.state == "failed":
+            self._fail(command)
+            raise Refused("it says that the call has failed")
+        if not (entry.state == "pending" and effect.is_pending):
+            require_ok(self._ledger.apply(command))
+        return PENDING if entry.state == "pending" else True
+
+    def _fail(self, command: dict[str, Any]) -> None:
+        require_ok(self._ledger.apply(command))
+        self._leases.pop(command["effect"], None)
 
     def _read(self, id: str) -> EffectStanding | None:
         """The effect as it is now, if it can still be delivered."""

@@ -9,9 +9,10 @@ from functools import partial
 from typing import NamedTuple
 
 from ledger.api import Ledger
-from ledger.delivery.courier import Conflict, Courier, Leased
+from ledger.delivery.courier import PENDING, Courier, Leased
 from ledger.delivery.lane import Lane
 from ledger.delivery.link import Link
+from ledger.delivery.outcomes import Conflict
 from ledger.downstream import Refused
 from ledger.errors import BrokenLog, Code, Refusal, SpecledgerError
 from ledger.home import Home
@@ -123,6 +124,11 @@ class Dispatcher:
             self.done["failed"] += 1
             outcome = True
         else:
+            if outcome is PENDING:
+                self.done["pending"] += not self._patient
+                self._errors.clear(task.id)
+                route.lane.pending(task.id)
+                return
             if isinstance(outcome, Leased):
                 route.lane.leased(task.id, outcome.seconds)
                 return

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from ledger.downstream import Call, Entry, Hold, Refused
+from ledger.downstream import Busy, Call, Entry, Hold, Refused
 from ledger.errors import BadInput, Unavailable
 from ledger.remote.urls import is_private
 from ledger.settings import DownstreamSettings
@@ -18,6 +18,12 @@ T = TypeVar("T")
 
 ANSWER_BYTES_MAX = 32 * 2**20
 _REFUSED = 409
+
+
+class _About(msgspec.Struct, omit_defaults=True):
+    id: str
+    ref: str | None = None
+    hold: Hold | None = None
 
 
 class _Found(msgspec.Struct):
@@ -41,6 +47,8 @@ class HttpDownstream:
             raise BadInput(f"the url is not valid: {error}") from None
         if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query:
             raise BadInput("a url is http(s)://HOST[:PORT][/PATH], with any secret in `token_env`")
+        # One that keeps its own schedule has no records of ours, and may have to search.
+        self._is_provider = settings.provider_ttl_ms is not None
         headers = {"Content-Type": "application/json"}
         if settings.token_env is not None:
             headers["Authorization"] = f"Bearer {_token(settings.token_env, url)}"
@@ -58,17 +66,17 @@ class HttpDownstream:
     def place(self, hold: Hold) -> Entry:
         return self._post("place", hold, Entry, key=hold.id)
 
-    def look_up(self, id: str) -> Entry | None:
-        return self._post("look-up", {"id": id}, _Found).entry
+    def look_up(self, id: str, ref: str | None = None, hold: Hold | None = None) -> Entry | None:
+        return self._post("look-up", self._about(id, ref, hold), _Found).entry
 
-    def release(self, id: str) -> Entry:
-        return self._post("release", {"id": id}, Entry)
+    def release(self, id: str, ref: str | None = None, hold: Hold | None = None) -> Entry:
+        return self._post("release", self._about(id, ref, hold), Entry)
 
     def apply(self, call: Call) -> Entry:
-        return self._post("apply", call, Entry, key=call.id)
+        return self._post("apply", _on_wire(call), Entry, key=call.id)
 
     def undo(self, call: Call) -> Entry:
-        return self._post("undo", call, Entry, key=call.id)
+        return self._post("undo", _on_wire(call), Entry, key=call.id)
 
     def entries(self) -> Iterator[Entry]:
         cursors: set[str | None] = set()
@@ -80,6 +88,9 @@ class HttpDownstream:
             if (cursor := page.next) is None:
                 return
         raise Unavailable("/list gave the same cursor twice")
+
+    def _about(self, id: str, ref: str | None, hold: Hold | None) -> _About:
+        return _About(id, ref, hold if self._is_provider else None)
 
     def _post(self, path: str, body: object, kind: type[T], key: str | None = None) -> T:
         headers = {} if key is None else {"Idempotency-Key": quote(key)}
@@ -97,8 +108,15 @@ class HttpDownstream:
                 return msgspec.json.decode(answer, type=kind)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise Unavailable(f"/{path} answered {response.status_code}, but {error}") from None
+        if (pause := response.headers.get("Retry-After", "")).isdecimal():
+            raise Busy(int(pause[:9]))
         text = answer[:200].decode(errors="replace")
         raise Unavailable(f"/{path} answered {response.status_code}: {text}")
+
+
+def _on_wire(call: Call) -> dict[str, object]:
+    """A downstream that gives no references is sent none, not even a null."""
+    return {name: v for name, v in msgspec.structs.asdict(call).items() if v or name != "ref"}
 
 
 def _token(variable: str, url: httpx.URL) -> str:

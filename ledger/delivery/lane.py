@@ -25,6 +25,7 @@ HURRIED_TRIES_MAX = 8
 class _Queued:
     task: Task
     failures: int = 0
+    polls: int = 0
     started: float = 0
     seconds_spent: float = 0  # In calls and in waiting for leases, but not in the queue.
     is_running: bool = False
@@ -39,6 +40,7 @@ class Lane:
         self._settings = settings
         self._patient = patient
         self._queued: dict[str, _Queued] = {}
+        self._left_pending: set[str] = set()
         self._due: list[tuple[float, int, str]] = []
         self._order = count()
         self._running = 0
@@ -52,7 +54,7 @@ class Lane:
     def add(self, task: Task) -> None:
         if queued := self._queued.get(task.id):
             queued.changed_meanwhile = queued.is_running
-        elif task.id not in self.given_up:
+        elif task.id not in self.given_up and task.id not in self._left_pending:
             self._queued[task.id] = _Queued(task)
             self._schedule(task.id, 0)
 
@@ -90,6 +92,16 @@ class Lane:
             self._give_up(id, f"it is claimed for another {seconds:.0f} s")
         else:
             self._schedule(id, min(seconds, BACKOFF_SECONDS_MAX))
+
+    def pending(self, id: str) -> None:
+        """Ask again later, and less often as it goes on. A hurried lane leaves that to the next."""
+        queued, self._failures_in_a_row = self._stop(id), 0
+        queued.polls += 1
+        if self._patient:
+            self._schedule(id, _backoff(queued.polls + 2))
+        else:
+            del self._queued[id]
+            self._left_pending.add(id)
 
     def failed(self, id: str, error: str, *, answered: bool) -> None:
         queued, now = self._stop(id), time.monotonic()

@@ -1,5 +1,6 @@
 """Calls to one downstream, within its limits, with its answers checked."""
 
+import inspect
 import pkgutil
 import sys
 import threading
@@ -12,7 +13,7 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from ledger.downstream import Call, Downstream, Entry, Hold, Refused, short_id
+from ledger.downstream import Busy, Call, Downstream, Entry, Guarantees, Hold, Refused, short_id
 from ledger.errors import BadInput, Unavailable
 from ledger.home import Home
 from ledger.settings import DownstreamSettings
@@ -20,6 +21,7 @@ from ledger.settings import DownstreamSettings
 T = TypeVar("T")
 
 _ENTRIES_PER_CALL = 100
+_PAUSE_SECONDS_MAX = 60
 _METHODS = ("place", "look_up", "release", "apply", "undo", "entries")
 
 
@@ -30,8 +32,18 @@ class Link:
     """
 
     def __init__(
-        self, name: str, settings: DownstreamSettings, build: Callable[[], Downstream]
+        self,
+        name: str,
+        settings: DownstreamSettings,
+        build: Callable[[], Downstream],
+        kind: object = None,
     ) -> None:
+        """`kind` is the downstream or its class, which may declare its `guarantees`."""
+        self.guarantees = guarantees_of(kind)
+        if (ttl_ms := settings.provider_ttl_ms) is not None:
+            self.guarantees = msgspec.structs.replace(
+                self.guarantees, auto_expiry=False, provider_ttl_ms=ttl_ms
+            )
         self.name = name
         self.settings = settings
         self.timeout_seconds = settings.timeout_ms / 1000
@@ -44,7 +56,7 @@ class Link:
     @classmethod
     def configured(cls, name: str, settings: DownstreamSettings, home: Home) -> Self:
         try:
-            return cls(name, settings, _builder(settings, home))
+            return cls(name, settings, *_builder(settings, home))
         except BadInput as error:
             raise BadInput(f"downstream {name}: {error}") from None
 
@@ -58,16 +70,17 @@ class Link:
     def place(self, hold: Hold) -> Entry:
         return self._entry_for(hold.id, self._call(lambda downstream: downstream.place(hold)))
 
-    def look_up(self, id: str) -> Entry | None:
+    def look_up(self, id: str, ref: str | None = None, hold: Hold | None = None) -> Entry | None:
         key = self._key(id)
         try:
-            entry = self._call(lambda downstream: downstream.look_up(key))
+            entry = self._call(lambda downstream: _ask(downstream.look_up, key, ref=ref, hold=hold))
         except Refused as refusal:
             raise Unavailable(f"it refused a look-up: {refusal}") from None
         return None if entry is None else self._entry_for(key, entry)
 
-    def release(self, id: str) -> Entry:
-        return self._entry_for(id, self._call(lambda downstream: downstream.release(id)))
+    def release(self, id: str, ref: str | None = None, hold: Hold | None = None) -> Entry:
+        answer = self._call(lambda downstream: _ask(downstream.release, id, ref=ref, hold=hold))
+        return self._entry_for(id, answer)
 
     def send(self, call: Call, is_still_wanted: Callable[[], bool]) -> Entry | None:
         """Send an effect or an undo. Return None if it is no longer wanted once a slot is free."""
@@ -85,6 +98,11 @@ class Link:
         listing = self._call(lambda downstream: iter(downstream.entries()))
         while some := self._call(lambda _: list(islice(listing, _ENTRIES_PER_CALL))):
             yield from map(_checked, some)
+
+    def _pause(self, seconds: float) -> None:
+        with self._pace_lock:
+            until = time.monotonic() + min(seconds, _PAUSE_SECONDS_MAX)
+            self._next_turn = max(self._next_turn, until)
 
     def _key(self, id: str) -> str:
         # Only the ledger's own names are shortened. The application places holds by their full ids.
@@ -111,6 +129,8 @@ class Link:
                 if time.monotonic() < deadline:
                     outcome.set_result(call(self._downstream))
             except (Refused, Unavailable) as error:
+                if isinstance(error, Busy):
+                    self._pause(error.seconds)
                 outcome.set_exception(error)
             except BaseException as error:
                 outcome.set_exception(Unavailable(f"{type(error).__name__}: {error}"))
@@ -122,6 +142,17 @@ class Link:
             return outcome.result(deadline - time.monotonic())
         except TimeoutError:
             raise Unavailable(f"no answer in {self.timeout_seconds:g} s") from None
+
+
+def guarantees_of(kind: object) -> Guarantees:
+    declared = getattr(kind, "guarantees", None)
+    return declared if isinstance(declared, Guarantees) else Guarantees()
+
+
+def _ask(method: Callable[..., T], id: str, **known: object) -> T:
+    """A downstream that keeps its own records needs only the id."""
+    wanted = inspect.signature(method).parameters
+    return method(id, **{name: known[name] for name in list(wanted)[1:] if name in known})
 
 
 def _checked(answer: object) -> Entry:
@@ -136,8 +167,8 @@ def _checked(answer: object) -> Entry:
         raise Unavailable(f"its entry is malformed: {error}") from None
 
 
-def _builder(settings: DownstreamSettings, home: Home) -> Callable[[], Downstream]:
-    """Check the settings now, and return a function that gives the downstream.
+def _builder(settings: DownstreamSettings, home: Home) -> tuple[Callable[[], Downstream], object]:
+    """Check the settings now, and return a function that gives the downstream, and its class.
 
     A class is built later, since building it may need the network.
     """
@@ -145,7 +176,7 @@ def _builder(settings: DownstreamSettings, home: Home) -> Callable[[], Downstrea
         from ledger.delivery.http import HttpDownstream  # Slow to import.
 
         downstream = HttpDownstream(settings)
-        return lambda: downstream
+        return lambda: downstream, HttpDownstream
     if settings.class_name is None:
         raise BadInput("it has no `url` or `class`, so only its statements can be read")
     if str(home.path) not in sys.path:
@@ -156,4 +187,4 @@ def _builder(settings: DownstreamSettings, home: Home) -> Callable[[], Downstrea
         raise BadInput(f"cannot load {settings.class_name}: {error!r}") from None
     if missing := [name for name in _METHODS if not hasattr(kind, name)]:
         raise BadInput(f"{settings.class_name} lacks {', '.join(missing)}")
-    return partial(kind, **settings.options)
+    return partial(kind, **settings.options), kind

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import msgspec
 
 from ledger.delivery.link import Link
-from ledger.downstream import Entry, Hold, Refused
+from ledger.downstream import Entry, Guarantees, Hold, Refused
 from ledger.errors import BadInput, SpecledgerError
 
 # Reconciliation ignores holds with this prefix once they are released.
@@ -29,15 +30,25 @@ class ProbeReport(msgspec.Struct):
     checks: list[Check]
     # For the policy's entry. Both are None unless every check passed.
     evidence: dict[str, str] | None
-    hold: dict[str, bool] | None
+    hold: dict[str, int] | None
 
 
 class Probe:
-    def __init__(self, link: Link, resource: str, amount: int, unit: str, ttl: timedelta) -> None:
+    def __init__(
+        self,
+        link: Link,
+        resource: str,
+        amount: int,
+        unit: str,
+        ttl: timedelta,
+        arguments: dict[str, Any] | None = None,
+    ) -> None:
+        self._arguments = arguments
         self._link = link
         self._terms = resource, amount, unit
         self._ttl = ttl
-        self._ids: list[str] = []
+        self._holds: list[Hold] = []
+        self._refs: dict[str, str | None] = {}
 
     def run(self) -> ProbeReport:
         """Run the checks. An unreachable downstream proves nothing, so it raises `Unavailable`."""
@@ -45,8 +56,10 @@ class Probe:
             "answers_by_id": self._answers_by_id,
             "releases_idempotently": self._releases_idempotently,
             "keeps_released_id_refused": self._keeps_released_id_refused,
-            "expires_by_itself": self._expires_by_itself,
         }
+        declared = self._link.guarantees
+        if declared.provider_ttl_ms is None:  # Nobody can wait for a provider's own schedule.
+            tests["expires_by_itself"] = self._expires_by_itself
         checks = []
         try:
             for name, test in tests.items():
@@ -56,14 +69,18 @@ class Probe:
                     fault = f"it refused a release: {refusal}"
                 checks.append(Check(name, fault is None, fault or "passed"))
         finally:
-            for id in self._ids:
+            for hold in self._holds:
                 with suppress(SpecledgerError):
-                    self._link.release(id)
+                    self._release(hold)
         if not all(check.ok for check in checks):
             return ProbeReport(False, checks, None, None)
         when = datetime.now(UTC).isoformat(timespec="seconds")
-        ref = f"downstream check {self._link.name} passed at {when}, first probe {self._ids[0]}"
-        flags = dict.fromkeys(("auto_expiry", "query_by_id", "idempotent_release"), True)
+        ref = (
+            f"downstream check {self._link.name} passed at {when}, first probe {self._holds[0].id}"
+        )
+        flags = Guarantees(
+            auto_expiry=declared.provider_ttl_ms is None, provider_ttl_ms=declared.provider_ttl_ms
+        ).for_policy()
         return ProbeReport(True, checks, {"kind": "contract", "ref": ref}, flags)
 
     def _answers_by_id(self) -> str | None:
@@ -96,7 +113,7 @@ class Probe:
             self._release(hold)
             with suppress(Refused):
                 self._link.wait_turn()
-                self._link.place(hold)
+                self._link.place(self._to_place(hold))
                 when = "after" if was_placed else "before"
                 return f"it accepted an id that was released {when} it was first placed"
             if _state(self._look_up(hold)) == "held":
@@ -117,26 +134,30 @@ class Probe:
         return None
 
     def _new_hold(self, ttl: timedelta) -> Hold:
-        self._ids.append(f"{PROBE_PREFIX}{secrets.token_hex(8)}")
-        return Hold(self._ids[-1], *self._terms, datetime.now(UTC) + ttl)
+        id, now = f"{PROBE_PREFIX}{secrets.token_hex(8)}", datetime.now(UTC)
+        self._holds.append(Hold(id, *self._terms, now + ttl, issued_at=now))
+        return self._holds[-1]
+
+    def _to_place(self, hold: Hold) -> Hold:
+        return msgspec.structs.replace(hold, arguments=self._arguments, issued_at=None)
 
     def _place(self, hold: Hold) -> None:
         self._link.wait_turn()
         try:
-            self._link.place(hold)
+            self._refs[hold.id] = self._link.place(self._to_place(hold)).ref
         except Refused as refusal:
             raise BadInput(
                 f"{self._link.name} refused to hold {hold.amount} {hold.unit} of {hold.resource} "
-                f"({refusal}): give a --resource, --amount and --unit that it has"
+                f"({refusal}): give a --resource, --amount, --unit and --arguments that it takes"
             ) from None
 
     def _look_up(self, hold: Hold) -> Entry | None:
         self._link.wait_turn()
-        return self._link.look_up(hold.id)
+        return self._link.look_up(hold.id, self._refs.get(hold.id), hold)
 
     def _release(self, hold: Hold) -> Entry:
         self._link.wait_turn()
-        return self._link.release(hold.id)
+        return self._link.release(hold.id, self._refs.get(hold.id), hold)
 
 
 def _state(entry: Entry | None) -> str:

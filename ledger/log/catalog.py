@@ -1,7 +1,7 @@
 """The schemas that this release ships.
 
 An event's type, such as `holdTicket`, has one schema for each of its versions, such as
-`holdTicket.v1`. Events are written in the newest version, and older ones are read as that.
+`holdTicket.v1`. Every event is read as the newest version.
 """
 
 import json

@@ -25,15 +25,19 @@ OPS_BY_ROLE: dict[Role, frozenset[str]] = {
     Role.AUDITOR: frozenset(),
     Role.SELECTOR: frozenset(
         {"set_plan", "set_versions", "issue_ticket", "issue_hold", "advance", "discard", "decide"}
-        | {"promote", "record_observations"}
+        | {"promote", "record_observations", "start_call", "end_call"}
+        | {"issue_direct_hold", "take_hold", "record_placement"}
     ),
-    Role.EXECUTOR: frozenset({"claim_effect", "record_effect", "confirm_release", "expire"}),
+    Role.EXECUTOR: frozenset(
+        {"claim_effect", "record_effect", "confirm_release", "expire"}
+        | {"record_pending", "reverse_effect", "record_placement"}
+    ),
     Role.OPERATOR: frozenset(
         {"release_hold", "compensate", "report_violation", "resume_effect", "expire"}
-        | {"accept_break", "compensate_break"}
+        | {"accept_break", "compensate_break", "propose_undos", "approve_undos", "reject_undos"}
     ),
     Role.ADMIN: frozenset(OPS),
-    Role.WORKER: frozenset({"advance"}),
+    Role.WORKER: frozenset({"advance", "record_placement"}),
     Role.HOLDER: frozenset(),
 }
 

@@ -4,7 +4,7 @@ import secrets
 from hashlib import sha256
 from typing import Literal, NamedTuple, Self, TypeAlias
 
-Kind: TypeAlias = Literal["intent", "result"]
+Kind: TypeAlias = Literal["intent", "result", "arguments"]
 
 # A run that works ahead of another has its name and this. Erasing one erases both.
 AHEAD = "/ahead"

@@ -65,6 +65,7 @@ class HoldTerms(Fields):
     query_by_id: bool
     idempotent_release: bool
     limits: dict[Name, Limit]
+    provider_ttl_ms: Milliseconds | None = None
 
 
 class PolicyEntry(Fields, kw_only=True):
@@ -78,6 +79,7 @@ class PolicyEntry(Fields, kw_only=True):
     commits_with: Name | None = None
     needs_approval: bool = False
     reinstate: list[Name] = []
+    second_person_above: dict[Name, Count] = {}
 
     def __post_init__(self) -> None:
         if self.commits_with == self.tool:
@@ -139,6 +141,44 @@ class IssueHold(IssueTicket, tag="issue_hold", kw_only=True):
     resource: Name
     amount: Positive
     unit: Name
+    arguments: dict[str, Any] | None = None
+    provider_ttl_ms: Milliseconds | None = None
+
+
+class IssueDirectHold(Command, tag="issue_direct_hold", kw_only=True):
+    run: Name
+    revision: Positive
+    branch: Name
+    principal: Name
+    tool: Name
+    tool_digest: Name
+    commits_with: Name
+    input_digest: Name
+    sandbox: Name
+    ttl_ms: Milliseconds
+    resource: Name
+    amount: Positive
+    unit: Name
+    arguments: dict[str, Any] | None = None
+    provider_ttl_ms: Milliseconds | None = None
+    approval: Name | None = None
+    made_at: Time | None = None
+
+    def __post_init__(self) -> None:
+        _check_years(self)
+
+
+AnyHold = IssueHold | IssueDirectHold
+
+
+class TakeHold(Command, tag="take_hold"):
+    hold: Name
+    lease_ms: Milliseconds
+
+
+class RecordPlacement(Command, tag="record_placement"):
+    hold: Name
+    ref: Name
 
 
 class StoredResult(Fields):
@@ -230,6 +270,16 @@ class RecordEffect(Command, tag="record_effect"):
     amount: Positive | None = None
 
 
+class RecordPending(Command, tag="record_pending"):
+    effect: Name
+    ref: Name | None = None
+
+
+class ReverseEffect(Command, tag="reverse_effect"):
+    effect: Name
+    reason: Name
+
+
 class ResumeEffect(Command, tag="resume_effect"):
     effect: Name
     reason: Name
@@ -240,6 +290,31 @@ class Compensate(Command, tag="compensate"):
     reason: Name
     amount: Positive | None = None
     expected_left: Positive | None = None
+
+
+class PlannedUndo(Fields):
+    effect: Name | None = None
+    key: Name | None = None
+    amount: Positive | None = None
+    expected_left: Positive | None = None
+
+    def __post_init__(self) -> None:
+        if (self.effect is None) == (self.key is None):
+            raise ValueError("name an effect or a break's key, and not both")
+
+
+class ProposeUndos(Command, tag="propose_undos"):
+    reason: Name
+    undos: Annotated[list[PlannedUndo], Meta(min_length=1)]
+
+
+class ApproveUndos(Command, tag="approve_undos"):
+    proposal: Name
+
+
+class RejectUndos(Command, tag="reject_undos"):
+    proposal: Name
+    reason: Name
 
 
 class Erase(Command, tag="erase"):
@@ -255,6 +330,11 @@ class Erase(Command, tag="erase"):
 
 class RecordRestore(Command, tag="record_restore"):
     source: Name
+
+
+class SettleFinding(Command, tag="settle_finding"):
+    receipt: Name
+    reason: Name
 
 
 class RotateKey(Command, tag="rotate_key"):
@@ -305,6 +385,24 @@ class Timed(Command):
         _check_years(self)
 
 
+class StartCall(Timed, tag="start_call"):
+    run: Name
+    principal: Name
+    tool: Name
+    input_digest: Name
+    started_at: Time
+    revision: Positive = 1
+    branch: Name | None = None
+    tool_digest: Name | None = None
+
+
+class EndCall(Timed, tag="end_call"):
+    call: Name
+    outcome: Literal["returned", "raised", "cancelled"]
+    ended_at: Time
+    error: Name | None = None
+
+
 class RecordReconciliation(Timed, tag="record_reconciliation"):
     source: SourceName
     statement_digest: Name
@@ -322,6 +420,7 @@ class RecordReconciliation(Timed, tag="record_reconciliation"):
     settings_digest: Name | None = None
     missing_days: list[date] = []
     stale: bool = False
+    live: bool = False
 
 
 class VoidReconciliation(Command, tag="void_reconciliation"):
@@ -417,5 +516,10 @@ class RecordGate(Command, tag="record_gate"):
     tool_digest: Name | None = None
 
 
-_KINDS: list[type[Command]] = [*Command.__subclasses__(), *Timed.__subclasses__(), IssueHold]
+_KINDS: list[type[Command]] = [
+    *Command.__subclasses__(),
+    *Timed.__subclasses__(),
+    IssueHold,
+    IssueDirectHold,
+]
 OPS = {str(kind.__struct_config__.tag): kind for kind in _KINDS if kind is not Timed}

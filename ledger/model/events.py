@@ -60,6 +60,7 @@ class HoldTerms(Struct):
     query_by_id: bool
     idempotent_release: bool
     limits: list[Limit]
+    provider_ttl_ms: int | None = None
 
 
 class PublishedTool(Struct):
@@ -73,6 +74,7 @@ class PublishedTool(Struct):
     commits_with: str
     needs_approval: bool
     reinstate: list[str]
+    second_person_above: list[Quantity] = []
 
 
 class PromotedTicket(Struct, gc=False):
@@ -95,6 +97,11 @@ class LedgerOpened(Event):
 
 class LedgerRestored(Event):
     source: str
+
+
+class FindingSettled(Event):
+    subject: str
+    reason: str
 
 
 class KeyRotated(Event):
@@ -186,6 +193,41 @@ class HoldTicket(SpeculationTicket):
     unit: str
     outstanding_count: int
     outstanding_amount: int
+    held_until_at: Instant | None = None
+    arguments_digest: str | None = None
+    direct: bool = False
+    commits_with: str | None = None
+    approval: str | None = None
+    made_at: Instant | None = None
+
+
+class HoldPlaced(Event):
+    hold: str
+    ref: str
+
+
+class HoldTaken(Event):
+    hold: str
+    effect: str
+
+
+class CallStarted(Event):
+    call: str
+    run: str
+    revision: int
+    principal: str
+    branch: str | None
+    tool: str
+    tool_digest: str | None
+    input_digest: str
+    started_at: Instant
+
+
+class CallEnded(Event):
+    call: str
+    outcome: str
+    error: str | None
+    ended_at: Instant
 
 
 class TicketAdvanced(Event):
@@ -320,6 +362,18 @@ class EffectFailed(Event):
     caused_by: str | None
 
 
+class EffectPending(Event):
+    effect: str
+    ref: str | None
+
+
+class EffectReversed(Event):
+    effect: str
+    reason: str
+    amount: int | None
+    unit: str | None
+
+
 class EffectWithheld(Event):
     effect: str
 
@@ -337,6 +391,30 @@ class UndoQueued(Event):
     tool: str
     amount: int | None
     unit: str | None
+    reason: str
+
+
+class ProposedUndo(Struct, gc=False):
+    target: str
+    is_break: bool
+    ticket: str
+    amount: int | None
+    unit: str | None
+    left: int
+
+
+class UndosProposed(Event):
+    reason: str
+    undos: list[ProposedUndo]
+
+
+class UndosApproved(Event):
+    proposal: str
+    effects: list[str]
+
+
+class UndosRejected(Event):
+    proposal: str
     reason: str
 
 
@@ -368,6 +446,7 @@ class ReconciliationRan(Event):
     settings_digest: str | None
     missing_days: list[str]
     stale: bool
+    live: bool
 
 
 class ReconciliationVoided(Event):

@@ -12,7 +12,15 @@ import msgspec
 from ledger.errors import Code, SpecledgerError
 from ledger.model import instants
 from ledger.model.access import Caller
-from ledger.model.commands import OPS, Advance, Command, Fields, PolicyEntry, StoredResult
+from ledger.model.commands import (
+    OPS,
+    Advance,
+    AnyHold,
+    Command,
+    Fields,
+    PolicyEntry,
+    StoredResult,
+)
 from ledger.model.results import Result, unrecorded
 
 COMMAND_BYTES_MAX = 256 * 1024
@@ -42,6 +50,7 @@ class Request(msgspec.Struct, gc=False):
     content_hash: bytes  # Of everything but the bodies.
     intent: bytes | None
     result: bytes | None
+    arguments: bytes | None
     imported_at: instants.Instant | None
     # Set by a server.
     caller: Caller | None = None
@@ -55,17 +64,21 @@ def parse(raw: object, *, imported: bool) -> Request:
         raise Invalid("at", "only history has this field: use import")
     imported_at = _take_time(fields) if imported else None
     content = command = _convert(fields)
-    intent, result, size = None, None, 0
+    intent, result, arguments, size = None, None, None, 0
     try:
         if type(command) is Advance and command.to == "PREPARED":
             content, intent, result = _without_bodies(command)
             size = len(intent or b"") + len(result or b"")
+        elif isinstance(command, AnyHold) and command.arguments is not None:
+            _check_json("arguments", command.arguments, depth=2)
+            size = len(arguments := _canonical_json(command.arguments))
+            content = msgspec.structs.replace(command, arguments={})
         canonical = _canonical_json(content)
     except (TypeError, ValueError) as error:
         raise Invalid(_unencodable_field(fields), f"not JSON in UTF-8 ({error})") from None
     if (size := size + len(canonical)) > COMMAND_BYTES_MAX:
         raise Invalid("", f"the command is {size:,} bytes, and the limit is 256 KiB")
-    return Request(command, sha256(canonical).digest(), intent, result, imported_at)
+    return Request(command, sha256(canonical).digest(), intent, result, arguments, imported_at)
 
 
 def parse_or_refuse(command: object, *, imported: bool) -> Request | Result:

@@ -37,6 +37,8 @@ _DETAILS: dict[type[e.Event], Callable[[Any], Result]] = {
     e.EffectClaimed: _field("attempt"),
     e.UndoQueued: _field("effect"),
     e.BreakUndoQueued: _field("effect"),
+    e.HoldTaken: _field("effect"),
+    e.UndosApproved: _field("effects"),
     e.ErasureOrdered: _field("erased"),
 }
 

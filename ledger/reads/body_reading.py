@@ -1,4 +1,4 @@
-"""Reading stored bodies. Only a promoted ticket's can be read, except by a result's validator."""
+"""Reading stored bodies. A loser's are never read, but to place its hold or validate its result."""
 
 from datetime import datetime
 from typing import Any
@@ -54,6 +54,14 @@ def intent(state: State, store: Store, id: str) -> dict[str, Any] | None:
     return msgspec.json.decode(content, type=dict[str, Any])
 
 
+def hold_arguments(state: State, store: Store, id: str, now: Instant) -> dict[str, Any] | None:
+    ticket = guards.find_ticket(state, id)
+    _require_live(ticket, now)
+    if ticket.hold is None or (digest := ticket.hold.arguments_digest) is None:
+        return None
+    return msgspec.json.decode(_content(store, ticket, "arguments", digest), type=dict[str, Any])
+
+
 def promoted_result(
     state: State, store: Store, id: str, now: Instant, allow_stale: bool
 ) -> FetchedResult:
@@ -73,13 +81,17 @@ def prepared_result(
 ) -> FetchedResult:
     ticket = guards.find_ticket(state, id)
     guards.check_generation(state, ticket, generation)
-    guards.check_not_expired(ticket)
-    guards.check_live(ticket)
-    if now >= ticket.expires_at:
-        raise Refusal(Code.EXPIRED, f"ticket {id} expired at {to_text(ticket.expires_at)}")
+    _require_live(ticket, now)
     if ticket.state != "PREPARED":
         raise Refusal(Code.BAD_TRANSITION, f"ticket {id} is {ticket.state}, not PREPARED")
     return _result(state, store, ticket, now)
+
+
+def _require_live(ticket: Ticket, now: Instant) -> None:
+    guards.check_not_expired(ticket)
+    guards.check_live(ticket)
+    if now >= ticket.expires_at:
+        raise Refusal(Code.EXPIRED, f"ticket {ticket.id} expired at {to_text(ticket.expires_at)}")
 
 
 def _result(state: State, store: Store, ticket: Ticket, now: Instant) -> FetchedResult:
@@ -133,5 +145,7 @@ def _content(store: Store, ticket: Ticket, kind: Kind, digest: str) -> bytes:
     body = store.body(ticket.id, kind)
     if body is None or body.digest != digest:
         problem = "is no longer stored" if body is None else "was altered"
-        raise BrokenLog(ticket.prepared_position, f"the {kind} of {ticket.id} {problem}")
+        raise BrokenLog(
+            ticket.prepared_position or ticket.position, f"the {kind} of {ticket.id} {problem}"
+        )
     return body.content

@@ -54,6 +54,10 @@ def as_published(tool: PublishedTool) -> dict[str, object]:
     entry = msgspec.to_builtins(tool)
     if tool.hold is not None:
         entry["hold"]["limits"] = {limit.pop("unit"): limit for limit in entry["hold"]["limits"]}
+        if tool.hold.provider_ttl_ms is None:
+            del entry["hold"]["provider_ttl_ms"]
+    if alone := {limit["name"]: limit["value"] for limit in entry.pop("second_person_above")}:
+        entry["second_person_above"] = alone
     return {"class" if name == "tool_class" else name: value for name, value in entry.items()}
 
 

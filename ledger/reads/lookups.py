@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ledger.downstream import Call
+from ledger.downstream import Call, Hold
 from ledger.errors import Code, Refusal
 from ledger.model.events import Downstream, HoldState, PublishedTool
 from ledger.model.instants import SECOND, Instant, to_datetime
 from ledger.reads import body_reading
 from ledger.reads.body_reading import FetchedResult
+from ledger.rules import guards, undos
 from ledger.state import outbox as delivery_outbox
 from ledger.state.records import EffectState, TicketState
 from ledger.state.view import State
@@ -49,6 +50,11 @@ class EffectStanding(msgspec.Struct):
     lease_seconds: float
     # The call to send, without its arguments, which are the intent.
     call: Call
+    # The hold that its ticket has, if any.
+    hold: Hold | None = None
+    is_pending: bool = False
+    # Whoever took a direct hold sends its effect. An executor only asks what became of it.
+    is_direct: bool = False
 
 
 class HoldStanding(msgspec.Struct):
@@ -63,6 +69,14 @@ class HoldStanding(msgspec.Struct):
     # Whether the downstream may place the hold: its ticket is RUNNING or later, live and unexpired.
     may_be_placed: bool
     is_to_be_released: bool
+    issued_at: datetime | None = None
+    # The downstream's own name for it.
+    ref: str | None = None
+
+    @property
+    def terms(self) -> Hold:
+        figures = self.resource, self.amount, self.unit, self.expires_at
+        return Hold(self.hold, *figures, issued_at=self.issued_at)
 
 
 class TicketStanding(msgspec.Struct):
@@ -94,6 +108,8 @@ def effect(reading: Reading, effect: str) -> EffectStanding:
     if (found := state.effects.get(effect)) is None:
         raise Refusal(Code.NOT_FOUND, f"there is no effect {effect}")
     ticket = state.tickets[found.ticket]
+    held = None if ticket.hold is None else hold(reading, ticket.id)
+    undone = None if found.undoes is None else state.effects.get(found.undoes)
     call = Call(
         id=effect,
         tool=found.tool,
@@ -102,10 +118,16 @@ def effect(reading: Reading, effect: str) -> EffectStanding:
         amount=found.amount,
         unit=found.unit,
         base_versions={} if found.undoes else dict(ticket.base_versions),
+        ref=(held.ref if held else None) or (undone.ref if undone else None),
     )
     lease_seconds = max(state.lease_end(found) - reading.now, 0) / SECOND
     is_deliverable = delivery_outbox.is_deliverable(found)
-    return EffectStanding(found.state, is_deliverable, found.attempts, lease_seconds, call)
+    return EffectStanding(
+        *(found.state, is_deliverable, found.attempts, lease_seconds, call),
+        hold=held.terms if held else None,
+        is_pending=found.is_pending and not found.has_ended,
+        is_direct=ticket.is_direct and found.undoes is None,
+    )
 
 
 def ticket(reading: Reading, ticket: str) -> TicketStanding:
@@ -133,7 +155,22 @@ def hold(reading: Reading, hold: str) -> HoldStanding:
         and ticket.state != "ISSUED"
         and reading.now < ticket.expires_at,
         is_to_be_released=delivery_outbox.release_task(reading.state, hold) is not None,
+        issued_at=to_datetime(terms.issued_at),
+        ref=terms.ref,
     )
+
+
+def hold_arguments(reading: Reading, hold: str) -> dict[str, Any] | None:
+    """The private arguments that place a hold, while its ticket is live."""
+    return body_reading.hold_arguments(reading.state, reading.store, hold, reading.now)
+
+
+def needs_second_person(
+    reading: Reading, ticket: str, amount: int | None = None, unit: str | None = None
+) -> bool:
+    """Whether such an undo for a ticket must be proposed, and approved by another actor."""
+    found = guards.find_ticket(reading.state, ticket)
+    return undos.second_person_need(reading.state, found, amount, unit) is not None
 
 
 def outbox(reading: Reading) -> list[OutboxEntry]:

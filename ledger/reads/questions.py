@@ -182,5 +182,13 @@ def _record(state: State, table: str, id: str) -> tuple[object, ...] | None:
     if table == "tickets" and ticket:
         return ticket.state, ticket.generation, ticket.run, ticket.branch
     if table == "holds" and ticket and (hold := ticket.hold):
-        return hold.state, hold.amount, hold.unit, hold.downstream, hold.receipt
+        return (
+            hold.state,
+            hold.amount,
+            hold.unit,
+            hold.downstream,
+            hold.receipt,
+            hold.ref,
+            hold.is_direct,
+        )
     return None

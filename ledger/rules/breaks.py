@@ -6,7 +6,6 @@ from ledger.errors import Code, Refusal
 from ledger.model.commands import (
     AcceptBreak,
     CloseBreak,
-    CompensateBreak,
     RecordJob,
     ReportBreak,
 )
@@ -14,14 +13,12 @@ from ledger.model.events import (
     BreakAccepted,
     BreakClosed,
     BreakFound,
-    BreakUndoQueued,
     CommandRepeated,
     Event,
     JobRan,
 )
 from ledger.model.instants import Instant, from_datetime, from_optional
 from ledger.rules import guards
-from ledger.rules.effects import amount_to_undo
 from ledger.state.records import Break
 from ledger.state.view import State
 
@@ -58,39 +55,16 @@ def report_break(state: State, command: ReportBreak, now: Instant) -> Iterator[E
 
 
 def close_break(state: State, command: CloseBreak, now: Instant) -> Iterator[Event]:
-    yield BreakClosed(_find_open(state, command.key).key, command.reconciliation, command.reason)
+    yield BreakClosed(find_open(state, command.key).key, command.reconciliation, command.reason)
 
 
 def accept_break(state: State, command: AcceptBreak, now: Instant) -> Iterator[Event]:
-    found = _find_open(state, command.key)
+    found = find_open(state, command.key)
     until_at = from_datetime(command.until)
     if until_at <= now:
         raise Refusal(Code.EXPIRED, f"{command.until.isoformat()} has already passed")
 
     yield BreakAccepted(found.key, command.reason, until_at)
-
-
-def compensate_break(state: State, command: CompensateBreak, now: Instant) -> Iterator[Event]:
-    found = _find_open(state, command.key)
-    if found.ticket is None or found.excess is None:
-        raise Refusal(Code.NOT_APPLIED, f"break {found.key} took nothing that can be undone")
-    if found.kind == "unpromoted_effect" and state.tickets[found.ticket].state == "PROMOTED":
-        raise Refusal(Code.ALREADY_PROMOTED, f"{found.ticket} has been promoted: reconcile again")
-    if found.doubt is not None and (command.amount or command.expected_left) is None:
-        raise Refusal(Code.IN_DOUBT, f"{found.doubt}: check {found.key}, and state the amount")
-    left = found.excess - (state.excess_undone.get(found.ticket) or 0)
-    amount = amount_to_undo(f"break {found.key}", left, found.unit, command)
-
-    yield BreakUndoQueued(
-        effect=f"{command.id}/undo/1",
-        key=found.key,
-        undoes=found.subject,
-        ticket=found.ticket,
-        tool=state.tickets[found.ticket].commits_with,
-        amount=amount,
-        unit=found.unit,
-        reason=command.reason,
-    )
 
 
 def record_job(state: State, command: RecordJob, now: Instant) -> Iterator[Event]:
@@ -105,7 +79,7 @@ def record_job(state: State, command: RecordJob, now: Instant) -> Iterator[Event
     )
 
 
-def _find_open(state: State, key: str) -> Break:
+def find_open(state: State, key: str) -> Break:
     found = state.breaks.get(key)
     if found is None:
         raise Refusal(Code.NOT_FOUND, f"there is no break {key}: `breaks list` shows the keys")

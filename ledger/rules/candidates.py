@@ -5,11 +5,20 @@ from hashlib import sha256
 from itertools import pairwise
 
 from ledger.errors import Code, Refusal
-from ledger.model.commands import Advance, Discard, IssueHold, IssueTicket, SetPlan, SetVersions
+from ledger.model.commands import (
+    Advance,
+    AnyHold,
+    Discard,
+    IssueHold,
+    IssueTicket,
+    SetPlan,
+    SetVersions,
+)
 from ledger.model.events import (
     CommandRepeated,
     Event,
     HoldTicket,
+    Limit,
     PlanSet,
     PublishedTool,
     ResultStored,
@@ -97,7 +106,9 @@ def issue(state: State, command: IssueTicket, now: Instant) -> Iterator[Event]:
     if isinstance(command, IssueHold):
         total = _total_within_limits(state, tool, command)
         yield HoldTicket(
-            *ticket, command.resource, command.amount, command.unit, total.count, total.amount
+            *ticket,
+            *(command.resource, command.amount, command.unit, total.count, total.amount),
+            held_until(tool, command, now),
         )
     else:
         yield SpeculationTicket(*ticket)
@@ -118,9 +129,10 @@ def advance(state: State, command: Advance, now: Instant) -> Iterator[Event]:
         yield TicketAdvanced(ticket.id, ticket.generation, command.to)
         return
 
-    tool = state.policy.tools_by_digest[ticket.tool_digest]
-    if command.intent is not None and tool.tool_class == "PURE_READ":
-        raise Refusal(Code.INTENT_NOT_ALLOWED, f"{tool.tool} is PURE_READ, so it has no effect")
+    if command.intent is not None and ticket.hold is None:
+        tool = state.policy.tools_by_digest[ticket.tool_digest]
+        if tool.tool_class == "PURE_READ":
+            raise Refusal(Code.INTENT_NOT_ALLOWED, f"{tool.tool} is PURE_READ, so it has no effect")
     spent = command.spent or {}
     for name, amount in spent.items():
         if amount > ticket.budget.get(name, amount):
@@ -151,18 +163,29 @@ def in_rollout(run: str, tool: PublishedTool) -> bool:
     return int.from_bytes(digest[:8], "big") % 100 < tool.traffic
 
 
-def _total_within_limits(state: State, tool: PublishedTool, command: IssueHold) -> Outstanding:
+def held_until(tool: PublishedTool | None, command: AnyHold, now: Instant) -> Instant | None:
+    """When a provider that keeps its own schedule has let go, even of a hold placed at the last."""
+    published = tool and tool.hold and tool.hold.provider_ttl_ms
+    if not (published or command.provider_ttl_ms):
+        return None
+    return now + (command.ttl_ms + max(published or 0, command.provider_ttl_ms or 0)) * MILLISECOND
+
+
+def limit_of(tool: PublishedTool, amount: int, unit: str) -> Limit | str:
+    """The unit's limit, or why the tool may not hold so much at once."""
     assert tool.hold is not None
-    amount, unit = command.amount, command.unit
     for limit in tool.hold.limits:
         if limit.unit == unit:
-            break
-    else:
-        raise Refusal(Code.OVER_LIMIT, f"{tool.tool} has no limit for {unit}, so it may hold none")
-    if amount > limit.max_amount:
-        raise Refusal(
-            Code.OVER_LIMIT, f"{tool.tool} may hold {limit.max_amount} {unit} at once, not {amount}"
-        )
+            if amount > limit.max_amount:
+                return f"{tool.tool} may hold {limit.max_amount} {unit} at once, not {amount}"
+            return limit
+    return f"{tool.tool} has no limit for {unit}"
+
+
+def _total_within_limits(state: State, tool: PublishedTool, command: IssueHold) -> Outstanding:
+    amount, unit = command.amount, command.unit
+    if isinstance(limit := limit_of(tool, amount, unit), str):
+        raise Refusal(Code.OVER_LIMIT, limit)
     total = state.outstanding(command.resource, unit)
     if total.amount + amount > limit.max_outstanding:
         raise Refusal(

@@ -1,24 +1,26 @@
-"""The outbox: claiming effects, recording their outcomes, and compensating them."""
+"""The outbox: claiming effects, and recording their outcomes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from ledger.errors import Code, Refusal
 from ledger.model import instants
 from ledger.model.commands import (
     ClaimEffect,
-    Compensate,
-    CompensateBreak,
     RecordEffect,
+    RecordPending,
     ResumeEffect,
+    ReverseEffect,
 )
 from ledger.model.events import (
     CommandRepeated,
     EffectApplied,
     EffectClaimed,
     EffectFailed,
+    EffectPending,
     EffectResumed,
+    EffectReversed,
     Event,
-    UndoQueued,
 )
 from ledger.model.instants import MILLISECOND, Instant
 from ledger.rules.endings import ask_release
@@ -27,11 +29,14 @@ from ledger.state.view import State
 
 
 def claim_effect(state: State, command: ClaimEffect, now: Instant) -> Iterator[Event]:
-    effect = _find_effect(state, command.effect)
+    effect = find_effect(state, command.effect)
     if effect.has_ended:
         raise Refusal(Code.EFFECT_CLOSED, f"{effect.id} is already {effect.state}")
     if effect.state == "withheld":
         raise Refusal(Code.WITHHELD, f"{effect.id} is withheld until someone resumes it")
+    if effect.undoes is None and state.tickets[effect.ticket].is_direct:
+        # No policy vouches for its tool, so no executor may lend it its own rights.
+        raise Refusal(Code.CLAIMED, f"{effect.id} is direct: only whoever took its hold sends it")
     if now < state.lease_end(effect):
         until = instants.to_text(effect.lease_ends_at)
         raise Refusal(Code.CLAIMED, f"attempt {effect.attempts} has {effect.id} until {until}")
@@ -42,7 +47,7 @@ def claim_effect(state: State, command: ClaimEffect, now: Instant) -> Iterator[E
 
 
 def record_effect(state: State, command: RecordEffect, now: Instant) -> Iterator[Event]:
-    effect = _find_effect(state, command.effect)
+    effect = find_effect(state, command.effect)
     taken = None
     if command.outcome == "applied" and effect.is_holds_own:
         assert effect.amount is not None
@@ -68,60 +73,52 @@ def record_effect(state: State, command: RecordEffect, now: Instant) -> Iterator
     yield from fail(state, effect, command.ref, command.attempt)
 
 
+def record_pending(state: State, command: RecordPending, now: Instant) -> Iterator[Event]:
+    effect = find_effect(state, command.effect)
+    if effect.has_ended:
+        raise Refusal(Code.EFFECT_CLOSED, f"{effect.id} is already {effect.state}")
+    if not effect.attempts:
+        raise Refusal(Code.BAD_TRANSITION, f"{effect.id} was never claimed, so it was not sent")
+
+    yield (
+        CommandRepeated(command.op, effect.id)
+        if effect.is_pending
+        else EffectPending(effect.id, command.ref)
+    )
+
+
+def reverse_effect(state: State, command: ReverseEffect, now: Instant) -> Iterator[Event]:
+    effect = find_effect(state, command.effect)
+    if effect.is_reversed:
+        yield CommandRepeated(command.op, effect.id)
+        return
+    if effect.state != "applied":
+        raise Refusal(Code.NOT_APPLIED, f"{effect.id} is {effect.state}, so it cannot fail late")
+
+    yield EffectReversed(effect.id, command.reason, effect.taken or effect.amount, effect.unit)
+    yield from _fail_unsent(
+        state, chain(_later_than(state, effect), undos_of(state, effect)), effect
+    )
+
+
 def fail(state: State, effect: Effect, ref: str | None, attempt: int | None) -> Iterator[Event]:
     yield from _fail_one(state, effect, EffectFailed(effect.id, ref, attempt, None))
-    later = effect
-    while later.next is not None:
-        later = state.effects[later.next]
-        if not later.has_ended and not later.attempts:
-            yield from _fail_one(state, later, EffectFailed(later.id, None, None, effect.id))
+    yield from _fail_unsent(state, _later_than(state, effect), effect)
+
+
+def undos_of(state: State, effect: Effect) -> Iterator[Effect]:
+    return (state.effects[f"{effect.id}/undo/{n + 1}"] for n in range(effect.undo_count))
 
 
 def resume_effect(state: State, command: ResumeEffect, now: Instant) -> Iterator[Event]:
-    effect = _find_effect(state, command.effect)
+    effect = find_effect(state, command.effect)
     if effect.state != "withheld":
         raise Refusal(Code.NOT_WITHHELD, f"{effect.id} is {effect.state}, not withheld")
 
     yield EffectResumed(effect.id, command.reason, "unknown" if effect.attempts else "pending")
 
 
-def compensate(state: State, command: Compensate, now: Instant) -> Iterator[Event]:
-    effect = _find_effect(state, command.effect)
-    if effect.undoes is not None:
-        raise Refusal(Code.NOT_FOUND, f"{effect.id} is an undo, not an effect of a promotion")
-    if effect.state != "applied":
-        raise Refusal(Code.NOT_APPLIED, f"{effect.id} is {effect.state}: there is nothing to undo")
-    amount = amount_to_undo(effect.id, (effect.taken or 1) - effect.undone, effect.unit, command)
-
-    yield UndoQueued(
-        effect=f"{effect.id}/undo/{effect.undo_count + 1}",
-        undoes=effect.id,
-        ticket=effect.ticket,
-        tool=effect.tool,
-        amount=amount,
-        unit=effect.unit,
-        reason=command.reason,
-    )
-
-
-def amount_to_undo(
-    name: str, left: int, unit: str | None, command: Compensate | CompensateBreak
-) -> int | None:
-    """The amount to undo, or None where there is no unit and the call is undone whole."""
-    if left <= 0:
-        raise Refusal(Code.ALREADY_COMPENSATED, f"all of {name} is already compensated")
-    if command.amount is not None and unit is None:
-        raise Refusal(Code.OVER_LIMIT, f"{name} has no amount: undo it whole")
-    if command.amount is not None and command.amount > left:
-        raise Refusal(Code.OVER_LIMIT, f"{name} has {left} left to undo, not {command.amount}")
-    if command.expected_left not in (None, left):
-        raise Refusal(
-            Code.STALE_PLAN, f"{name} has {left} left to undo, not {command.expected_left}"
-        )
-    return None if unit is None else command.amount or left
-
-
-def _find_effect(state: State, id: str) -> Effect:
+def find_effect(state: State, id: str) -> Effect:
     effect = state.effects.get(id)
     if effect is None:
         raise Refusal(Code.NOT_FOUND, f"there is no effect {id}")
@@ -132,3 +129,14 @@ def _fail_one(state: State, effect: Effect, failure: EffectFailed) -> Iterator[E
     yield failure
     if effect.is_holds_own:
         yield from ask_release(state.tickets[effect.ticket], "effect_failed")
+
+
+def _later_than(state: State, effect: Effect) -> Iterator[Effect]:
+    while effect.next is not None:
+        yield (effect := state.effects[effect.next])
+
+
+def _fail_unsent(state: State, effects: Iterable[Effect], cause: Effect) -> Iterator[Event]:
+    for effect in effects:
+        if not effect.has_ended and not effect.attempts:
+            yield from _fail_one(state, effect, EffectFailed(effect.id, None, None, cause.id))

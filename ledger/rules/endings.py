@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ledger.model.events import Event, HoldExpired, ReleaseAsked, TicketDiscarded, TicketExpired
+from ledger.model.instants import Instant
 from ledger.state.records import Hold, Ticket
 from ledger.state.view import State
 
@@ -19,12 +20,20 @@ def ask_release(ticket: Ticket, cause: str) -> Iterator[Event]:
         yield ReleaseAsked(ticket.id, cause)
 
 
-def expire_ticket(state: State, ticket: Ticket) -> Iterator[Event]:
+def expire_ticket(state: State, ticket: Ticket, at: Instant) -> Iterator[Event]:
     if ticket.is_live:
-        yield TicketExpired(ticket.id, ticket.expires_at)
-    if ticket.hold is not None:
-        yield HoldExpired(ticket.id, *closing_figures(state, ticket.hold), ticket.expires_at)
+        yield TicketExpired(ticket.id, at)
+    if (hold := ticket.hold) is not None and hold.held_until == at:
+        yield HoldExpired(ticket.id, *closing_figures(state, hold), at)
         yield from ask_release(ticket, "hold_expired")
+    else:
+        yield from ask_release(ticket, "ticket_expired")
+
+
+def expiry_name(ticket: Ticket, at: Instant) -> str:
+    """A hold that outlasts its ticket expires by a command of its own."""
+    is_last = ticket.hold is None or ticket.hold.held_until == at
+    return f"{ticket.id}/expired" if is_last else f"{ticket.id}/ticket-expired"
 
 
 def closing_figures(state: State, hold: Hold) -> tuple[str, int, str, int, int]:

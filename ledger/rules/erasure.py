@@ -39,4 +39,4 @@ def erase(state: State, command: Erase, now: Instant) -> Iterator[Event]:
 def _effects_of(state: State, ticket: Ticket) -> Iterator[Effect]:
     if ticket.effect is not None:
         yield (effect := state.effects[ticket.effect])
-        yield from (state.effects[f"{effect.id}/undo/{n + 1}"] for n in range(effect.undo_count))
+        yield from effects.undos_of(state, effect)

@@ -1,8 +1,11 @@
 """Guards that several rules share."""
 
+from collections.abc import Mapping
+
 from ledger.errors import Code, Refusal
 from ledger.model import instants
-from ledger.model.commands import Decide, IssueTicket, Promote, SetPlan
+from ledger.model.commands import Decide, IssueDirectHold, IssueTicket, Promote, SetPlan
+from ledger.model.events import PublishedTool
 from ledger.state.records import Run, Ticket
 from ledger.state.view import State
 
@@ -21,7 +24,14 @@ def find_ticket(state: State, id: str) -> Ticket:
     return ticket
 
 
-def check_principal(run: Run, command: SetPlan | IssueTicket | Decide | Promote) -> None:
+def entry_for(tools: Mapping[str, PublishedTool], alias: str, digest: str) -> PublishedTool | None:
+    """By its alias too, since a changed descriptor must not free a tool of its limits."""
+    return tools.get(digest) or next((t for t in tools.values() if t.tool == alias), None)
+
+
+def check_principal(
+    run: Run, command: SetPlan | IssueTicket | IssueDirectHold | Decide | Promote
+) -> None:
     if command.principal != run.principal:
         raise Refusal(
             Code.WRONG_PRINCIPAL,
@@ -54,7 +64,7 @@ def check_generation(state: State, ticket: Ticket, generation: int) -> None:
             f"ticket {ticket.id} is generation {ticket.generation}, not {generation}",
         )
     # A newer generation discards the one before it, so a live ticket is the newest.
-    if not ticket.is_live:
+    if not (ticket.is_live or ticket.is_direct):
         newest = state.generation(ticket.run, ticket.branch, ticket.step)
         if newest != generation:
             raise Refusal(

@@ -1,14 +1,16 @@
-"""Releasing holds, and the two ops about time."""
+"""Naming and releasing holds, and the two ops about time."""
 
 from collections.abc import Iterator
 
 from ledger.errors import Code, Refusal
-from ledger.model.commands import ConfirmRelease, Expire, ReleaseHold, ResetClock
+from ledger.model.commands import ConfirmRelease, Expire, RecordPlacement, ReleaseHold, ResetClock
 from ledger.model.events import (
     ClockReset,
+    CommandRepeated,
     Downstream,
     Event,
     ExpiriesChecked,
+    HoldPlaced,
     HoldReleased,
     ReleaseAsked,
     ReleaseOrdered,
@@ -18,6 +20,19 @@ from ledger.model.instants import Instant
 from ledger.rules.endings import closing_figures, discard_live
 from ledger.state.records import Hold, Ticket
 from ledger.state.view import State
+
+
+def record_placement(state: State, command: RecordPlacement, now: Instant) -> Iterator[Event]:
+    """A ticket that has ended may still learn its hold's name, which its release needs."""
+    _, hold = _find_hold(state, command.hold)
+    if hold.ref not in (None, command.ref):
+        raise Refusal(Code.ALREADY_RECORDED, f"hold {command.hold} was placed as {hold.ref}")
+
+    yield (
+        HoldPlaced(command.hold, command.ref)
+        if hold.ref is None
+        else CommandRepeated(command.op, command.hold)
+    )
 
 
 def release_hold(state: State, command: ReleaseHold, now: Instant) -> Iterator[Event]:
@@ -51,11 +66,15 @@ def reset_clock(state: State, command: ResetClock, now: Instant) -> Iterator[Eve
     yield from discard_live(state.live_tickets(), command.op)
 
 
-def _find_releasable(state: State, id: str) -> tuple[Ticket, Hold]:
+def _find_hold(state: State, id: str) -> tuple[Ticket, Hold]:
     ticket = state.tickets.get(id)
     if ticket is None or ticket.hold is None:
         raise Refusal(Code.NOT_FOUND, f"there is no hold {id}")
-    hold = ticket.hold
+    return ticket, ticket.hold
+
+
+def _find_releasable(state: State, id: str) -> tuple[Ticket, Hold]:
+    ticket, hold = _find_hold(state, id)
     if hold.state == "promoted" and not hold.effect_failed:
         raise Refusal(
             Code.ALREADY_PROMOTED,

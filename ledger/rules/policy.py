@@ -17,6 +17,7 @@ from ledger.model.events import (
     PublishedTool,
     SpeculationPolicy,
     ViolationReported,
+    quantity_list,
 )
 from ledger.model.instants import Instant
 from ledger.rules.endings import discard_live
@@ -34,7 +35,7 @@ def publish_policy(state: State, command: commands.PublishPolicy, now: Instant) 
             Code.STALE_PLAN,
             f"generation {policy.generation} is in force, not {command.expected_generation}",
         )
-    tools = sorted(map(_entry, command.tools), key=lambda tool: tool.tool)
+    tools = sorted(map(published, command.tools), key=lambda tool: tool.tool)
     allowed = [tool for tool in tools if tool.tool_class != "FORBIDDEN"]
     for tool in allowed:
         _check_evidence(tool)
@@ -97,9 +98,12 @@ def _check_evidence(tool: PublishedTool) -> None:
     elif tool.tool_class == "BOUNDED_HOLD" and "contract" not in kinds:
         lack = "evidence of kind contract"
     elif tool.tool_class == "BOUNDED_HOLD" and not (
-        terms and terms.auto_expiry and terms.query_by_id and terms.idempotent_release
+        terms
+        and (terms.auto_expiry or terms.provider_ttl_ms)
+        and terms.query_by_id
+        and terms.idempotent_release
     ):
-        lack = "a hold with auto_expiry, query_by_id and idempotent_release all true"
+        lack = "a hold with query_by_id, idempotent_release, and auto_expiry or provider_ttl_ms"
     else:
         return
     raise Refusal(Code.INSUFFICIENT_EVIDENCE, f"to be {tool.tool_class}, {tool.tool} needs {lack}")
@@ -122,14 +126,20 @@ def _next_generation(
     return SpeculationPolicy(state.policy.generation + 1, f"sha256:{digest}", violation, tools)
 
 
-def _entry(tool: commands.PolicyEntry) -> PublishedTool:
+def published(tool: commands.PolicyEntry) -> PublishedTool:
     terms = None
     if (hold := tool.hold) is not None:
         limits = [
             Limit(unit, limit.max_amount, limit.max_outstanding)
             for unit, limit in sorted(hold.limits.items())
         ]
-        terms = HoldTerms(hold.auto_expiry, hold.query_by_id, hold.idempotent_release, limits)
+        terms = HoldTerms(
+            hold.auto_expiry,
+            hold.query_by_id,
+            hold.idempotent_release,
+            limits,
+            hold.provider_ttl_ms,
+        )
     return PublishedTool(
         tool=tool.tool,
         digest=tool.digest,
@@ -141,4 +151,5 @@ def _entry(tool: commands.PolicyEntry) -> PublishedTool:
         commits_with=tool.commits_with or tool.tool,
         needs_approval=tool.needs_approval,
         reinstate=tool.reinstate,
+        second_person_above=quantity_list(tool.second_person_above),
     )

@@ -69,23 +69,28 @@ def promote(state: State, command: Promote, now: Instant) -> Iterator[Event]:
     )
     previous_effect = None
     for ticket in winners:
-        yield TicketPromoted(ticket.id, ticket.generation)
-        if (hold := ticket.hold) is not None:
-            yield HoldPromoted(ticket.id, *closing_figures(state, hold))
-        if _has_effect(ticket):
-            effect = effect_id(command.id, ticket.id)
-            yield EffectQueued(
-                effect=effect,
-                ticket=ticket.id,
-                tool=ticket.commits_with,
-                after=previous_effect,
-                base_versions=version_list(ticket.base_versions),
-                intent_digest=ticket.intent_digest,
-                amount=hold.amount if hold else None,
-                unit=hold.unit if hold else None,
-            )
-            previous_effect = effect
+        yield from promote_ticket(state, ticket, command.id, after=previous_effect)
+        previous_effect = state.tickets[ticket.id].effect or previous_effect
     yield from discard_live(state.live_tickets_of(run), command.op)
+
+
+def promote_ticket(
+    state: State, ticket: Ticket, receipt: str, after: str | None
+) -> Iterator[Event]:
+    yield TicketPromoted(ticket.id, ticket.generation)
+    if (hold := ticket.hold) is not None:
+        yield HoldPromoted(ticket.id, *closing_figures(state, hold))
+    if _has_effect(ticket):
+        yield EffectQueued(
+            effect=effect_id(receipt, ticket.id),
+            ticket=ticket.id,
+            tool=ticket.commits_with,
+            after=after,
+            base_versions=version_list(ticket.base_versions),
+            intent_digest=ticket.intent_digest,
+            amount=hold.amount if hold else None,
+            unit=hold.unit if hold else None,
+        )
 
 
 def _has_effect(ticket: Ticket) -> bool:
@@ -110,6 +115,8 @@ def _final_decision(run: Run, command: Promote, named: list[Ticket]) -> Decision
 
 
 def _check_selected(ticket: Ticket, command: Promote, decision: Decision) -> None:
+    if ticket.is_direct:
+        raise Refusal(Code.NOT_SELECTED, f"{ticket.id} is a direct hold: use take_hold")
     selected = (command.run, command.revision, decision.branch)
     if (ticket.run, ticket.revision, ticket.branch) != selected:
         raise Refusal(

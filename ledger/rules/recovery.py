@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from ledger.errors import Code, Refusal
-from ledger.model.commands import RecordRestore, RotateKey
-from ledger.model.events import EffectWithheld, Event, KeyRotated, LedgerRestored
+from ledger.model.commands import RecordRestore, RotateKey, SettleFinding
+from ledger.model.events import EffectWithheld, Event, FindingSettled, KeyRotated, LedgerRestored
 from ledger.model.instants import Instant
 from ledger.rules.endings import discard_live
 from ledger.state.view import State
@@ -18,6 +18,13 @@ def record_restore(state: State, command: RecordRestore, now: Instant) -> Iterat
     effects = state.effects.marked(lambda e: e.state != "withheld" and not e.imported)
     for effect in sorted(effects, key=attrgetter("position")):
         yield EffectWithheld(effect.id)
+
+
+def settle_finding(state: State, command: SettleFinding, now: Instant) -> Iterator[Event]:
+    if state.upsets.get(command.receipt) is None:
+        raise Refusal(Code.NOT_FOUND, f"{command.receipt} is no restore, and no reset of the clock")
+
+    yield FindingSettled(command.receipt, command.reason)
 
 
 def rotate_key(state: State, command: RotateKey, now: Instant) -> Iterator[Event]:

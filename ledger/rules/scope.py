@@ -14,7 +14,9 @@ from ledger.state.view import State
 
 def check_command(caller: Caller, state: State, command: Command, now: Instant) -> None:
     """Refuse a command outside this caller's principals. The role is already checked."""
-    if caller.role is Role.WORKER:
+    if caller.role is Role.WORKER and not isinstance(command, Advance):
+        check_scope(caller, state, msgspec.structs.asdict(command), now)
+    elif caller.role is Role.WORKER:
         assert isinstance(command, Advance)
         _require_live(caller, state, now)
         if (command.ticket, command.generation) != (caller.ticket, caller.generation):
@@ -46,10 +48,13 @@ def _require_live(caller: Caller, state: State, now: Instant) -> None:
 def _principals_of(state: State, names: Mapping[str, Any]) -> Iterator[str]:
     if names.get("principal") is not None:
         yield names["principal"]
+    if "call" in names and (call := state.calls.get(names["call"])) is not None:
+        yield call.principal
     effect = state.effects.get(names["effect"]) if "effect" in names else None
     ids = [
         names.get("ticket"),
         names.get("hold"),
+        names.get("call"),
         effect and effect.ticket,
         *names.get("tickets", ()),
     ]

@@ -40,6 +40,7 @@ def record_reconciliation(
         settings_digest=command.settings_digest,
         missing_days=[day.isoformat() for day in command.missing_days],
         stale=command.stale,
+        live=command.live,
     )
 
 

@@ -4,11 +4,11 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from ledger.model.events import Downstream, HoldState, PublishedTool
+from ledger.model.events import Downstream, HoldState, ProposedUndo, PublishedTool
 from ledger.model.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 9
+LAYOUT = 10
 
 TicketState: TypeAlias = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
@@ -77,6 +77,12 @@ class Hold(Record):
     resource: str
     amount: int
     unit: str
+    issued_at: Instant
+    # When it expires: with its ticket, or later if its provider keeps its own schedule.
+    held_until: Instant
+    arguments_digest: str | None
+    is_direct: bool
+    ref: str | None = None
     state: HoldState = "outstanding"
     downstream: Downstream = "held"
     receipt: str | None = None
@@ -106,6 +112,7 @@ class Ticket(Record):
     fresh_until: Instant | None = None
     effect: str | None = None
     erased: bool = False
+    has_call_ended: bool = False
     # The ticket that stored a body before this one did, for its run and for its principal.
     earlier_bodies: dict[Owner, str | None] | None = None
 
@@ -121,8 +128,26 @@ class Ticket(Record):
     @property
     def deadline(self) -> Instant | None:
         """When the ticket or its hold will expire, or None if neither still can."""
-        can_expire = self.is_live or (self.hold is not None and self.hold.state == "outstanding")
-        return self.expires_at if can_expire else None
+        if self.is_live:
+            return self.expires_at
+        hold = self.hold
+        return hold.held_until if hold is not None and hold.state == "outstanding" else None
+
+    @property
+    def is_direct(self) -> bool:
+        return self.hold is not None and self.hold.is_direct
+
+
+class DirectCall(Record):
+    principal: str
+    has_ended: bool = False
+
+
+class Proposal(Record):
+    actor: str
+    reason: str
+    undos: list[ProposedUndo]
+    is_open: bool = True
 
 
 class Outstanding(Record):
@@ -200,6 +225,10 @@ class Effect(Record):
     claim_position: int = 0
     lease_ends_at: Instant = 0
     taken: int | None = None
+    ref: str | None = None
+    is_pending: bool = False
+    # It was applied, and failed afterwards.
+    is_reversed: bool = False
     undo_count: int = 0
     # What the undos that have not failed add up to. With no hold, the whole counts as 1.
     undone: int = 0

@@ -12,12 +12,14 @@ from ledger.model.instants import Instant
 from ledger.state.receipts import Receipts
 from ledger.state.records import (
     Break,
+    DirectCall,
     Effect,
     Head,
     JobRun,
     Outstanding,
     Owner,
     Policy,
+    Proposal,
     Release,
     ReportedVersion,
     Run,
@@ -64,6 +66,10 @@ class State:
         # The newest ticket that stored a body, for each run and each principal.
         self.latest_bodies = Table(database, "latest_bodies", str)
         self.shortfalls = Table(database, "shortfalls", Shortfall, mark=_position_if_open)
+        self.calls = Table(database, "calls", DirectCall)
+        self.proposals = Table(database, "proposals", Proposal)
+        # The receipts of the restores and of the clock's resets, which can leave a finding.
+        self.upsets = Table(database, "upsets", int)
         self.jobs = Table(database, "jobs", JobRun)
         self.tables = [t for t in vars(self).values() if isinstance(t, Table | Receipts)]
         self._new_deadlines: list[tuple[Instant, str, int]] = []
@@ -132,8 +138,8 @@ class State:
         """The ledger's time by the system's clock, for readers. Rules are passed their `now`."""
         return max(instants.now(), self.head.time or 0)
 
-    def watch_deadline(self, ticket: Ticket) -> None:
-        heapq.heappush(self._new_deadlines, (ticket.expires_at, ticket.id, ticket.position))
+    def watch_deadline(self, ticket: str, deadline: Instant) -> None:
+        heapq.heappush(self._new_deadlines, (deadline, ticket, self.head.position))
 
     def forget_deadlines(self, until: int = sys.maxsize) -> None:
         """Call this whenever the snapshot has saved the tickets up to the position `until`."""
@@ -143,10 +149,10 @@ class State:
     def has_due(self, now: Instant) -> bool:
         new = (id for deadline, id, _ in self._new_deadlines if deadline <= now)
         ids = chain(new, self.tickets.stored_keys_marked(_BEFORE_ALL, now))
-        return any(self.tickets[id].deadline is not None for id in ids)
+        return any(_expiries(self.tickets[id], now) for id in ids)
 
-    def take_due(self, now: Instant) -> list[Ticket]:
-        """The tickets that must expire by `now`, earliest first. Each is handed out once."""
+    def take_due(self, now: Instant) -> list[tuple[Instant, Ticket]]:
+        """The expiries that are due by `now`, earliest first. Each is handed out once."""
         ids = []
         while self._new_deadlines and self._new_deadlines[0][0] <= now:
             ids.append(heapq.heappop(self._new_deadlines)[1])
@@ -156,5 +162,13 @@ class State:
         if not ids:
             return []
         # A save that has just ended can have put a new deadline among the stored ones too.
-        due = (ticket for id in set(ids) if (ticket := self.tickets[id]).deadline is not None)
-        return sorted(due, key=attrgetter("expires_at", "position"))
+        tickets = (self.tickets[id] for id in set(ids))
+        due = ((at, ticket) for ticket in tickets for at in _expiries(ticket, now))
+        return sorted(due, key=lambda expiry: (expiry[0], expiry[1].position))
+
+
+def _expiries(ticket: Ticket, now: Instant) -> set[Instant]:
+    if (deadline := ticket.deadline) is None or deadline > now:
+        return set()
+    hold = ticket.hold
+    return {deadline} if hold is None or hold.held_until > now else {deadline, hold.held_until}

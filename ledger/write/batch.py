@@ -32,6 +32,7 @@ class Batch:
         self._state = state
         self._after = state.head.position
         self._events: list[Event] = []
+        self._names: list[str] = []
         self._bodies: dict[tuple[str, Kind], Body] = {}
         self._deleted: set[str] = set()
 
@@ -70,9 +71,9 @@ class Batch:
         state = self._state
         head = state.head
         for event in events:
-            kind = type(event)
-            if codec.NAMES[kind] not in head.schemas and kind not in _COME_BEFORE_THEIR_SCHEMAS:
-                self._append(self._preface(codec.NAMES[kind]), command, at, imported, actor)
+            kind, name = type(event), codec.name_of(event)
+            if name not in head.schemas and kind not in _COME_BEFORE_THEIR_SCHEMAS:
+                self._append(self._preface(name), command, at, imported, actor)
             event.position = head.position + 1
             event.at = at
             event.actor = actor
@@ -80,6 +81,7 @@ class Batch:
             event.imported = imported
             fold(state, event)
             self._events.append(event)
+            self._names.append(name)
             if kind in _DELETE_BODIES:
                 assert isinstance(event, _DELETE_BODIES)
                 self._delete_bodies(event.ticket)
@@ -87,12 +89,12 @@ class Batch:
     def _chained(self) -> list[tuple[str, bytes]]:
         head = self._state.head
         encoded, link, size = [], head.hash, 0
-        for event in self._events:
+        for name, event in zip(self._names, self._events, strict=True):
             event.previous_hash = link
-            data = codec.encode(event)
+            data = codec.WRITERS[name](event)
             link = event_hash(data)
             size += len(data)
-            encoded.append((codec.NAMES[type(event)], data))
+            encoded.append((name, data))
         head.hash = link
         head.log_bytes += size
         self._events.clear()  # A wave has hundreds of thousands.
@@ -100,9 +102,9 @@ class Batch:
 
     def _delete_bodies(self, ticket: str) -> None:
         if self._state.tickets[ticket].earlier_bodies is not None:
-            unwritten = [self._bodies.pop((ticket, kind), None) for kind in get_args(Kind)]
-            if not any(unwritten):
-                self._deleted.add(ticket)
+            for kind in get_args(Kind):
+                self._bodies.pop((ticket, kind), None)
+            self._deleted.add(ticket)
 
     def _preface(self, name: str) -> Iterator[Event]:
         """What must be in the log before its first event of that type."""

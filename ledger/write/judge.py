@@ -9,14 +9,29 @@ import msgspec
 
 from ledger.errors import BadInput, Code, Refusal
 from ledger.model import instants
-from ledger.model.commands import Command, IssueTicket, Promote, ResetClock, SetPlan
-from ledger.model.events import CommandRefused, Event, PromotionReceipt, TicketPrepared
+from ledger.model.commands import (
+    Command,
+    IssueDirectHold,
+    IssueTicket,
+    Promote,
+    ResetClock,
+    SetPlan,
+)
+from ledger.model.events import (
+    CommandRefused,
+    Event,
+    HoldTicket,
+    PromotionReceipt,
+    TicketPrepared,
+    UndosApproved,
+)
 from ledger.model.instants import SECOND, Instant
 from ledger.model.parsing import Request
 from ledger.model.results import Result, result_of, unrecorded
 from ledger.rules import RULES
-from ledger.rules.endings import expire_ticket
+from ledger.rules.endings import expire_ticket, expiry_name
 from ledger.rules.scope import check_command
+from ledger.rules.undos import check_second_person
 from ledger.state.view import State
 from ledger.write.batch import Batch
 
@@ -80,12 +95,15 @@ class Judge(msgspec.Struct):
         clock = self._checked_clock(state, request)
         last = state.head.time
         now = clock if last is None or clock > last else last
-        for ticket in state.take_due(now):
-            batch.record(expire_ticket(state, ticket), f"{ticket.id}/expired", now, imported, actor)
+        for due_at, ticket in state.take_due(now):
+            expiry = expire_ticket(state, state.tickets[ticket.id], due_at)
+            batch.record(expiry, expiry_name(ticket, due_at), now, imported, actor)
 
         events = RULES[type(command)](state, command, now)
         try:
             main = next(events)
+            if type(main) is UndosApproved:
+                check_second_person(state, main, actor)
             if self.authorizer is not None and isinstance(main, PromotionReceipt):
                 self._authorize(self.authorizer, state, command.id, main)
                 if not imported:
@@ -103,6 +121,10 @@ class Judge(msgspec.Struct):
                 main.result_digest = batch.keep(
                     main.ticket, main.generation, "result", request.result
                 )
+        elif request.arguments is not None and type(main) is HoldTicket:
+            main.arguments_digest = batch.keep(
+                main.ticket, main.generation, "arguments", request.arguments
+            )
         main.content_hash = request.content_hash
 
         at = clock if type(command) is ResetClock else now
@@ -113,7 +135,7 @@ class Judge(msgspec.Struct):
         clock, last, at = self.read_clock(), state.head.time, request.imported_at
         if at is None:
             is_behind = last is not None and last - clock > CLOCK_LAG_MAX
-            if is_behind and isinstance(request.command, (IssueTicket, Promote)):
+            if is_behind and _needs_running_clock(request.command):
                 assert last is not None
                 raise Refusal(
                     Code.CLOCK_BEHIND,
@@ -169,6 +191,12 @@ class Judge(msgspec.Struct):
             raise Refusal(Code.UNAVAILABLE, f"the authorizer returned {kind}, not True or False")
 
 
+def _needs_running_clock(command: Command) -> bool:
+    if isinstance(command, IssueDirectHold):
+        return command.made_at is None
+    return isinstance(command, (IssueTicket, Promote))
+
+
 def check_imported_time(at: Instant, clock: Instant, last: Instant | None) -> None:
     if at > clock:
         raise Refusal(Code.BAD_TIME, f"{instants.to_text(at)} is in the future")
@@ -194,6 +222,8 @@ def _same_bodies(batch: Batch, request: Request, first: Event) -> bool:
 
     A body that is no longer stored, or never was, cannot be compared.
     """
+    if request.arguments is not None and isinstance(first, HoldTicket):
+        return batch.body(first.ticket, "arguments") in (None, request.arguments)
     if not isinstance(first, TicketPrepared):
         return request.intent is None or (isinstance(first, CommandRefused) and first.had_intent)
     if batch.body(first.ticket, "result") not in (None, request.result):
@@ -217,9 +247,19 @@ def _refused(request: Request, refusal: Refusal) -> Event:
 
 
 def _subjects(command: Command) -> list[str]:
-    names = ("ticket", "receipt", "hold", "effect", "decision", "tool_digest", "key")
+    names = (
+        "ticket",
+        "receipt",
+        "hold",
+        "effect",
+        "decision",
+        "tool_digest",
+        "key",
+        "call",
+        "proposal",
+    )
     return [
-        *(getattr(command, name) for name in names if hasattr(command, name)),
+        *(getattr(command, name) for name in names if getattr(command, name, None)),
         *sorted(getattr(command, "tickets", ())),
         *(tool.digest for tool in getattr(command, "tools", ())),
     ]

@@ -31,7 +31,17 @@ class Role(IntEnum):
 
 
 # The fields that hold a subject, or a list of them.
-SUBJECT_FIELDS = ("ticket", "hold", "effect", "undoes", "key", "subject", "subjects")
+SUBJECT_FIELDS = (
+    "ticket",
+    "hold",
+    "effect",
+    "undoes",
+    "key",
+    "call",
+    "proposal",
+    "subject",
+    "subjects",
+)
 
 
 class Key(NamedTuple):

@@ -36,7 +36,7 @@ def _mentions(event_type: str, frame: pl.DataFrame) -> Iterator[tuple[Role, pl.D
             yield Role.SUBJECT, of(pl.col(field))
     if "revision" in frame:
         yield Role.REVISION, of(pl.concat_str("run", "revision", separator="\n"))
-    if "run" in frame and (event_type == "planSet" or "revision" not in frame):
+    if "run" in frame and (event_type in ("planSet", "callStarted") or "revision" not in frame):
         yield Role.RUN, of(pl.col("run"))
     if "ref" in frame:
         yield Role.REF, of(pl.col("ref"))

@@ -24,7 +24,7 @@ from ledger.log.source import START, Bookmark
 from ledger.stores.locks import try_lock
 
 # Raise this when the files or their columns change: segments of another layout are rebuilt.
-_REVISION = 5
+_REVISION = 6
 # The columns follow the schemas. And a reader must meet in the log any schema that it lacks.
 LAYOUT = crc32(f"{_REVISION} {catalog.names()}".encode())
 
@@ -67,7 +67,7 @@ class Segment(NamedTuple):
 
 def table_file(event_type: str) -> str:
     """All the versions of a type share one file, in the shape of the newest."""
-    return f"{catalog.names_of(event_type)[-1]}.parquet"
+    return f"{catalog.names_of(event_type)[0]}.parquet"
 
 
 class SegmentCache:

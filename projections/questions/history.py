@@ -48,7 +48,8 @@ def _conditions(wanted: Filter) -> list[str]:
     if wanted.tool is not None:
         tool = literal(wanted.tool)
         conditions.append(
-            f"tool IN (SELECT tool FROM policy_tools WHERE {tool} IN (tool, commits_with, digest))"
+            f"tool IN (SELECT {tool} UNION "
+            f"SELECT tool FROM policy_tools WHERE {tool} IN (tool, commits_with, digest))"
         )
     if wanted.types:
         schemas = (name for text in wanted.types for name in _schema_names(text))

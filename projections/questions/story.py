@@ -26,6 +26,8 @@ _KINDS = {
     "promotionReceipt": "promotion",
     "violationReported": "violation",
     "speculationPolicy": "policy",
+    "callStarted": "call",
+    "undosProposed": "proposal",
     "commandRefused": "refusal",
 }
 # These can end any number of tickets, whose own stories would bury theirs.
@@ -42,6 +44,8 @@ _COMMON = {
     "schema_version",
 }  # fmt: skip
 _ISSUES = ("speculationTicket", "holdTicket")
+_STARTS = (*_ISSUES, "callStarted")
+_OF_RUN = ("planSet", "callStarted")
 
 
 class Story(msgspec.Struct):
@@ -58,6 +62,7 @@ class Story(msgspec.Struct):
     breaks: list[Row]
     policy_tools: list[Row]
     history: list[Row]
+    calls: list[Row]
 
 
 def story_of(
@@ -106,9 +111,12 @@ class _Gathering:
         if main["type"] == "branchDecided":
             issues = (r for r in self._excerpt.find([revision_key(main)]) if r["type"] in _ISSUES)
             subjects |= {row["ticket"] for row in issues if row["branch"] == main["branch"]}
-        plans = [row for row in named if row["type"] == "planSet" and row["run"] == id]
+        if main["type"] == "promotionReceipt":  # What its branch went on to do with no tickets.
+            of_revision = self._excerpt.find([revision_key(main)])
+            subjects |= {row["command"] for row in of_revision if _is_direct(row)}
+        plans = [row for row in named if row["type"] in _OF_RUN and row["run"] == id]
         of_run = self._keep(self._excerpt.find(list(map(revision_key, plans))))
-        return subjects | {row["ticket"] for row in of_run if row["type"] in _ISSUES}
+        return subjects | {row["command"] for row in of_run if row["type"] in _STARTS}
 
     def _follow(self, subjects: set[str]) -> None:
         while subjects := subjects - self._followed:
@@ -126,7 +134,7 @@ class _Gathering:
         policies = {Key(Role.POLICY, str(row["policy_generation"])) for row in issues}
         found = self._excerpt.find(revisions | causes | policies)
         # A rival's issue alone would show as a ticket that never moved.
-        self._keep(row for row in found if row["type"] not in _ISSUES)
+        self._keep(row for row in found if row["type"] not in _STARTS)
 
     def _keep(self, rows: Iterable[Row]) -> list[Row]:
         kept = [row for row in rows if row["type"] not in _HOUSEKEEPING]
@@ -134,8 +142,12 @@ class _Gathering:
         return kept
 
 
+def _is_direct(row: Row) -> bool:
+    return row["type"] == "callStarted" or bool(row.get("direct"))
+
+
 def _kind(row: Row, id: str) -> str | None:
-    if row["type"] == "planSet" and row["run"] == id:
+    if row["type"] in _OF_RUN and row["run"] == id:
         return "run"
     if row["type"] == "breakFound" and row["key"] == id:
         return "break"
@@ -169,7 +181,7 @@ def _tell(excerpt: Excerpt, id: str, gathering: _Gathering, position: int, time:
     policy = list(excerpt.rows("story_policy", id=id))
     return Story(
         id, gathering.kinds, position, tickets, holds, decisions, promotions, effects, breaks,
-        policy, history,
+        policy, history, view("calls"),
     )  # fmt: skip
 
 

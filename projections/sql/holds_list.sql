@@ -4,8 +4,8 @@ WHERE ($state::VARCHAR IS NULL OR state = $state)
   AND ($downstream::VARCHAR IS NULL OR downstream = $downstream)
   AND ($run::VARCHAR IS NULL OR run = $run)
   AND ($tool::VARCHAR IS NULL OR tool = $tool
-       OR hold IN (SELECT ticket FROM log.hold_ticket JOIN policy_tools AS entry
+       OR hold IN (SELECT ticket FROM ticket_issues LEFT JOIN policy_tools AS entry
                      ON entry.generation = policy_generation AND digest = tool_digest
-                   WHERE commits_with = $tool))
+                   WHERE coalesce(direct_commits_with, commits_with) = $tool))
 ORDER BY position
 LIMIT $limit

@@ -6,9 +6,9 @@ WHERE (downstream != 'clear' OR $again)
        OR hold IN (SELECT ticket FROM effects WHERE state = 'failed' AND undoes IS NULL))
   AND ($run::VARCHAR IS NULL OR run = $run)
   AND ($tool::VARCHAR IS NULL OR tool = $tool
-       OR hold IN (SELECT ticket FROM log.hold_ticket JOIN policy_tools AS entry
+       OR hold IN (SELECT ticket FROM ticket_issues LEFT JOIN policy_tools AS entry
                      ON entry.generation = policy_generation AND digest = tool_digest
-                   WHERE commits_with = $tool))
+                   WHERE coalesce(direct_commits_with, commits_with) = $tool))
   AND ($violation::VARCHAR IS NULL OR hold IN (
       SELECT ticket FROM exposed_tickets WHERE violation = $violation
       UNION ALL

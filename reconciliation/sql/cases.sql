@@ -45,7 +45,7 @@ SELECT subject, coalesce(min(id) FILTER (is_charge), min(id)) AS id, count(*) AS
        greatest(count(*) FILTER (is_charge) - count(*) FILTER (kind = 'undo_failed'), 0) AS applied_rows,
        count(*) FILTER (kind = 'held') AS held_rows,
        count(*) FILTER (kind = 'released') AS released_rows,
-       bool_or(kind = 'undo_failed') AS has_failed_there,
+       bool_or(kind IN ('undo_failed', 'failed')) AS has_failed_there,
        -- Where all rows have a time, a later state replaces an earlier one.
        count("at") = count(*) AS is_timed,
        max("at") FILTER (is_charge) AS last_charged_at,
@@ -73,7 +73,7 @@ WITH ours AS (
     SELECT coalesce(holds.hold, if(undoes IS NULL, ticket, effect)) AS subject,
            coalesce(holds.hold, ticket) AS ticket, holds.state AS hold_state, downstream,
            downstream_changed_at, ended_at, effect, effects.state AS effect_state, undoes,
-           attempts, changed_at, first_claimed_at, effects.position AS effect_position,
+           attempts, changed_at, first_claimed_at, pending_since, effects.position AS effect_position,
            coalesce(taken, effects.amount, holds.amount) AS our_amount,
            coalesce(holds.amount, effects.amount) AS hold_amount,
            coalesce(effects.unit, holds.unit) AS our_unit
@@ -112,7 +112,8 @@ SELECT joined.*, issued."at" AS issued_at,
            AS is_exact,
        released_rows > 0 AND applied_rows = 0 AND NOT is_held AS is_released,
        -- An effect belongs to the downstream of the tool that it calls, if one is bound to that.
-       in_scope(if(list_contains(getvariable('bound_tools'), commits_with), commits_with, issued.tool))
+       in_scope(if(list_contains(getvariable('bound_tools'), coalesce(direct_commits_with, commits_with)),
+                   coalesce(direct_commits_with, commits_with), issued.tool))
            AS effect_in_scope,
        in_scope(issued.tool) AS hold_in_scope
 FROM joined

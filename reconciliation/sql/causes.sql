@@ -15,7 +15,7 @@ WITH undos AS (
            sum(coalesce(amount, 1)) FILTER (break IS NOT NULL) AS excess_undone,
            max("at") FILTER (break IS NOT NULL) AS excess_undone_at,
            sum(coalesce(amount, 1)) FILTER (break IS NULL) AS effect_undone
-    FROM effect_issues SEMI JOIN log.effect_applied USING (effect)
+    FROM effect_issues SEMI JOIN log.effect_applied USING (effect) ANTI JOIN log.effect_reversed USING (effect)
     WHERE undoes IS NOT NULL GROUP BY ticket
 ), unseen_undos AS (
     SELECT ticket AS subject, list(our_amount) AS unseen_undos FROM unnamed_undos
@@ -41,16 +41,19 @@ WITH undos AS (
     LEFT JOIN unnamed_undos AS unnamed USING (subject) LEFT JOIN unseen_undos USING (subject)
 ), judged AS (
     SELECT *,
-           ticket IS NULL AND (starts_with(id, getvariable('direct_prefix'))
-               OR (is_released AND starts_with(id, getvariable('probe_prefix')))) AS is_exempt,
+           ticket IS NULL AND is_released AND starts_with(id, getvariable('probe_prefix')) AS is_exempt,
+           is_in_our_unit AND applied_amount = 0 AS is_taken_back,
            made_up > 0 AND made_up = over AS is_made_up,
            CASE
+               WHEN ticket IS NULL AND starts_with(id, getvariable('unrecorded_prefix'))
+                   THEN if(applied_rows > 1, 'duplicate', NULL)
                WHEN ticket IS NULL THEN if(
                    is_wanted('charge', applied_rows + held_rows + released_rows > 0 OR applied_amount < 0)
                    OR is_wanted('refund', refunded < 0) OR is_wanted('chargeback', won_back > 0),
                    'unknown_to_ledger', NULL)
                WHEN applied_rows > 0 AND effect IS NULL THEN 'unpromoted_effect'
-               WHEN applied_rows > 0 AND effect_state = 'failed' THEN 'failed_but_applied'
+               WHEN applied_rows > 0 AND effect_state = 'failed'
+                   THEN if(is_taken_back, NULL, 'failed_but_applied')
                -- Several captures are fine, as long as they stay within the hold.
                WHEN applied_rows > 1 AND NOT is_made_up AND NOT (is_in_our_unit AND (over <= 0
                        OR (applied_amount <= hold_amount AND list_max(charged_amounts) < our_amount)))
@@ -134,6 +137,9 @@ WITH undos AS (
            -- An undo does not answer for a charge that came after it.
            coalesce(excess > 0 AND excess <= excess_undone
                     AND coalesce("at" <= excess_undone_at, true), false) AS is_undone,
+           effect_state = 'applied' AND coalesce(
+               if(kind = 'amount_mismatch', is_taken_back, has_failed_there AND applied_rows = 0), false)
+               AS has_failed_late,
            -- Only such a row is strong enough evidence to shut a tool.
            (effect_in_scope OR hold_in_scope) AND coalesce("at" + INTERVAL 1 DAY > issued_at, true)
                AND if(hold_amount IS NULL, applied_amount IS NULL,
@@ -144,7 +150,8 @@ WITH undos AS (
            unexplained - made_up + greatest(refunded_otherwise, 0) AS amount,
            'refunded there, by no undo of ours' AS what, refunded_at AS occurred_at
     FROM judged
-    WHERE NOT is_exempt AND (ticket IS NOT NULL OR is_wanted('refund', applied_rows = 0))
+    WHERE NOT is_exempt AND (ticket IS NOT NULL
+          OR is_wanted('refund', applied_rows = 0 OR starts_with(id, getvariable('unrecorded_prefix'))))
     UNION ALL
     SELECT subject, 'chargeback', ticket, our_unit, returned_unit, disputed, 'charged back there',
            disputed_at
@@ -154,14 +161,14 @@ WITH undos AS (
     -- If the downstream shows it as done, only our books lag, and that gets longer to pass.
     SELECT subject, ticket, effect AS id,
            'the effect is ' || effect_state || if(applied_rows > 0, ', and applied there', '') AS detail,
-           if(effect_state = 'unknown', first_claimed_at, changed_at) AS since,
+           if(effect_state = 'unknown', first_claimed_at, changed_at) AS since, pending_since,
            (is_exact OR is_accounted_for) AND attempts > 0 AS is_done
     FROM netted
     WHERE effect_in_scope AND (effect_state IN ('pending', 'unknown')
                                OR (effect_state = 'withheld' AND applied_rows > 0))
     UNION ALL
     SELECT subject, ticket, ticket, 'a release is asked for, and not confirmed',
-           downstream_changed_at, is_released
+           downstream_changed_at, NULL, is_released
     FROM cases WHERE downstream = 'asked' AND hold_in_scope
 ), everything AS (
     FROM mismatches
@@ -172,6 +179,8 @@ WITH undos AS (
     UNION ALL BY NAME
     SELECT subject, 'stuck' AS kind, id, ticket, detail, since AS occurred_at, false AS is_undone,
            since <= if(is_done, getvariable('lag_cutoff'), getvariable('stuck_cutoff'))
+               -- A bank can take a week over a refund.
+               AND coalesce(pending_since + INTERVAL 10 DAY <= getvariable('stuck_cutoff'), true)
                AND subject NOT IN (SELECT subject FROM mismatches WHERE is_due AND NOT is_undone) AS is_due
     FROM waiting
 ), named AS (

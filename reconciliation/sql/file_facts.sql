@@ -6,7 +6,7 @@ SELECT count(*) AS rows,
             AND earlier.unit IS NOT DISTINCT FROM shelved.unit)) AS repeated,
        count(*) FILTER (is_foreign AND NOT is_skipped) AS unmatched,
        count(*) FILTER (is_foreign AND is_skipped) AS skipped
-FROM (SELECT *, ticket IS NULL AND NOT coalesce(starts_with(id, getvariable('direct_prefix'))
+FROM (SELECT *, ticket IS NULL AND NOT coalesce(starts_with(id, getvariable('unrecorded_prefix'))
                     OR starts_with(id, getvariable('probe_prefix')), false) AS is_foreign,
              list_contains(getvariable('skip_unmatched'), CASE kind WHEN 'capture_reversal' THEN 'charge'
                  WHEN 'refund_failed' THEN 'refund' WHEN 'chargeback_won' THEN 'chargeback'

@@ -1,7 +1,11 @@
 -- What can be put right without moving money?
 SELECT 'settle' AS fix, effect AS id, attempts FROM cases
 WHERE effect_state IN ('unknown', 'withheld') AND attempts > 0 AND is_exact AND effect_in_scope
+  AND pending_since IS NULL
   AND subject NOT IN (SELECT subject FROM causes WHERE kind != 'stuck')
+UNION ALL
+SELECT 'reverse', effect, NULL FROM cases SEMI JOIN (FROM causes WHERE has_failed_late AND is_due) USING (subject)
+WHERE effect_in_scope
 UNION ALL
 SELECT 'confirm', ticket, NULL FROM cases
 WHERE downstream = 'asked' AND is_released AND hold_in_scope

@@ -14,7 +14,7 @@ WITH undos AS (
     SELECT ref, coalesce(our_refs.ticket, undos.ticket) AS ticket, undos.effect AS undo
     FROM our_refs LEFT JOIN undos USING (effect) WHERE ref IN (SELECT name FROM names)
 ), tickets_named AS MATERIALIZED (
-    SELECT ticket, in_scope(issued.tool) OR in_scope(commits_with) AS is_own
+    SELECT ticket, in_scope(issued.tool) OR in_scope(coalesce(direct_commits_with, commits_with)) AS is_own
     FROM ticket_issues AS issued LEFT JOIN policy_tools
       ON policy_tools.generation = issued.policy_generation AND digest = issued.tool_digest
     WHERE ticket IN (SELECT ticket FROM mentions

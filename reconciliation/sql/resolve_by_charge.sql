@@ -5,7 +5,7 @@ UPDATE statement SET ticket = tied.ticket, id = tied.ticket
 FROM (
     SELECT row, min(ticket) AS ticket
     FROM (SELECT rowid AS row, kind::VARCHAR AS kind, unnest(refs) AS ref FROM statement
-          WHERE ticket IS NULL AND kind NOT IN ('held', 'released', 'charge')) AS loose
+          WHERE ticket IS NULL AND kind NOT IN ('held', 'released', 'failed', 'charge')) AS loose
     JOIN (SELECT ticket, kind::VARCHAR AS kind, unnest(refs) AS ref FROM statement
           UNION ALL
           SELECT ticket, kind, unnest(refs) FROM remembered) AS known USING (ref)

@@ -52,6 +52,10 @@ SELECT DISTINCT ticket_of(id) AS ticket FROM (
     UNION ALL
     SELECT hold FROM log.release_asked WHERE cause = 'again'
     UNION ALL
+    SELECT id FROM statement WHERE state = 'failed'
+    UNION ALL
+    SELECT effect FROM log.effect_reversed
+    UNION ALL
     SELECT ticket FROM log.undo_queued
     UNION ALL
     SELECT ticket FROM log.break_undo_queued

@@ -15,11 +15,11 @@ from reconciliation.statements.mapping import StatementMapping, words_of
 from reconciliation.statements.tables import Table
 from reconciliation.statements.times import time_steps
 
-STATES = ("held", "applied", "released")
+STATES = ("held", "applied", "released", "failed")
 MONEY_IN = ("charge", "refund_failed", "chargeback_won")
 MONEY_OUT = ("refund", "capture_reversal", "chargeback")
 KEPT = (
-    *("held", "released", "charge", "refund", "refund_failed"),
+    *("held", "released", "failed", "charge", "refund", "refund_failed"),
     *("capture_reversal", "chargeback", "chargeback_won"),
 )
 COUNTED = ("fee", "payout", "other")
@@ -185,6 +185,7 @@ def _kind_steps(columns: Columns, mapping: StatementMapping, table: Table) -> _S
             THEN {kind("ignored")}
         WHEN state = 'held' THEN {kind("held")}
         WHEN state = 'released' THEN {kind("released")}
+        WHEN state = 'failed' THEN {kind("failed")}
         WHEN state = 'applied' THEN {movement} END"""
     return [{"is_nameless": "id IS NULL AND refs IS NULL"}, {"read_as": read_as, "amount": amount}]
 

@@ -131,9 +131,9 @@ def test_a_lost_update_is_seen(monkeypatch):
 def test_a_release_that_is_taken_on_trust_is_seen(monkeypatch):
     release = Link.release
 
-    def hopeful(link, id):
+    def hopeful(link, id, *known):
         try:
-            return release(link, id)
+            return release(link, id, *known)
         except Unavailable:
             return Entry(id, "released")
 

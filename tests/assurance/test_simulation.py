@@ -37,7 +37,18 @@ REFUSALS = {
     "claim_effect": "not_found effect_closed withheld claimed out_of_order",
     "record_effect": "not_found over_limit effect_closed claimed",
     "resume_effect": "not_found not_withheld",
-    "compensate": "not_found not_applied already_compensated over_limit",
+    "compensate": "not_found not_applied already_compensated over_limit approval_required",
+    "record_pending": "not_found effect_closed bad_transition",
+    "reverse_effect": "not_found not_applied",
+    "propose_undos": "not_applied already_compensated over_limit",
+    "approve_undos": "not_found proposal_closed stale_plan approval_required",
+    "reject_undos": "proposal_closed",
+    "issue_direct_hold": "wrong_principal approval_required clock_behind",
+    "take_hold": "not_found ticket_closed not_promotable",
+    "record_placement": "not_found already_recorded",
+    "start_call": "",
+    "end_call": "not_found already_recorded",
+    "settle_finding": "not_found",
 }
 
 

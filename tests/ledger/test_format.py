@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from ledger import Ledger
 from ledger.log import catalog, codec
-from scenario import ROOT, audit_of, cli_json, hold, plan, stored_bytes, stored_events
+from scenario import ROOT, audit_of, cli_json, hold, plan, policy, stored_bytes, stored_events, tool
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("format-*"))
 
@@ -155,7 +155,17 @@ def test_any_version_is_read_and_our_writer_gives_fastavros_bytes(name, data):
     event = codec.decode(stored, record["position"])
 
     [expected] = schema.upgraded([stored], newest)
-    assert codec.encode(event) == newest.prefix + expected[10:]
+    assert codec.WRITERS[codec.NAMES[type(event)]](event) == newest.prefix + expected[10:]
+
+
+def test_holds_and_policies_keep_their_first_version_until_they_need_the_second(scene):
+    alone = tool("seat", "BOUNDED_HOLD", second_person_above={"EUR": 1})
+    scene.given(hold("plain"), hold("private", step="2", arguments={}), policy(alone))
+
+    written = "SELECT type FROM events WHERE type_name IN ('holdTicket', 'speculationPolicy')"
+    assert [name for (name,) in scene.rows(written)] == [
+        *("speculationPolicy.v1", "holdTicket.v1", "holdTicket.v2", "speculationPolicy.v2")
+    ]
 
 
 def test_the_log_explains_itself(scene):

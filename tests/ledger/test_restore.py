@@ -129,10 +129,11 @@ def test_from_the_topic_alone_to_the_end_of_recovery(scene, world, target, kafka
     assert cli_json(target, "verify", *kafka)["relayed"] == len(stored_bytes(target))
 
 
-def test_with_no_downstream_an_empty_statement_ends_the_finding(backup, tmp_path):
-    restore(Home(target := tmp_path / "target"), backup, None)
+def test_an_empty_statement_does_not_end_the_finding_and_a_person_can(backup, tmp_path):
+    restored = restore(Home(target := tmp_path / "target"), backup, None)
+    cli(target, "reconcile", "--statement", "-", "--complete", input="id,state,amount,unit\n")
     assert not audit_of(target).ok
-    cli(target, "reconcile", "--statement", "-", input="id,state,amount,unit\n")
+    cli(target, "settle", restored.receipt, "--reason", "there is no downstream")
     assert audit_of(target).ok
 
 

@@ -134,8 +134,8 @@ def test_a_type_stands_for_all_its_versions_in_questions(mixed, later):
 
     assert listed("planSet") == versions_of("planSet")
     assert listed(NEXT_PLAN) == [NEXT_PLAN]
-    sql = "SELECT type FROM events WHERE type_name = 'holdTicket'"
-    assert [row["type"] for row in later.json(mixed, "query", sql)] == versions_of("holdTicket")
+    sql = "SELECT type FROM events WHERE type_name = 'holdPromoted'"
+    assert [row["type"] for row in later.json(mixed, "query", sql)] == versions_of("holdPromoted")
     old, new = (later.json(mixed, "show", run) for run in ("old", "new"))
     assert old["kinds"] == new["kinds"] == ["run"]
     assert len(old["history"]) == len(new["history"]) > 8

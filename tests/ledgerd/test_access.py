@@ -32,12 +32,13 @@ ROLES = ["auditor", "selector", "executor", "operator", "admin", "worker", "hold
 OPS_BY_ROLE = {
     "auditor": "",
     "selector": "set_plan set_versions issue_ticket issue_hold advance discard decide promote "
-    "record_observations",
-    "executor": "claim_effect record_effect confirm_release expire",
+    "record_observations start_call end_call issue_direct_hold take_hold record_placement",
+    "executor": "claim_effect record_effect confirm_release expire record_pending reverse_effect "
+    "record_placement",
     "operator": "release_hold compensate report_violation resume_effect accept_break "
-    "compensate_break expire",
+    "compensate_break expire propose_undos approve_undos reject_undos",
     "admin": " ".join(OPS),
-    "worker": "advance",
+    "worker": "advance record_placement",
     "holder": "",
 }
 READERS = "auditor operator"
@@ -57,6 +58,8 @@ ROUTES = {
     "GET /v1/effect?effect=e": f"{READERS} selector executor",
     "GET /v1/ticket?ticket=h": f"{READERS} selector executor",
     "GET /v1/hold?hold=h": f"{READERS} selector executor holder",
+    "GET /v1/hold_arguments?hold=h": "selector holder",
+    "GET /v1/needs_second_person?ticket=h": READERS,
     "GET /v1/expiry_due": f"{READERS} executor",
     "GET /v1/outlook?run=trip": "selector",
     "GET /v1/result?ticket=h": "selector",

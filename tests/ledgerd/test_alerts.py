@@ -193,7 +193,7 @@ def test_a_failed_audit_is_told_once_until_one_passes(scene, news):
     assert "The audit failed" in cli(scene.home, "status").stdout
     cli(scene.home, "status", "--check", status=1)
 
-    scene.given({**reconciled(), "ledger_position": status_of(scene.home).position})
+    scene.given({**reconciled(), "live": True, "ledger_position": status_of(scene.home).position})
     cli(scene.home, "audit")
     assert cli_json(scene.home, "status", "--check")["problems"] == []
 

@@ -9,23 +9,33 @@ from ledger.log.chain import event_hash
 from ledger.model import events as e
 from projections.audit import check_names
 from scenario import (
+    TOOLS,
     audit_of,
     confirm,
     decide,
+    end_call,
     forge,
     hold,
     plan,
+    policy,
     promote,
+    propose,
     ready,
+    record,
+    reverse,
     rows,
+    start_call,
     store_bytes,
     stored_bytes,
     stored_events,
+    taken,
     ticket,
     versions,
 )
 
 BOUND = {"base_versions": {"file": "v1"}}
+DIRECT = {"ticket": "direct"}
+TAKEN, UNDO = "take-direct/direct", "take-direct/direct/undo/1"
 
 
 class Log(list):
@@ -69,6 +79,11 @@ def at_expiry(log):
 def unapproved(log):
     log.change(e.BranchDecided, {"command": "d"}, approval=None)
     log.change(e.PromotionReceipt, approval=None)
+
+
+def provider_keeps_holds(log):
+    tools = log.find(e.SpeculationPolicy).tools
+    next(tool for tool in tools if tool.hold).hold.provider_ttl_ms = 1
 
 
 def restored(log):
@@ -127,6 +142,18 @@ FORGERIES = [
     ("time_went_back", "d", lambda log: log.change(e.BranchDecided, {"command": "d"}, at=5)),
     ("hold_without_ticket", "lost", lambda log: log.change(e.HoldPromoted, hold="lost")),
     ("hold_without_ticket", "won", lambda log: log.drop(e.HoldPromoted)),
+    ("missing_approval", "direct", lambda log: log.change(e.HoldTicket, DIRECT, approval=None)),
+    ("not_selected", "direct", lambda log: log.change(e.HoldTicket, DIRECT, direct=False)),
+    ("wrong_effect", TAKEN, lambda log: log.change(e.HoldTicket, DIRECT, commits_with="other")),
+    ("unfounded_ending", "won", provider_keeps_holds),
+    ("wrong_reversal", UNDO, lambda log: log.change(e.EffectReversed, amount=1)),
+    ("wrong_reversal", UNDO, lambda log: log.add(e.EffectReversed)),
+    ("wrong_reversal", UNDO, lambda log: log.drop(e.EffectApplied, effect=UNDO)),
+    ("unapproved_undo", UNDO, lambda log: log.change(e.UndosProposed, actor="second")),
+    ("unapproved_undo", UNDO, lambda log: log.change(e.UndoQueued, amount=599)),
+    ("unapproved_undo", UNDO, lambda log: log.drop(e.UndosApproved)),
+    ("unmatched_call", "call", lambda log: log.add(e.CallEnded)),
+    ("unmatched_call", "call", lambda log: log.drop(e.CallStarted)),
     ("unreconciled_restore", "r", restored),
 ]
 # fmt: on
@@ -143,7 +170,14 @@ def sound(scene):
         decide(approval="ticket 7"),
         promote("won", "paid", id="p", **BOUND),
         confirm("lost"),
+        policy(*({**each, "second_person_above": {"EUR": 50}} for each in TOOLS)),
+        taken("direct", amount=600, resource="other", approval="ticket 8"),
+        record(TAKEN, "applied"),
+        propose({"effect": TAKEN}, id="plan-to-undo"),
     )
+    with Ledger.open(scene.home, scene.clock, actor="second") as other:
+        other.approve_undos("plan-to-undo")
+    scene.given(record(UNDO, "applied"), reverse(UNDO), start_call("call"), end_call("call"))
     scene.ledger.close()
     return scene.home
 

@@ -116,8 +116,10 @@ ANSWERS = {
 }  # fmt: skip
 
 
-# The tests of journals have the answer for `coverage`.
-@pytest.mark.parametrize("name", sorted(reports.questions().keys() - {"sample", "coverage"}))
+# The tests of journals and of refunds have the answers for `coverage` and `undo-approvals`.
+@pytest.mark.parametrize(
+    "name", sorted(reports.questions().keys() - {"sample", "coverage", "undo-approvals"})
+)
 def test_a_reports_known_answer(quarter, name):
     columns, answer = ANSWERS[name]
     assert report(quarter, name, columns) == answer

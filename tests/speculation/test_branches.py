@@ -74,8 +74,7 @@ class Airline:
 
     def downstream(self):
         return self.world.rows(
-            "SELECT state, amount FROM entries "
-            "WHERE id NOT LIKE '%/%' AND id NOT LIKE '%-taken' ORDER BY amount"
+            "SELECT state, amount FROM entries WHERE id NOT LIKE '%/%' ORDER BY amount"
         )
 
     def sent(self):
@@ -203,7 +202,7 @@ async def test_what_may_not_be_speculated_runs_after_the_choice(airline, change,
         assert [(b.state, b.waits_for) for b in branches] == [("waiting", reason)] * 2
         assert airline.downstream() == []
 
-        receipt = await spec.promote("bb")
+        receipt = await spec.promote("bb", approval="yes" if reason == "over_limit" else None)
 
     assert (receipt.result.cents, len(receipt.tickets)) == (200, 1)
     assert (airline.downstream(), airline.sent()) == ([("applied", 200)], ["bb"])

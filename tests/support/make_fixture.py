@@ -38,6 +38,7 @@ QUERIES = [
 NOON = "2026-01-01T12:00:00Z"
 KEY = "bank/unpromoted_effect/rival"
 BOUND = {"base_versions": {"café.txt": "7"}}
+ALONE = {"second_person_above": {"EUR": 500}}
 RECONCILED = {
     **{"source": "bank", "statement_digest": "sha256:0", "rows": 1, "taken_at": NOON},
     **{"since": NOON, "zone": "UTC", "grace_seconds": 0, "complete": True},
@@ -76,7 +77,7 @@ LIVE = [
     s.record("p/seat", "applied", amount=80, ref="booking-1", attempt=1),
     s.record("p/mail", "failed"),
     s.compensate("p/seat", amount=30),
-    s.policy(*({**tool, "reinstate": ["v"]} for tool in s.TOOLS)),
+    s.policy(*({**tool, "reinstate": ["v"], **ALONE} for tool in s.TOOLS)),
     s.report_break("rival", ticket="rival", excess=100, unit="EUR", occurred_at=NOON),
     s.command("accept_break", key=KEY, reason="disputed", until="2026-02-01T00:00:00+01:00"),
     s.command("compensate_break", key=KEY, reason="never booked", expected_left=100),
@@ -94,6 +95,19 @@ LIVE = [
         missed=0,
         exit_status=1,
     ),
+    s.direct_hold("direct", arguments={"card": "pm_1"}, provider_ttl_ms=1000, approval="a"),
+    s.command("record_placement", hold="direct", ref="pi_1"),
+    *s.ready(s.ticket("direct"))[1:],
+    s.command("take_hold", "take", hold="direct", lease_ms=1000),
+    s.command("record_pending", effect="take/direct", ref="pi_1"),
+    s.record("take/direct", "applied"),
+    *(s.propose({"effect": "take/direct", "amount": 10}, id=id) for id in ("one", "other")),
+    s.command("reject_undos", proposal="other", reason="the same again"),
+    APPROVAL := s.command("approve_undos", proposal="one"),
+    s.record("take/direct/undo/1", "applied"),
+    s.reverse("take/direct/undo/1"),
+    s.start_call("call"),
+    s.end_call("call", "raised", error="KeyError"),
     s.plan(run="gone", principal="leaver"),
     *s.ready(s.ticket("erased", run="gone", principal="leaver"), intent={"name": "Leaver"}),
     s.ticket("stored", step="read", run="gone", principal="leaver"),
@@ -119,7 +133,8 @@ LIVE = [
     s.ticket("unsure", step="unsure", run="gone", principal="leaver"),
     s.command("record_restore", source="a backup"),
     timedelta(seconds=-30),
-    s.command("reset_clock", reason="the clock ran ahead"),
+    s.command("reset_clock", "reset", reason="the clock ran ahead"),
+    s.command("settle_finding", receipt="reset", reason="no period was reopened"),
 ]
 
 
@@ -154,6 +169,9 @@ def write_ledger(home):
         for step in LIVE:
             if isinstance(step, timedelta):
                 clock.now += step
+            elif step is APPROVAL:
+                with Ledger.open(home, clock, actor="second") as other:
+                    trail.append((step, other.apply(step)))
             else:
                 trail.append((step, ledger.apply(step)))
         end = len(s.stored_events(home))

@@ -92,6 +92,30 @@ def hold(id, **fields):
     return {**ticket(id, **{**usual, **fields}), "op": "issue_hold"}
 
 
+def direct_hold(id, **fields):
+    return {
+        **hold(id, **{"tool": "seat", "commits_with": "book", **fields}),
+        "op": "issue_direct_hold",
+    }
+
+
+def taken(id, **fields):
+    """A direct hold, up to its effect `take-<id>/<id>`."""
+    take = command("take_hold", f"take-{id}", hold=id, lease_ms=1000)
+    return [*ready(direct_hold(id, **fields)), take]
+
+
+def start_call(id, **fields):
+    usual = {"tool": "cancel", "input_digest": "in", "started_at": "2026-01-01T00:00:00Z"}
+    return command("start_call", id, **{**PLAN, **usual, **fields})
+
+
+def end_call(call, outcome="returned", **fields):
+    return command(
+        "end_call", call=call, outcome=outcome, ended_at="2026-01-01T00:00:01Z", **fields
+    )
+
+
 def advance(ticket, to, generation=1, **fields):
     result = {"result_digest": "out"} if to == "PREPARED" else {}
     return command("advance", ticket=ticket, generation=generation, to=to, **{**result, **fields})
@@ -144,6 +168,14 @@ def resume(effect):
 
 def compensate(effect, **fields):
     return command("compensate", effect=effect, reason="a mistake", **fields)
+
+
+def propose(*undos, id=None):
+    return command("propose_undos", id, reason="a mistake", undos=list(undos))
+
+
+def reverse(effect):
+    return command("reverse_effect", effect=effect, reason="it bounced")
 
 
 def erase(**fields):

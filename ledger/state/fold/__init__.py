@@ -1,7 +1,7 @@
 """How each event changes the state. Nothing else changes it."""
 
 from ledger.model.events import Event
-from ledger.state.fold import bodies, books, breaks, outbox  # noqa: F401 (they fill FOLDS)
+from ledger.state.fold import bodies, books, breaks, calls, outbox  # noqa: F401 (they fill FOLDS)
 from ledger.state.fold.registry import FOLDS
 from ledger.state.view import State
 

@@ -6,8 +6,8 @@ from ledger.state.records import Owner, Ticket
 from ledger.state.view import State, owner_key
 
 
-def note_body(state: State, ticket: Ticket) -> None:
-    owners: dict[Owner, str] = {"run": ticket.run, "principal": state.runs[ticket.run].principal}
+def note_body(state: State, ticket: Ticket, principal: str) -> None:
+    owners: dict[Owner, str] = {"run": ticket.run, "principal": principal}
     ticket.earlier_bodies = {}
     for owner, name in owners.items():
         key = owner_key(owner, name)
@@ -20,7 +20,7 @@ def _result_stored(state: State, event: e.ResultStored) -> None:
     ticket = state.tickets.edit(event.ticket)
     ticket.has_result, ticket.fresh_until = True, event.fresh_until_at
     if ticket.earlier_bodies is None:
-        note_body(state, ticket)
+        note_body(state, ticket, state.runs[ticket.run].principal)
 
 
 @on(e.ErasureOrdered)

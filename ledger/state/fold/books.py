@@ -19,6 +19,8 @@ from ledger.state.view import POLICY_KEY, State
 
 @on(
     e.KeyRotated,
+    e.FindingSettled,
+    e.HoldTaken,
     e.CommandRepeated,
     e.ExpiriesChecked,
     e.GateJudged,
@@ -46,6 +48,7 @@ def _refused(state: State, event: e.CommandRefused) -> None:
 def _restored(state: State, event: e.LedgerRestored) -> None:
     state.head.restored_position = event.position
     state.head.restore = event.command
+    state.upsets.put(event.command, event.position)
 
 
 @on(e.SchemaPublished)
@@ -56,6 +59,7 @@ def _schema_published(state: State, event: e.SchemaPublished) -> None:
 @on(e.ClockReset)
 def _clock_reset(state: State, event: e.ClockReset) -> None:
     state.head.leases_ended_position = event.position
+    state.upsets.put(event.command, event.position)
 
 
 @on(e.SpeculationPolicy)
@@ -98,6 +102,7 @@ def _versions(state: State, event: e.VersionsReported) -> None:
 
 @on(e.SpeculationTicket, e.HoldTicket)
 def _ticket_issued(state: State, event: e.SpeculationTicket) -> None:
+    commits_with = event.commits_with if isinstance(event, e.HoldTicket) else None
     ticket = Ticket(
         id=event.ticket,
         position=event.position,
@@ -108,19 +113,35 @@ def _ticket_issued(state: State, event: e.SpeculationTicket) -> None:
         generation=event.generation,
         tool=event.tool,
         tool_digest=event.tool_digest,
-        commits_with=state.policy.tools_by_digest[event.tool_digest].commits_with,
+        commits_with=commits_with or state.policy.tools_by_digest[event.tool_digest].commits_with,
         base_versions={base.resource: base.version for base in event.base_versions},
         budget={quantity.name: quantity.value for quantity in event.budget},
         expires_at=event.expires_at,
     )
     if isinstance(event, e.HoldTicket):
-        ticket.hold = Hold(event.resource, event.amount, event.unit)
+        ticket.hold = Hold(
+            event.resource,
+            event.amount,
+            event.unit,
+            event.made_at or event.at,
+            event.held_until_at or event.expires_at,
+            event.arguments_digest,
+            event.direct,
+        )
         move(state.head.holds_by_state, None, "outstanding")
         _set_total(state, event)
+        if event.arguments_digest is not None:
+            note_body(state, ticket, event.principal)
     state.tickets.put(ticket.id, ticket)
-    state.watch_deadline(ticket)
+    state.watch_deadline(ticket.id, ticket.expires_at)
     state.head.live_tickets += 1
-    state.runs.edit(event.run).branches.setdefault(event.branch, {})[event.step] = ticket.id
+    if commits_with is None:  # A direct hold is no step of its branch, which has already won.
+        state.runs.edit(event.run).branches.setdefault(event.branch, {})[event.step] = ticket.id
+
+
+@on(e.HoldPlaced)
+def _hold_placed(state: State, event: e.HoldPlaced) -> None:
+    edit_hold(state, event.hold).ref = event.ref
 
 
 @on(e.TicketAdvanced)
@@ -134,8 +155,8 @@ def _ticket_prepared(state: State, event: e.TicketPrepared) -> None:
     ticket.state = "PREPARED"
     ticket.prepared_position = event.position
     ticket.intent_digest = event.intent_digest
-    if event.intent_digest is not None:
-        note_body(state, ticket)
+    if event.intent_digest is not None and ticket.earlier_bodies is None:
+        note_body(state, ticket, state.runs[ticket.run].principal)
 
 
 @on(e.TicketDropped)
@@ -155,7 +176,8 @@ def _ticket_promoted(state: State, event: e.TicketPromoted) -> None:
 
 @on(e.TicketExpired)
 def _ticket_expired(state: State, event: e.TicketExpired) -> None:
-    if _end_ticket(state, event.ticket, "EXPIRED").hold is None:
+    hold = _end_ticket(state, event.ticket, "EXPIRED").hold
+    if hold is None or hold.held_until > event.expired_at:
         state.head.expiries_since_command += 1
 
 
@@ -190,6 +212,8 @@ def _end_ticket(state: State, id: str, ending: TicketState) -> Ticket:
     ticket = state.tickets.edit(id)
     ticket.state = ending
     state.head.live_tickets -= 1
+    if (hold := ticket.hold) is not None and hold.held_until > ticket.expires_at:
+        state.watch_deadline(id, hold.held_until)
     return ticket
 
 

@@ -2,7 +2,7 @@
 
 from ledger.model import events as e
 from ledger.state.fold.registry import edit_hold, move, on
-from ledger.state.records import Effect, EffectState, Release
+from ledger.state.records import Effect, EffectState, Proposal, Release
 from ledger.state.view import State
 
 
@@ -50,6 +50,16 @@ def _break_undo_queued(state: State, event: e.BreakUndoQueued) -> None:
     undo.undoes, undo.is_for_break = event.undoes, True
 
 
+@on(e.UndosProposed)
+def _undos_proposed(state: State, event: e.UndosProposed) -> None:
+    state.proposals.put(event.command, Proposal(event.actor, event.reason, event.undos))
+
+
+@on(e.UndosApproved, e.UndosRejected)
+def _proposal_closed(state: State, event: e.UndosApproved | e.UndosRejected) -> None:
+    state.proposals.edit(event.proposal).is_open = False
+
+
 @on(e.EffectClaimed)
 def _effect_claimed(state: State, event: e.EffectClaimed) -> None:
     effect = _move_effect(state, event.effect, "unknown")
@@ -61,19 +71,27 @@ def _effect_claimed(state: State, event: e.EffectClaimed) -> None:
 @on(e.EffectApplied)
 def _effect_applied(state: State, event: e.EffectApplied) -> None:
     effect = _move_effect(state, event.effect, "applied")
-    effect.taken = event.amount
+    effect.taken, effect.ref = event.amount, event.ref
     if effect.is_holds_own:
         _set_downstream(state, effect.ticket, "clear")
     # Outcomes can be recorded out of order, so this may free a whole row of effects.
-    while effect.state == "applied" and not effect.must_wait and effect.next is not None:
+    while (
+        (effect.state == "applied" or effect.is_reversed) and not effect.must_wait and effect.next
+    ):
         effect = state.effects.edit(effect.next)
         effect.must_wait = False
         effect.changed_position = event.position
 
 
-@on(e.EffectFailed)
-def _effect_failed(state: State, event: e.EffectFailed) -> None:
+@on(e.EffectPending)
+def _effect_pending(state: State, event: e.EffectPending) -> None:
+    state.effects.edit(event.effect).is_pending = True
+
+
+@on(e.EffectFailed, e.EffectReversed)
+def _effect_failed(state: State, event: e.EffectFailed | e.EffectReversed) -> None:
     effect = _move_effect(state, event.effect, "failed")
+    effect.taken, effect.is_reversed = None, isinstance(event, e.EffectReversed)
     if effect.is_for_break:
         state.excess_undone.put(
             effect.ticket, state.excess_undone[effect.ticket] - (effect.amount or 1)

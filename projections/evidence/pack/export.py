@@ -28,6 +28,7 @@ from projections.evidence.checkpoints import Lodged, Notary, last_checkpoint
 from projections.evidence.pack import container, layout
 from projections.evidence.receipts import proof_of
 from projections.evidence.verify import verify
+from projections.exports import Export, note_export
 from projections.html.pack_page import render_page
 from projections.questions import reports
 from projections.questions.tables import write_table
@@ -70,6 +71,8 @@ def export(
             audit = _Writer(draft.path, source, books, notary, order).write()
             is_closed = books.has_passed(order.period)
         draft.path.rename(folder)
+    if is_closed and order.period.until is not None:
+        note_export(keeper, Export(str(order.period), order.period.until, books.position))
     return Exported(str(folder), books.opening, books.position, is_closed, str(notary.key), audit)
 
 

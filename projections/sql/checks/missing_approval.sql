@@ -1,4 +1,4 @@
--- Did each promotion of a tool that needs an approval have one?
+-- Did each promotion of a tool that needs an approval have one, and each direct hold?
 SELECT [receipt, ticket] AS ids, [promotions.position] AS positions,
        format('promotion {} took ticket {} with no approval, and {} needs one',
               receipt, ticket, promoted.tool) AS message
@@ -6,3 +6,6 @@ FROM promoted_tickets AS promoted
 JOIN promotions USING (receipt)
 JOIN policy_tools ON policy_tools.generation = policy_generation AND digest = tool_digest
 WHERE needs_approval AND approval IS NULL
+UNION ALL
+SELECT [hold], [position], format('direct hold {} of {} {} needs an approval, and has none', hold, amount, unit)
+FROM direct_holds WHERE needs_approval AND approval IS NULL AND made_at IS NULL

@@ -1,4 +1,4 @@
--- Was each hold within the limits of the policy under which it was issued?
+-- Was each speculated hold within the limits of the policy under which it was issued?
 WITH limits AS (
     SELECT generation, digest, unnest(hold.limits, recursive := true) FROM policy_tools
 )
@@ -8,4 +8,4 @@ SELECT [ticket] AS ids, [position] AS positions,
 FROM log.hold_ticket AS issued
 LEFT JOIN limits
   ON limits.generation = policy_generation AND digest = tool_digest AND limits.unit = issued.unit
-WHERE max_amount IS NULL OR amount > max_amount OR outstanding_amount > max_outstanding
+WHERE NOT direct AND (max_amount IS NULL OR amount > max_amount OR outstanding_amount > max_outstanding)

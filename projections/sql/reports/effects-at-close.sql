@@ -10,6 +10,6 @@ SELECT effect, if(undone + undoing > 0, 'compensated', state) AS standing, effec
        coalesce(touched_at, changed_at) AS changed_at, imported
 FROM effects LEFT JOIN net_effects USING (effect) LEFT JOIN touched USING (effect)
 WHERE state IN ('unknown', 'withheld')
-   OR effect IN (SELECT effect FROM log.effect_failed WHERE in_period(position))
+   OR effect IN (SELECT effect FROM effect_transitions WHERE state = 'failed' AND in_period(position))
    OR (undone + undoing > 0 AND touched_at IS NOT NULL)
 ORDER BY effects.position

@@ -3,7 +3,7 @@
 -- `later_leaks` has those of the period that were found only after its close.
 WITH queued AS (
     SELECT effect, queued.command, queued."at", queued.position, ticket, issued.run,
-           issued.branch, issued.step, issued.expires_at
+           issued.branch, issued.step, issued.expires_at, issued.direct
     FROM log.effect_queued AS queued LEFT JOIN ticket_issues AS issued USING (ticket)
     WHERE in_period(queued.position)
 ), judged AS (
@@ -12,7 +12,7 @@ WITH queued AS (
         WHEN newest.ticket != queued.ticket THEN 'its ticket had been replaced by ' || newest.ticket
         WHEN promoted.position IS NULL THEN 'its ticket was not promoted'
         WHEN queued.ticket IN (SELECT ticket FROM log.ticket_discarded) THEN 'its ticket was discarded'
-        WHEN decisions.branch IS DISTINCT FROM queued.branch THEN 'its branch was not chosen'
+        WHEN NOT queued.direct AND decisions.branch IS DISTINCT FROM queued.branch THEN 'its branch was not chosen'
     END AS why
     FROM queued
     ASOF LEFT JOIN ticket_issues AS newest

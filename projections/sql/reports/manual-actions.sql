@@ -13,6 +13,12 @@ WITH actions AS (
     SELECT "at", actor, 'cancellation', effect, NULL, NULL, ref, command, position
     FROM log.effect_failed WHERE attempt IS NULL AND caused_by IS NULL
     UNION ALL
+    SELECT "at", actor, 'late failure', effect, amount, unit, reason, command, position
+    FROM log.effect_reversed
+    UNION ALL
+    SELECT "at", actor, 'settlement', subject, NULL, NULL, reason, command, position
+    FROM log.finding_settled
+    UNION ALL
     SELECT "at", actor, 'resumption', effect, NULL, NULL, reason, command, position
     FROM log.effect_resumed
     UNION ALL

@@ -11,3 +11,5 @@ UNION ALL
 SELECT effect, 'applied', ref, "at", actor, command, position FROM log.effect_applied
 UNION ALL
 SELECT effect, 'failed', ref, "at", actor, command, position FROM log.effect_failed
+UNION ALL
+SELECT effect, 'failed', NULL, "at", actor, command, position FROM log.effect_reversed

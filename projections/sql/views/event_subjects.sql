@@ -16,6 +16,8 @@ WITH headers AS NOT MATERIALIZED (
     UNION ALL
     SELECT subject, ticket, run, revision, principal, tool
     FROM tickets_named JOIN ticket_issues USING (ticket)
+    UNION ALL
+    SELECT call, call, run, revision, principal, tool FROM log.call_started
 )
 -- Those that name their revision,
 SELECT position, "at", type, actor, command, run, revision, principal, tool, subject AS ticket,
@@ -32,7 +34,7 @@ LEFT JOIN (SELECT digest, arg_max(tool, generation) AS tool FROM policy_tools GR
     AS asked ON digest = subject
 LEFT JOIN ticket_issues AS named ON named.ticket = subject AND named.run = own.run
 UNION ALL
--- and those that name a ticket, an effect or a break.
+-- and those that name a ticket, a call, an effect or a break.
 SELECT position, "at", type, actor, command, owners.run, owners.revision, owners.principal,
        owners.tool, ticket, imported
 FROM headers LEFT JOIN owners USING (subject)

@@ -26,10 +26,19 @@ SELECT position, concat('ticket ', ticket, ' issued for ', tool, ': branch ', br
                         ', generation ', generation, ', until ', expires_at)
 FROM log.speculation_ticket
 UNION ALL
-SELECT position, concat('hold ', ticket, ' issued for ', amount, ' ', unit, ' of ', resource,
-                        ': branch ', branch, ', step ', step, ', generation ', generation,
-                        ', until ', expires_at)
+SELECT position, concat(if(direct, 'direct hold ', 'hold '), ticket, ' issued for ', amount, ' ', unit,
+                        ' of ', resource, ': branch ', branch,
+                        if(direct, '', concat(', step ', step, ', generation ', generation)),
+                        ', until ', expires_at, ', held there until ' || held_until_at,
+                        ', approved: ' || approval, ', made at ' || made_at)
 FROM log.hold_ticket
+UNION ALL SELECT position, concat('hold ', hold, ' placed, reference ', ref) FROM log.hold_placed
+UNION ALL SELECT position, concat('direct hold ', hold, ' taken') FROM log.hold_taken
+UNION ALL
+SELECT position, concat('call ', call, ' of ', tool, ' started with no ticket', ', in branch ' || branch,
+                        if(started_at < "at" - INTERVAL 5 SECOND, ', at ' || started_at, ''))
+FROM log.call_started
+UNION ALL SELECT position, concat('call ', call, ' ', outcome, ' ' || error) FROM log.call_ended
 UNION ALL SELECT position, concat('ticket ', ticket, ' ', state) FROM log.ticket_advanced
 UNION ALL
 SELECT position, concat('ticket ', ticket, ' PREPARED', if(intent_digest IS NULL, '', ', with an intent'))
@@ -51,7 +60,8 @@ SELECT position, concat('branch ', branch, ' chosen for ', principal, ', approve
 FROM log.branch_decided
 UNION ALL
 SELECT position, concat('branch ', branch, ' promoted on decision ', decision, ': ',
-                        if(tickets = [], 'nothing to do', array_to_string([t.ticket FOR t IN tickets], ', ')))
+                        if(tickets = [], if(branch = '(nothing)', 'nothing to do', 'nothing had run early'),
+                           array_to_string([t.ticket FOR t IN tickets], ', ')))
 FROM log.promotion_receipt
 UNION ALL SELECT position, concat('hold ', hold, ' promoted') FROM log.hold_promoted
 UNION ALL SELECT position, concat('hold ', hold, ' released') FROM log.hold_released
@@ -72,6 +82,20 @@ FROM log.effect_applied
 UNION ALL
 SELECT position, concat('effect ', effect, ' failed', ' because of ' || caused_by, ': ' || ref)
 FROM log.effect_failed
+UNION ALL
+SELECT position, concat('effect ', effect, ' pending downstream', ', reference ' || ref)
+FROM log.effect_pending
+UNION ALL
+SELECT position, concat('effect ', effect, ' failed after it was applied',
+                        ', for ' || amount || ' ' || unit, ': ', reason)
+FROM log.effect_reversed
+UNION ALL
+SELECT position, concat('proposed to undo ', array_to_string(
+           [concat(u.amount || ' ' || u.unit || ' of ', u.target) FOR u IN undos], ', '), ': ', reason)
+FROM log.undos_proposed
+UNION ALL SELECT position, concat('proposal ', proposal, ' approved') FROM log.undos_approved
+UNION ALL SELECT position, concat('proposal ', proposal, ' rejected: ', reason) FROM log.undos_rejected
+UNION ALL SELECT position, concat(subject, ' settled by hand: ', reason) FROM log.finding_settled
 UNION ALL SELECT position, concat('effect ', effect, ' withheld') FROM log.effect_withheld
 UNION ALL SELECT position, concat('effect ', effect, ' resumed: ', reason) FROM log.effect_resumed
 UNION ALL

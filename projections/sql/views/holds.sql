@@ -14,8 +14,10 @@ SELECT issued.ticket AS hold, coalesce(ending.state, 'outstanding') AS state,
        coalesce(latest.downstream, 'held') AS downstream, issued.amount, issued.unit,
        ending.receipt, issued.resource, issued.run, issued.revision, issued.branch,
        issued.principal, issued.tool, issued."at" AS issued_at, issued.expires_at, ending.ended_at,
-       latest.changed_at AS downstream_changed_at, issued.imported, issued.position
+       latest.changed_at AS downstream_changed_at, issued.imported, issued.position, issued.direct,
+       coalesce(issued.held_until_at, issued.expires_at) AS held_until_at, placed.ref AS placed_ref
 FROM log.hold_ticket AS issued
 LEFT JOIN hold_endings AS ending ON ending.hold = issued.ticket
+LEFT JOIN log.hold_placed AS placed ON placed.hold = issued.ticket
 LEFT JOIN latest ON latest.hold = issued.ticket
 ORDER BY issued.position

@@ -15,6 +15,7 @@ WITH compared AS (
                if(old.hold IS DISTINCT FROM new.hold, 'hold', NULL),
                if(old.commits_with != new.commits_with, 'commits_with', NULL),
                if(old.needs_approval != new.needs_approval, 'needs_approval', NULL),
+               if(old.second_person_above != new.second_person_above, 'second_person_above', NULL),
                if(old.reinstate != new.reinstate, 'reinstate', NULL)
            ], lambda field: field IS NOT NULL), NULL) AS fields,
            old.class AS old_class, new.class, old.traffic AS old_traffic, new.traffic,

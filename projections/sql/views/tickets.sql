@@ -4,6 +4,6 @@ WITH latest AS (
     FROM ticket_transitions GROUP BY ticket
 )
 SELECT ticket, run, revision, branch, step, state, generation, principal, tool, tool_digest,
-       policy_generation, is_hold, "at" AS issued_at, expires_at, changed_at, imported, position
+       policy_generation, is_hold, "at" AS issued_at, expires_at, changed_at, imported, position, direct
 FROM ticket_issues JOIN latest USING (ticket)
 ORDER BY position

@@ -1,0 +1,34 @@
+"""Which periods were exported as closed. An export writes no event, so the shelf has these."""
+
+import logging
+from datetime import datetime
+from hashlib import sha256
+
+import msgspec
+
+from ledger.errors import Unavailable
+from ledger.home import Home
+from ledger.stores import shelf_of
+
+_PREFIX = "0" * 16 + "-"
+
+
+class Export(msgspec.Struct):
+    period: str
+    until: datetime
+    closing: int
+
+
+def note_export(home: Home, export: Export) -> None:
+    content = msgspec.json.encode(export)
+    try:
+        shelf_of(home).write(_PREFIX + sha256(content).hexdigest(), 0, content)
+    except Unavailable as error:
+        logging.getLogger("specledger").warning("the audit will not know of this pack: %s", error)
+
+
+def exports_of(home: Home) -> list[Export]:
+    shelf = shelf_of(home)
+    kept = ((name, shelf.read(name, 0)) for name in shelf.names() if name.startswith(_PREFIX))
+    whole = (content for name, content in kept if name == _PREFIX + sha256(content).hexdigest())
+    return [msgspec.json.decode(content, type=Export) for content in whole]

@@ -1,0 +1,29 @@
+"""The policy as last seen, kept in the home, so that limits hold while the ledger is down."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from ledger.home import Home, replace_private
+from ledger.model.events import PublishedTool
+from ledger.reads.lookups import PolicyInForce
+
+_kept: dict[Path, str] = {}
+
+
+def remember(home: Home, policy: PolicyInForce) -> None:
+    if _kept.get(home.last_policy) != policy.digest:
+        with suppress(OSError):
+            home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            replace_private(home.last_policy, msgspec.json.encode(policy))
+            _kept[home.last_policy] = policy.digest
+
+
+def recall(home: Home) -> dict[str, PublishedTool]:
+    try:
+        return msgspec.json.decode(
+            home.last_policy.read_bytes(), type=PolicyInForce
+        ).tools_by_digest
+    except (OSError, msgspec.DecodeError, UnicodeError):
+        return {}

@@ -1,0 +1,101 @@
+"""Recording the calls that run with no ticket. If the ledger is down, their records wait."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Any
+
+from ledger import Ledger
+from ledger.errors import BadInput, Code
+from ledger.model.results import Result
+from ledger.write.backlog import Slip
+from speculation.recorder import Command, Recorder, command
+from speculation.running import in_thread, uninterrupted
+from speculation.values import encoded, salted_digest
+
+LOGBOOK: ContextVar["Logbook | None"] = ContextVar("logbook")
+
+
+class Logbook:
+    """With no ledger at all, it records nothing."""
+
+    def __init__(self, ledger: Ledger | None, recorder: Recorder, plan: dict[str, Any]) -> None:
+        self.is_open = True
+        self.recorder, self.plan, self._ledger = recorder, plan, ledger
+        # The salt of each call's digest, by the call's id.
+        self.salts: dict[str, str] = {}
+
+    async def call(
+        self,
+        function: Callable[[], Awaitable[Any]],
+        tool: str,
+        tool_digest: str | None,
+        input: object,
+        branch: str | None = None,
+    ) -> Any:
+        start = command(
+            "start_call",
+            **self.plan,
+            branch=branch,
+            tool=tool,
+            tool_digest=tool_digest,
+            started_at=datetime.now(UTC),
+        )
+        start["input_digest"] = self.digest_of(start["id"], input)
+        with self.slip() as slip:
+            results = await uninterrupted(self.write(slip, start))
+            if results and results[0].get("code") in (Code.INVALID, Code.FORBIDDEN):
+                raise BadInput(f"{tool} cannot be recorded: {results[0]['message']}")
+            try:
+                output = await function()
+            except BaseException as error:
+                await uninterrupted(self.write(slip, ending(start["id"], error)))
+                raise
+            await uninterrupted(self.write(slip, ending(start["id"], None)))
+            return output
+
+    def digest_of(self, call: str, input: object) -> str:
+        try:
+            content = encoded(input, "it")
+        except BadInput:  # A plain function takes any object.
+            content = repr(input).encode(errors="backslashreplace")
+        digest, self.salts[call] = salted_digest(content)
+        return digest
+
+    @contextmanager
+    def slip(self) -> Iterator[Slip | None]:
+        if self._ledger is None:
+            yield None
+            return
+        with closing(self._ledger.backlog.new_slip()) as slip:
+            yield slip
+
+    async def write(self, slip: Slip | None, *commands: Command) -> list[Result] | None:
+        """The results, or None if the commands wait on the slip, as all its later ones will."""
+        if slip is None:
+            return None
+        if not (slip.is_used or self.recorder.is_offline):
+            results = await self.recorder.send(*commands)
+            if results is not None and results[0].get("code") != Code.UNAUTHENTICATED:
+                return results
+        await in_thread(slip.add, commands)
+        return None
+
+    async def close(self) -> None:
+        """Record the outcomes of the early calls that no other command has carried along."""
+        self.is_open = False
+        if left := self.recorder.take_unrecorded("end_call", "record_placement"):
+            with self.slip() as slip:
+                await self.write(slip, *left)
+
+
+def ending(call: str, error: BaseException | None) -> Command:
+    """The error's words are left out, since they may quote the arguments."""
+    fields: dict[str, object] = {"outcome": "returned"}
+    if isinstance(error, asyncio.CancelledError):
+        fields = {"outcome": "cancelled"}
+    elif error is not None:
+        fields = {"outcome": "raised", "error": type(error).__name__}
+    return command("end_call", call=call, ended_at=datetime.now(UTC), **fields)
