@@ -68,6 +68,16 @@ def go_verifier(tmp_path_factory):
 
 
 @pytest.fixture
+def stripe_api(monkeypatch):
+    from local_stripe import KEY, LocalStripe  # Slow to import.
+
+    monkeypatch.setenv("STRIPE_SECRET_KEY", KEY)
+    running = LocalStripe()
+    yield running
+    running.stop()
+
+
+@pytest.fixture
 def anyio_backend():
     return "asyncio"
 

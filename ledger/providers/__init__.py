@@ -1,0 +1,1 @@
+"""Downstreams for real providers. Each needs its extra."""
