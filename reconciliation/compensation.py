@@ -134,10 +134,15 @@ def _needs_second_person(ledger: Ledger, undos: list[Undo]) -> bool:
 
 
 def _propose(ledger: Ledger, orders: list[dict[str, object]], reason: str) -> list[Result]:
-    """A second proposal of one plan is harmless: approving either makes the other stale."""
+    """The id comes from the plan, so proposing it again is a replay until it has been decided."""
+    targets = [order.get("key", order.get("effect")) for order in orders]
+    with open_books(StoredLog(ledger.home), ledger.home) as books:
+        query = "SELECT count(*) FROM proposals WHERE state != 'open' AND list_contains(?, target)"
+        [(decided,)] = books.execute(query, [targets]).fetchall()
     results = []
     for start in range(0, len(orders), _UNDOS_PER_PROPOSAL):
-        undos, id = orders[start : start + _UNDOS_PER_PROPOSAL], new_id("proposal")
+        undos = orders[start : start + _UNDOS_PER_PROPOSAL]
+        id = f"proposal-{_digest([undos, reason, decided])}"
         result = ledger.apply({"op": "propose_undos", "id": id, "reason": reason, "undos": undos})
         results += [{**result, "proposal": id} if result["ok"] else result] * len(undos)
     return results
@@ -150,8 +155,8 @@ def _earlier(books: Books, selection: Selection, targets: list[str]) -> Result |
     return next(books.select(sql("earlier_undos"), terms), None)
 
 
-def _digest(undos: list[Undo]) -> str:
-    return sha256(msgspec.json.encode(undos)).hexdigest()[:16]
+def _digest(plan: object) -> str:
+    return sha256(msgspec.json.encode(plan)).hexdigest()[:16]
 
 
 def _queried(books: Books, query: str | None) -> list[str]:

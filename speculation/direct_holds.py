@@ -8,9 +8,11 @@ from datetime import UTC, datetime, timedelta
 from ledger.delivery import outcomes
 from ledger.delivery.courier import LEASE_TIMEOUTS
 from ledger.downstream import Call, Entry, Refused
-from ledger.errors import Code, SpecledgerError, Unavailable
+from ledger.errors import BadInput, Code, SpecledgerError, Unavailable
+from ledger.inputs.checking import Checker
 from ledger.model.events import effect_id
 from ledger.model.ids import new_id
+from ledger.model.instants import parse_datetime
 from ledger.model.results import require_ok
 from ledger.write.backlog import Slip
 from speculation.errors import NotApplied
@@ -31,15 +33,17 @@ class DirectHold:
         self._id = ""
         self._slip: Slip | None = None
         self._is_late = False
+        self._expires_at: datetime | None = None  # Set once it is issued.
 
     async def take(self, branch: str, approval: str | None) -> Entry:
         with self._logbook.slip() as self._slip:
-            expires_at = datetime.now(UTC) + timedelta(milliseconds=self._ttl_ms)
-            await uninterrupted(self._issue(branch, approval))
             try:
-                await self._placement.place(self._id, expires_at, self._record_ref)
+                await uninterrupted(self._issue(branch, approval))
+                assert self._expires_at is not None
+                await self._placement.place(self._id, self._expires_at, self._record_ref)
             except BaseException as error:
-                await uninterrupted(self._give_up(error))
+                if self._expires_at is not None:
+                    await uninterrupted(self._give_up(error))
                 raise
             return await uninterrupted(self._promote_and_apply())
 
@@ -60,13 +64,24 @@ class DirectHold:
         if not recorder.is_offline:
             results = await recorder.send(*issue())
             if results is not None and results[0].get("code") != Code.CLOCK_BEHIND:
-                for result in results:
-                    require_ok(result)
+                issued, _ = map(require_ok, results)
+                self._expires_at = parse_datetime(issued["expires_at"])
                 return
             # That one may yet be recorded, and would expire in its own time, so it is not used.
             del self._logbook.salts[self._id]
-        self._is_late = True
-        await self._write(*issue(made_at=datetime.now(UTC), arguments=None))
+            self._is_late = True
+            if results is None:
+                await self._write(
+                    ending(self._id, asyncio.CancelledError()),
+                    command("discard", ticket=self._id, reason="the ledger answered too late"),
+                    command("confirm_release", hold=self._id, ref="never placed"),
+                )
+        self._is_late, now = True, datetime.now(UTC)
+        late = issue(made_at=now, arguments=None)
+        if fault := Checker(imported=False).check(late[0]).get("message"):
+            raise BadInput(f"{tool.name} cannot be recorded: {fault}")
+        await self._write(*late)
+        self._expires_at = now + timedelta(milliseconds=self._ttl_ms)
 
     async def _record_ref(self, ref: str) -> None:
         await self._write(command("record_placement", hold=self._id, ref=ref))
@@ -125,6 +140,8 @@ class DirectHold:
     async def _send(self, call: Call) -> Entry:
         for attempt in range(_TRIES):
             await asyncio.sleep(_PAUSE_SECONDS * attempt)
+            if not self._is_late and await self._logbook.is_withheld(call.id):
+                raise NotApplied(call.id, "withheld", "its tool was shut, or the ledger restored")
             try:
                 entry = await in_thread(self._link.send, call, lambda: True)
             except Unavailable as error:

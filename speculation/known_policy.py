@@ -5,9 +5,12 @@ from pathlib import Path
 
 import msgspec
 
+from ledger.errors import Unavailable
 from ledger.home import Home, replace_private
 from ledger.model.events import PublishedTool
+from ledger.reads.inspection import policy_in_force
 from ledger.reads.lookups import PolicyInForce
+from ledger.settings import load_settings
 
 _kept: dict[Path, str] = {}
 
@@ -27,3 +30,10 @@ def recall(home: Home) -> dict[str, PublishedTool]:
         ).tools_by_digest
     except (OSError, msgspec.DecodeError, UnicodeError):
         return {}
+
+
+def read_past_the_lock(home: Home) -> dict[str, PublishedTool]:
+    """A SQLite store that takes no writes can often still be read."""
+    if load_settings(home).store is not None or home.url is not None:
+        raise Unavailable("the store is elsewhere")
+    return policy_in_force(home).tools_by_digest

@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from ledger import Ledger
-from ledger.errors import BadInput, Code
+from ledger.errors import BadInput, Code, SpecledgerError
 from ledger.model.results import Result
+from ledger.reads import lookups
 from ledger.write.backlog import Slip
 from speculation.recorder import Command, Recorder, command
 from speculation.running import in_thread, uninterrupted
@@ -59,8 +61,8 @@ class Logbook:
     def digest_of(self, call: str, input: object) -> str:
         try:
             content = encoded(input, "it")
-        except BadInput:  # A plain function takes any object.
-            content = repr(input).encode(errors="backslashreplace")
+        except Exception:  # A plain function takes any object, and must run all the same.
+            content = b"not plain data"
         digest, self.salts[call] = salted_digest(content)
         return digest
 
@@ -82,6 +84,15 @@ class Logbook:
                 return results
         await in_thread(slip.add, commands)
         return None
+
+    async def is_withheld(self, effect: str) -> bool:
+        """False if the ledger cannot be asked."""
+        if self._ledger is not None and not self.recorder.is_offline:
+            with suppress(SpecledgerError, TimeoutError):
+                read = in_thread(partial(self._ledger.look_up, lookups.effect, effect=effect))
+                found = await asyncio.wait_for(read, self.recorder.patience_seconds)
+                return found.state == "withheld"
+        return False
 
     async def close(self) -> None:
         """Record the outcomes of the early calls that no other command has carried along."""

@@ -29,7 +29,7 @@ class Recorder:
     def __init__(self, ledger: Ledger | None, patience_seconds: float) -> None:
         self.is_offline = ledger is None
         self._ledger = ledger
-        self._patience_seconds = patience_seconds
+        self.patience_seconds = patience_seconds
         self._unsent: list[Command] = []
         self._unanswered: dict[str, Command] = {}
 
@@ -43,10 +43,10 @@ class Recorder:
         They may take effect all the same.
         """
         try:
-            results = await asyncio.wait_for(self._submit(commands), self._patience_seconds)
+            results = await asyncio.wait_for(self._submit(commands), self.patience_seconds)
             fault = _fault_in(results)
         except TimeoutError:
-            fault = f"it did not answer in {self._patience_seconds:g} s"
+            fault = f"it did not answer in {self.patience_seconds:g} s"
         if fault is not None:
             self.go_offline(fault)
         return results[len(results) - len(commands) :] if fault is None else None

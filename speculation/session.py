@@ -4,13 +4,14 @@ import asyncio
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, Self
 
 import msgspec
 
 from ledger import Ledger
-from ledger.errors import BadInput, BrokenLog, Code, Refusal, Unavailable
+from ledger.errors import BadInput, BrokenLog, Code, Refusal, SpecledgerError, Unavailable
 from ledger.inputs.moments import Duration, milliseconds
 from ledger.model.commands import Observation, ToolUse
 from ledger.model.results import require_ok
@@ -96,7 +97,7 @@ class Speculation:
                 self._take_in(await asyncio.wait_for(read, self._patience_seconds))
             except (Unavailable, BrokenLog, TimeoutError) as error:
                 self._recorder.go_offline(str(error) or "it did not answer")
-                self._issuer.policy = known_policy.recall(self._ledger.home)
+                await self._recall_policy(self._ledger)
             self._watch = asyncio.create_task(watch(self._ledger, self.branches))
         self._recorder.defer(command("set_plan", **self._plan))
         self._outer_logbook = LOGBOOK.get(None)
@@ -138,6 +139,8 @@ class Speculation:
         """Make one branch real, or with None, choose to do nothing. The others stop."""
         if not self._is_open or self._is_promoted or self._is_promoting or self._doubtful:
             raise BadInput("`promote` goes within `async with`, and succeeds once")
+        if not (approval is None or (isinstance(approval, str) and approval)):
+            raise BadInput(f"an approval is a reference, as text, not {approval!r:.60}")
         winner = self._find(choice)
         self._chosen_at, self._is_promoting = datetime.now(UTC), True
         try:
@@ -165,7 +168,15 @@ class Speculation:
             raise Refusal(Code.WRONG_PRINCIPAL, message)
         self._plan["revision"] = outlook.revision + 1
         self._issuer.policy = outlook.policy.tools_by_digest
+        self._issuer.is_policy_current = True
         self._issuer.may_deliver = outlook.may_deliver
+
+    async def _recall_policy(self, ledger: Ledger) -> None:
+        self._issuer.policy = known_policy.recall(ledger.home)
+        with suppress(SpecledgerError, TimeoutError):
+            read = in_thread(known_policy.read_past_the_lock, ledger.home)
+            self._issuer.policy = await asyncio.wait_for(read, self._patience_seconds)
+            self._issuer.is_policy_current = True
 
     def _find(self, choice: Branch | str | None) -> Branch | None:
         for branch in self.branches:

@@ -50,7 +50,7 @@ class Issuer:
         self.logbook, self.recorder, self.plan = logbook, logbook.recorder, logbook.plan
         self.ttl_ms, self.checks = ttl_ms, checks
         self.policy: Mapping[str, PublishedTool] = {}
-        self.is_control = False
+        self.is_policy_current = self.is_control = False
         self.may_deliver = True
 
     def leave_for(self, tool: Tool) -> PublishedTool:
@@ -59,7 +59,8 @@ class Issuer:
         The ledger has the last word: this check only spares it refusals that are certain.
         """
         entry = self.policy.get(tool.digest)
-        tool.last_entry = entry or tool.last_entry
+        if self.is_policy_current:
+            tool.last_entry = entry or tool.last_entry
         if self.is_control:
             raise NotSpeculated("control")
         if self.recorder.is_offline:
@@ -77,11 +78,14 @@ class Issuer:
     def require_no_approval(self, work: Work) -> None:
         """Refuse work that may run normally only with an approval."""
         tool, hold = work.tool, work.hold
-        if self.policy:
-            tool.last_entry = entry_for(self.policy, tool.name, tool.digest)
+        seen = entry_for(self.policy, tool.name, tool.digest)
+        if self.is_policy_current:
+            tool.last_entry = seen
         amount, unit = (hold.amount, hold.unit) if hold else (0, None)
-        if why := approval_need(tool.last_entry, amount, unit):
-            raise Refusal(Code.APPROVAL_REQUIRED, f"{why}: it needs an approval")
+        # With the ledger down, nobody knows which of the two is the later.
+        for entry in (seen, tool.last_entry):
+            if why := approval_need(entry, amount, unit):
+                raise Refusal(Code.APPROVAL_REQUIRED, f"{why}: it needs an approval")
 
     async def run(self, work: Work, branch: str, steps: list[Step]) -> Any:
         """Run the work early, and add its step to `steps`. `offer` makes the ticket PROMOTABLE."""

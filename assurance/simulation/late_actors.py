@@ -12,7 +12,7 @@ def direct_caller(cast: Cast) -> Actor:
         yield call
         yield from cast.reporter(call["id"])
         return
-    entry = random.choice([*cast.policy[-2:], *cast.policy])
+    entry = random.choice([*cast.policy[-2:] * 3, *cast.policy])
     issue = cast.command(
         "issue_direct_hold",
         **about,
@@ -22,12 +22,12 @@ def direct_caller(cast: Cast) -> Actor:
         commits_with=f"{cast.prefix}take",
         input_digest="input",
         sandbox="none",
-        ttl_ms=random.choice((2_000, 60_000)),
+        ttl_ms=random.choice((2_000, 60_000, 70_000)),
         resource=f"{cast.prefix}stock0",
         amount=random.choice((1, 10, 10, 11)),
         unit=random.choice(("EUR", "EUR", "EUR", "JPY")),
-        approval=random.choice((None, None, "approved")),
-        made_at=random.choice((None, None, None, SOME_TIME)),
+        # A late one with no approval would be a true finding.
+        **random.choice([{}, {}, {"approval": "yes"}, {"approval": "yes", "made_at": SOME_TIME}]),
     )
     yield issue
     if (ticket := cast.world.tickets.get(issue["id"])) is None:

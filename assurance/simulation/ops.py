@@ -142,13 +142,18 @@ def _new_hold(world: World, command: Json, tool: Json) -> Hold:
 def issue_direct_hold(world: World, command: Json) -> Json:
     by_alias = {tool["tool"]: tool for tool in world.tools.values()}
     entry = world.tools.get(command["tool_digest"]) or by_alias.get(command["tool"], {})
+    command = command | {"ttl_ms": min(command["ttl_ms"], entry.get("max_ttl_ms", 3_600_000))}
+    if entry.get("digest") == command["tool_digest"]:
+        command["commits_with"] = entry.get("commits_with", entry["tool"])
     hold = _new_hold(world, command, entry)
     run = world.runs.get(command["run"], Run(command["principal"], command["revision"]))
     if "made_at" not in command:
         refuse_if(run.principal != command["principal"], "wrong_principal")
         most = entry.get("hold", {}).get("limits", {}).get(hold.unit, {}).get("max_amount", 0)
-        is_risky = entry.get("needs_approval") or ("hold" in entry and hold.amount > most)
+        is_risky = entry.get("needs_approval") or (entry and hold.amount > most)
         refuse_if(is_risky and "approval" not in command, "approval_required")
+    else:
+        world.upsets.add(command["id"])
     world.runs[command["run"]], hold.is_direct = run, True
     tool = {"class": "BOUNDED_HOLD", "digest": command["tool_digest"]}
     ticket = world.tickets[command["id"]] = Ticket(
@@ -284,11 +289,11 @@ def reset_clock(world: World, command: Json) -> None:
     for effect in world.effects.values():
         effect.lease_end = 0
     world.now = world.clock
-    world.resets.add(command["id"])
+    world.upsets.add(command["id"])
 
 
 def settle_finding(world: World, command: Json) -> None:
-    refuse_if(command["receipt"] not in world.resets, "not_found")
+    refuse_if(command["receipt"] not in world.upsets, "not_found")
 
 
 def _differ(bound: dict[str, str], reported: dict[str, str]) -> bool:

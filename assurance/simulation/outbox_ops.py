@@ -63,7 +63,7 @@ def resume_effect(world: World, command: Json) -> None:
 
 def compensate(world: World, command: Json) -> Json:
     effect, amount, _ = _planned(world, command)
-    undone = effect.amount - effect.left + amount
+    undone = amount + sum(u.amount for u in effect.undos if u.was_applied or u.state != "failed")
     unit = effect.hold.unit if effect.hold else None
     for tool in world.tools.values():
         is_its_own = any(tool[name] == effect.ticket.tool[name] for name in ("tool", "digest"))

@@ -145,7 +145,7 @@ class World:
     proposals: dict[str, Proposal] = field(default_factory=dict)
     calls: set[str] = field(default_factory=set)
     ended_calls: set[str] = field(default_factory=set)
-    resets: set[str] = field(default_factory=set)
+    upsets: set[str] = field(default_factory=set)
 
     def discard_live(self, run: str | None = None) -> None:
         for ticket in self.tickets.values():

@@ -10,11 +10,11 @@ from ..options import Json, Reason
 
 def settle(
     context: typer.Context,
-    receipt: Annotated[str, typer.Argument(help="The restore's or the reset's, from the audit.")],
+    receipt: Annotated[str, typer.Argument(help="The id that the finding names.")],
     reason: Reason,
     json: Json = False,
 ) -> None:
-    """Settle by hand the finding that a restore or a reset of the clock has left.
+    """Settle by hand the finding that a restore, a reset of the clock or a late hold has left.
 
     Example: specledger settle restore-7c1f --reason "the airline confirmed that nothing moved"
     """

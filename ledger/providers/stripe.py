@@ -5,9 +5,11 @@ the PaymentIntent's id as `ref`. Stripe forgets an idempotency key after about a
 lags, so only retrieving and listing show that something is absent.
 """
 
+import logging
 import os
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any, TypeAlias
@@ -41,6 +43,12 @@ _REFUND_STATES = {"succeeded": "applied", "failed": "failed", "canceled": "faile
 _OTHER_DIGITS = ("ISK", "UGX", "MGA")
 
 Object: TypeAlias = dict[str, Any]
+
+# The client's debug lines quote whole requests and answers, with the card and the client secret.
+_IS_OURS = ContextVar("is_ours", default=False)
+logging.getLogger("stripe").addFilter(
+    lambda line: line.levelno > logging.DEBUG or not _IS_OURS.get()
+)
 
 
 class Stripe:
@@ -101,8 +109,8 @@ class Stripe:
         return _capture_entry(intent, id)
 
     def release(self, id: str, ref: str | None = None, hold: Hold | None = None) -> Entry:
-        if ref is not None:
-            return self._cancel(self._intent(ref), id)
+        if (intent := self._own(ref, id)) is not None:
+            return self._cancel(intent, id)
         if hold is None:
             raise Unavailable(f"Stripe cannot find {id} without its ref or its terms")
         # Using up the key stops a `place` that is still on its way, and shows whether one came.
@@ -124,22 +132,29 @@ class Stripe:
             raise Refused("Stripe only captures holds")
         if call.ref is None:
             raise Refused("the ledger has no ref for the hold: send record_placement after place")
+        if (intent := self._own(call.ref, call.hold)) is None:
+            raise Refused(f"{call.ref} is not hold {call.hold}")
+        # Once its key is forgotten, a repeat would be refused for the very reason that it worked.
+        if (entry := _capture_entry(intent, call.id)) is not None:
+            return entry
         capture = {"amount_to_capture": call.amount, **(call.arguments or {})}
         amount = capture["amount_to_capture"]
         if type(amount) is not int or not 0 < amount <= call.amount:
             raise Refused(f"amount_to_capture is 1 to {call.amount}")
         try:
-            intent = _send(self._api.payment_intents.capture, call.ref, capture, _once(call.id))
+            taken = _send(self._api.payment_intents.capture, call.ref, capture, _once(call.id))
         except (stripe.CardError, stripe.InvalidRequestError) as error:
-            # Once its key is forgotten, a repeat is refused for the very reason that it worked.
+            # Another sender may have come in between.
             if (entry := _capture_entry(self._intent(call.ref), call.id)) is not None:
                 return entry
             raise _definite(error) from None
-        return _capture_entry(intent.to_dict(), call.id) or Entry(call.id, "pending", ref=call.ref)
+        return _capture_entry(taken.to_dict(), call.id) or Entry(call.id, "pending", ref=call.ref)
 
     def undo(self, call: Call) -> Entry:
         if call.ref is None or call.amount is None:
             raise Refused("Stripe only refunds holds that it has named")
+        if self._own(call.ref, (call.undoes or "").rpartition("/")[2]) is None:
+            raise Refused(f"{call.ref} is not the payment of {call.undoes}")
         # Once its key is forgotten, a repeat would refund again.
         if (entry := self._refund_of(call.ref, call.id)) is not None:
             return entry
@@ -173,11 +188,16 @@ class Stripe:
         found: Object = _send(self._api.payment_intents.retrieve, ref).to_dict()
         return found
 
+    def _own(self, ref: str | None, hold: str) -> Object | None:
+        """The ledger takes an agent's word for a ref, and it may be someone else's payment."""
+        intent = None if ref is None else self._intent(ref)
+        return intent if intent is not None and _our_id(intent) == hold else None
+
     def _find(self, ref: str | None, hold: Hold | None) -> Object | None:
-        if ref is not None:
-            return self._intent(ref)
         if hold is None:
-            raise Unavailable("Stripe cannot find a hold without its ref or its terms")
+            raise Unavailable("Stripe cannot find a hold without its terms")
+        if (intent := self._own(ref, hold.id)) is not None:
+            return intent
         return min(self._listed(hold), key=lambda i: i["status"] == "canceled", default=None)
 
     def _listed(self, hold: Hold) -> Iterator[Object]:
@@ -205,6 +225,7 @@ def _send(request: Callable[..., Any], *arguments: object) -> Any:
     tries_left = _RATE_LIMITED_TRIES
     while True:
         tries_left -= 1
+        ours = _IS_OURS.set(True)
         try:
             return request(*arguments)
         except stripe.RateLimitError as error:
@@ -213,6 +234,8 @@ def _send(request: Callable[..., Any], *arguments: object) -> Any:
             if seconds > _PAUSE_SECONDS_MAX or not tries_left:
                 raise Busy(seconds) from None
             time.sleep(seconds)
+        finally:
+            _IS_OURS.reset(ours)
 
 
 def _all(request: Callable[..., Any], filters: Object) -> Iterator[Object]:

@@ -108,7 +108,7 @@ def issue(state: State, command: IssueTicket, now: Instant) -> Iterator[Event]:
         yield HoldTicket(
             *ticket,
             *(command.resource, command.amount, command.unit, total.count, total.amount),
-            held_until(tool, command, now),
+            held_until(tool, command, ticket[-1]),
         )
     else:
         yield SpeculationTicket(*ticket)
@@ -163,18 +163,16 @@ def in_rollout(run: str, tool: PublishedTool) -> bool:
     return int.from_bytes(digest[:8], "big") % 100 < tool.traffic
 
 
-def held_until(tool: PublishedTool | None, command: AnyHold, now: Instant) -> Instant | None:
+def held_until(tool: PublishedTool | None, command: AnyHold, expires_at: Instant) -> Instant | None:
     """When a provider that keeps its own schedule has let go, even of a hold placed at the last."""
     published = tool and tool.hold and tool.hold.provider_ttl_ms
-    if not (published or command.provider_ttl_ms):
-        return None
-    return now + (command.ttl_ms + max(published or 0, command.provider_ttl_ms or 0)) * MILLISECOND
+    kept_ms = max(published or 0, command.provider_ttl_ms or 0)
+    return expires_at + kept_ms * MILLISECOND if kept_ms else None
 
 
 def limit_of(tool: PublishedTool, amount: int, unit: str) -> Limit | str:
     """The unit's limit, or why the tool may not hold so much at once."""
-    assert tool.hold is not None
-    for limit in tool.hold.limits:
+    for limit in tool.hold.limits if tool.hold else ():
         if limit.unit == unit:
             if amount > limit.max_amount:
                 return f"{tool.tool} may hold {limit.max_amount} {unit} at once, not {amount}"

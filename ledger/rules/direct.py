@@ -21,6 +21,8 @@ from ledger.rules.candidates import held_until, limit_of
 from ledger.rules.promotion import promote_ticket
 from ledger.state.view import State
 
+_UNLISTED_TTL_MS_MAX = 3_600_000
+
 
 def start_call(state: State, command: StartCall, now: Instant) -> Iterator[Event]:
     """It is never refused, since the call runs whatever the ledger says."""
@@ -58,6 +60,9 @@ def issue_direct_hold(state: State, command: IssueDirectHold, now: Instant) -> I
         if command.approval is None and (why := approval_need(tool, command.amount, command.unit)):
             raise Refusal(Code.APPROVAL_REQUIRED, f"{why}: it needs an approval")
 
+    # The hold counts against its resource's bound, which other runs share.
+    ttl_ms = min(command.ttl_ms, tool.max_ttl_ms if tool else _UNLISTED_TTL_MS_MAX)
+    is_listed = tool is not None and tool.digest == command.tool_digest
     total = state.outstanding(command.resource, command.unit)
     if total.amount + command.amount >= 2**63:
         raise Refusal(Code.OVER_LIMIT, f"{command.resource} would have over 2^63 outstanding")
@@ -77,15 +82,15 @@ def issue_direct_hold(state: State, command: IssueDirectHold, now: Instant) -> I
         base_versions=[],
         sandbox=command.sandbox,
         budget=[],
-        expires_at=now + command.ttl_ms * MILLISECOND,
+        expires_at=now + ttl_ms * MILLISECOND,
         resource=command.resource,
         amount=command.amount,
         unit=command.unit,
         outstanding_count=total.count + 1,
         outstanding_amount=total.amount + command.amount,
-        held_until_at=held_until(tool, command, now),
+        held_until_at=held_until(tool, command, now + ttl_ms * MILLISECOND),
         direct=True,
-        commits_with=command.commits_with,
+        commits_with=tool.commits_with if tool and is_listed else command.commits_with,
         approval=command.approval,
         made_at=from_optional(command.made_at),
     )
@@ -99,7 +104,7 @@ def approval_need(tool: PublishedTool | None, amount: int, unit: str | None) -> 
         return None
     if tool.needs_approval:
         return f"{tool.tool} is a tool that a person approves"
-    limit = None if tool.hold is None or unit is None else limit_of(tool, amount, unit)
+    limit = None if unit is None else limit_of(tool, amount, unit)
     return limit if isinstance(limit, str) else None
 
 

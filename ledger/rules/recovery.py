@@ -22,7 +22,9 @@ def record_restore(state: State, command: RecordRestore, now: Instant) -> Iterat
 
 def settle_finding(state: State, command: SettleFinding, now: Instant) -> Iterator[Event]:
     if state.upsets.get(command.receipt) is None:
-        raise Refusal(Code.NOT_FOUND, f"{command.receipt} is no restore, and no reset of the clock")
+        raise Refusal(
+            Code.NOT_FOUND, f"{command.receipt} is no restore, reset of the clock or late hold"
+        )
 
     yield FindingSettled(command.receipt, command.reason)
 

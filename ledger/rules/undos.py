@@ -86,8 +86,11 @@ def reject_undos(state: State, command: RejectUndos, now: Instant) -> Iterator[E
 def second_person_need(
     state: State, ticket: Ticket, amount: int | None, unit: str | None
 ) -> str | None:
-    """Why one actor may not undo so much alone. All of a ticket's undos count together."""
-    total = (amount or 1) + (state.excess_undone.get(ticket.id) or 0)
+    """Why one actor may not undo so much alone. All of a ticket's undos count together.
+
+    So do those that failed late, since one actor's word is enough to record that.
+    """
+    total = (amount or 1) + ticket.undone_in_vain + (state.excess_undone.get(ticket.id) or 0)
     total += 0 if ticket.effect is None else state.effects[ticket.effect].undone
     for tool in state.policy.tools_by_digest.values():
         is_its_own = tool.tool == ticket.tool or tool.digest == ticket.tool_digest

@@ -113,6 +113,8 @@ class Ticket(Record):
     effect: str | None = None
     erased: bool = False
     has_call_ended: bool = False
+    # What its undos had given back before they failed late.
+    undone_in_vain: int = 0
     # The ticket that stored a body before this one did, for its run and for its principal.
     earlier_bodies: dict[Owner, str | None] | None = None
 

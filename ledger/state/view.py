@@ -68,7 +68,7 @@ class State:
         self.shortfalls = Table(database, "shortfalls", Shortfall, mark=_position_if_open)
         self.calls = Table(database, "calls", DirectCall)
         self.proposals = Table(database, "proposals", Proposal)
-        # The receipts of the restores and of the clock's resets, which can leave a finding.
+        # The receipts that can leave a finding: restores, resets, and holds that came late.
         self.upsets = Table(database, "upsets", int)
         self.jobs = Table(database, "jobs", JobRun)
         self.tables = [t for t in vars(self).values() if isinstance(t, Table | Receipts)]

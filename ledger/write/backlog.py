@@ -21,6 +21,7 @@ _SUFFIX = ".jsonl"
 _RETRY_SECONDS = 1
 # So few that their commands share one commit, and nothing comes between a hold and its taking.
 _SLIPS_PER_COMMIT = 80
+_ESSENTIAL = ("start_call", "issue_direct_hold", "take_hold")
 _NOT_RECORDED = (Code.FORBIDDEN, Code.UNAUTHENTICATED)
 
 _logger = logging.getLogger("specledger")
@@ -113,12 +114,21 @@ class Backlog:
             results = self._apply_many([command for slip in slips.values() for command in slip])
             if any(result.get("code") == Code.UNAVAILABLE for result in results):
                 return False
-            codes = (result.get("code") for result in results)
+            in_turn = iter(results)
             for path, commands in slips.items():
-                first, *_ = [*islice(codes, len(commands)), None]
-                if first not in _NOT_RECORDED:
-                    path.unlink(missing_ok=True)
+                _put_away(path, commands, list(islice(in_turn, len(commands))))
         return True
+
+
+def _put_away(path: Path, commands: list[Any], results: list[Result]) -> None:
+    if results and results[0].get("code") in _NOT_RECORDED:
+        return  # It is for another token.
+    for command, result in zip(commands, results, strict=True):
+        if not result["ok"] and (result["code"] == Code.INVALID or command["op"] in _ESSENTIAL):
+            kept = path.replace(path.with_suffix(".refused"))
+            _logger.error("a call is not recorded (%s): see %s", result["message"], kept)
+            return
+    path.unlink(missing_ok=True)
 
 
 def waiting(folder: Path) -> list[Path]:

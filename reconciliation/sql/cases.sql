@@ -3,7 +3,7 @@
 CREATE OR REPLACE TEMP TABLE rows_by_subject AS
 WITH undos AS (SELECT effect FROM effect_issues WHERE undoes IS NOT NULL)
 SELECT coalesce(queued.ticket, id) AS subject, id, state, listed.unit, listed."at",
-       row_key, has_row_id, file,
+       row_key, has_row_id, file, false AS is_paired,
        CASE WHEN id NOT IN (FROM undos) OR state != 'applied' THEN kind::VARCHAR
             WHEN kind = 'refund_failed' THEN 'undo_failed' ELSE 'charge' END AS kind,
        CASE WHEN id NOT IN (FROM undos) THEN listed.amount
@@ -11,24 +11,26 @@ SELECT coalesce(queued.ticket, id) AS subject, id, state, listed.unit, listed."a
 FROM statement AS listed LEFT JOIN log.effect_queued AS queued ON queued.effect = id
 WHERE ticket_of(id) IN (FROM chosen UNION ALL SELECT ticket_of(effect) FROM undos);
 
--- A failure that names only the payment, and has no such refund, is that of an undo of its size.
-UPDATE rows_by_subject SET subject = undo, id = undo, kind = 'undo_failed', amount = -size
+-- A failure that names only the payment, and has no such refund, is that of an earlier undo of its
+-- size, as far as anyone can tell.
+UPDATE rows_by_subject SET subject = undo, id = undo, kind = 'undo_failed', amount = -size, is_paired = true
 FROM (
     WITH failures AS (
-        SELECT rowid AS row, subject AS ticket, abs(amount) AS size,
+        SELECT rowid AS row, subject AS ticket, abs(amount) AS size, "at" AS failed_at,
                row_number() OVER (of_size ORDER BY kind = 'refund', "at", row_key)
                    - count(*) FILTER (kind = 'refund') OVER of_size AS place
         FROM rows_by_subject WHERE kind IN ('refund', 'refund_failed')
         WINDOW of_size AS (PARTITION BY subject, abs(amount))
         QUALIFY kind = 'refund_failed'
     ), paid AS (
-        SELECT subject AS undo, sum(amount) AS size FROM rows_by_subject
+        SELECT subject AS undo, sum(amount) AS size, min("at") AS paid_at FROM rows_by_subject
         WHERE kind IN ('charge', 'undo_failed') AND contains(subject, '/undo/') GROUP BY subject
     )
     SELECT row, undo, size FROM failures JOIN (
-        SELECT undo, ticket, size,
+        SELECT undo, ticket, size, paid_at,
                row_number() OVER (PARTITION BY ticket, size ORDER BY state != 'failed', position) AS place
         FROM paid JOIN effects ON effect = undo) USING (ticket, size, place)
+    WHERE coalesce(failed_at >= paid_at, true)
 ) WHERE rows_by_subject.rowid = row;
 
 CREATE OR REPLACE TEMP TABLE theirs AS
@@ -46,6 +48,8 @@ SELECT subject, coalesce(min(id) FILTER (is_charge), min(id)) AS id, count(*) AS
        count(*) FILTER (kind = 'held') AS held_rows,
        count(*) FILTER (kind = 'released') AS released_rows,
        bool_or(kind IN ('undo_failed', 'failed')) AS has_failed_there,
+       bool_or(kind IN ('undo_failed', 'failed') AND NOT is_paired) AS is_named_as_failed,
+       bool_or(kind = 'capture_reversal') AS has_reversal,
        -- Where all rows have a time, a later state replaces an earlier one.
        count("at") = count(*) AS is_timed,
        max("at") FILTER (is_charge) AS last_charged_at,

@@ -138,7 +138,8 @@ WITH undos AS (
            coalesce(excess > 0 AND excess <= excess_undone
                     AND coalesce("at" <= excess_undone_at, true), false) AS is_undone,
            effect_state = 'applied' AND coalesce(
-               if(kind = 'amount_mismatch', is_taken_back, has_failed_there AND applied_rows = 0), false)
+               if(kind = 'amount_mismatch', is_taken_back AND has_reversal,
+                  is_named_as_failed AND applied_rows = 0), false)
                AS has_failed_late,
            -- Only such a row is strong enough evidence to shut a tool.
            (effect_in_scope OR hold_in_scope) AND coalesce("at" + INTERVAL 1 DAY > issued_at, true)

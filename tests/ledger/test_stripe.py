@@ -70,6 +70,7 @@ def test_stripes_own_mock_accepts_every_request(stripe_mock, monkeypatch):
         stripe.place(hold(arguments=saved_card))
     stripe.look_up("h", hold=hold())
     stripe.release("h", hold=hold())
+    monkeypatch.setattr(Stripe, "_own", lambda self, ref, _: self._intent(ref))
     stripe.apply(capture("pi_1", amount_to_capture=600))
     stripe.undo(refund("pi_1", 100))
     list(stripe.entries())
@@ -90,7 +91,7 @@ def test_stripes_own_mock_accepts_every_request(stripe_mock, monkeypatch):
 @pytest.mark.parametrize("are_keys_forgotten", [False, True])
 def test_a_capture_and_a_refund_happen_once(stripe, stripe_api, are_keys_forgotten):
     ref = stripe.place(hold()).ref
-    assert stripe.look_up("p/h", ref) is None
+    assert stripe.look_up("p/h", ref, hold()) is None
     for send, call in (
         (stripe.apply, capture(ref, amount_to_capture=600)),
         (stripe.undo, refund(ref, 100)),
@@ -98,10 +99,10 @@ def test_a_capture_and_a_refund_happen_once(stripe, stripe_api, are_keys_forgott
         first = send(call)
         if are_keys_forgotten:
             stripe_api.answers.clear()
-        assert first == send(call) == stripe.look_up(call.id, ref)
+        assert first == send(call) == stripe.look_up(call.id, ref, hold())
 
     assert stripe_api.net() == 500
-    assert stripe.look_up("p/h/undo/2", ref) is None
+    assert stripe.look_up("p/h/undo/2", ref, hold()) is None
     listed = [(entry.id, entry.state, entry.amount) for entry in stripe.entries()]
     assert listed == [("h", "applied", 600), ("p/h/undo/1", "applied", 100)]
     assert stripe.release("h", ref).state == "applied"
@@ -167,6 +168,28 @@ def test_a_capture_is_never_for_more_than_the_hold(stripe):
         stripe.apply(capture(stripe.place(hold()).ref, amount_to_capture=1_001))
 
 
+def test_a_ref_of_someone_elses_payment_moves_none_of_their_money(stripe, stripe_api):
+    theirs, paid = (stripe.place(hold(id)).ref for id in ("theirs", "paid"))
+    stripe.apply(replace(capture(paid), id="p/paid", hold="paid"))
+    stripe.place(hold())
+
+    for send, call in ((stripe.apply, capture(theirs)), (stripe.undo, refund(paid, 100))):
+        with pytest.raises(Refused, match="is not"):
+            send(call)
+    assert stripe.look_up("p/h", paid, hold()) is None
+    assert stripe.release("h", theirs, hold()).ref != theirs
+    assert (stripe_api.statuses(), stripe_api.net()) == (
+        ["canceled", "requires_capture", "succeeded"],
+        1_000,
+    )
+
+
+def test_the_clients_debug_lines_have_no_card(stripe, caplog):
+    caplog.set_level("DEBUG", "stripe")
+    stripe.place(hold())
+    assert "payment_intents" in caplog.text and "pm_card" not in caplog.text
+
+
 def test_another_accounts_key_fails_no_effect(stripe):
     with pytest.raises(Exception, match="Not Found") as fault:
         stripe.apply(capture("pi_elsewhere"))
@@ -181,7 +204,7 @@ def test_a_refund_can_be_pending_and_can_fail_after_it_succeeded(stripe, stripe_
     states = [stripe.undo(refund(ref, 100)).state]
     for status in ("succeeded", "failed"):
         stripe_api.all(Refund)[0].status = status
-        states.append(stripe.look_up("p/h/undo/1", ref).state)
+        states.append(stripe.look_up("p/h/undo/1", ref, hold()).state)
     assert states == ["pending", "applied", "failed"]
 
 

@@ -59,6 +59,7 @@ def test_every_source_must_be_reconciled_after_a_restore(restored):
     [
         {"rows": 0},
         {"complete": False},
+        {"open_breaks": 1},
         {"ledger_position": 1},
         {"since": NOON + wait(hours=1)},
         {"until": NOON + wait(hours=1)},

@@ -39,6 +39,7 @@ def test_a_large_refund_waits_for_a_second_person(either_store, paid):
     paid.given(policy(*({**tool, "second_person_above": {"EUR": 50}} for tool in TOOLS)))
     cli(paid.home, *REFUND, "--amount", 50)
     [result] = cli_json(paid.home, *REFUND, "--amount", 20)["results"]
+    assert cli_json(paid.home, *REFUND, "--amount", 20)["results"] == [{**result, "replayed": True}]
     [listed] = cli_json(paid.home, "proposals", "list")
 
     assert (listed["proposal"], listed["amount"]) == (result["proposal"], 20)
@@ -78,6 +79,21 @@ def test_a_file_that_shows_a_late_failure_lets_it_be_recorded(home, preset):
 
     assert (kinds_and_ids(report), len(report.closed)) == ([("undo_missing", "p-b/b/undo/1")], 1)
     assert shop.ledger.compensate("p-a/a", "once more").effect == "p-a/a/undo/2"
+
+
+@pytest.mark.parametrize(
+    ("failed_on", "breaks"), [(2, []), (4, [("undo_missing", "p-a/a/undo/1")])]
+)
+def test_a_failure_that_may_be_another_refunds_reverses_nothing(home, failed_on, breaks):
+    shop = Shop(home)
+    shop.pay("a", march(1), 1_000)
+    shop.refund("a", march(3), 400)
+    shop.move("refund_failed", "a", march(failed_on), 400)
+    shop.deliver(2, 4)
+
+    report = shop.reconcile(fix=True)
+
+    assert (report.fixed, kinds_and_ids(report)) == ({}, breaks)
 
 
 def test_a_charge_that_a_file_takes_back_has_failed_late(home):

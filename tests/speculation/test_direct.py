@@ -4,18 +4,19 @@ import asyncio
 import fcntl
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 
 import httpx
 import pytest
 from localstripe.resources import PaymentIntent
 
-from ledger import Ledger, Refusal
+from ledger import BadInput, Ledger, Refusal
 from ledger.downstream import Refused
 from ledger.providers.stripe import Stripe
 from local_stripe import DECLINED, KEY, VISA
-from scenario import audit_of, cli, cli_json, rows, secrets_in
+from scenario import audit_of, cli, cli_json, rows, secrets_in, taken
 from speculation import HoldTool, NotApplied, ReadTool, speculate
+from speculation.recorder import Recorder
 from world import until, write_settings
 
 pytestmark = pytest.mark.anyio
@@ -225,6 +226,69 @@ async def test_while_the_ledger_is_down_the_records_wait_and_the_limit_holds(sho
     ]
     assert shop.rows("SELECT sum(net) FROM net_effects") == [(500,)]
     cli(shop.home, "reconcile", "--source", "stripe", "--grace", "0s")
+
+
+@pytest.mark.parametrize("approval", ["", False, 4711])
+async def test_only_a_reference_is_an_approval(shop, approval):
+    with shop.ledger_down(), pytest.raises(BadInput, match="an approval is"):
+        await shop.run(shop.pay(501), approval=approval)
+    assert shop.api.requests == []
+
+
+async def test_a_locked_store_still_gives_its_limits_to_a_process_that_has_seen_none(shop):
+    shop.card = HoldTool("card", "stripe")
+    with shop.ledger_down(), pytest.raises(Refusal, match="approval_required"):
+        await shop.run(shop.pay(501))
+
+
+def test_a_late_hold_that_lacked_its_approval_is_a_finding_until_it_is_settled(scene):
+    scene.given(taken("late", amount=501, made_at="2026-01-01T00:00:00Z"))
+    assert [finding.kind for finding in audit_of(scene.home).findings] == ["missing_approval"]
+    cli(scene.home, "settle", "late", "--reason", "approved afterwards")
+    assert audit_of(scene.home).ok
+
+
+async def test_a_ledger_that_answers_too_late_leaves_no_hold_outstanding(shop):
+    async def work(branch):
+        await branch.call(print)
+        with shop.ledger_down():
+            await shop.pay(400)(branch)
+
+    await shop.run(work)
+
+    until(lambda: not any((shop.home / "backlog").iterdir()))
+    assert shop.rows("SELECT DISTINCT downstream FROM holds") == [("clear",)]
+    assert shop.rows("SELECT net FROM net_effects") == [(shop.api.net(),)] == [(400,)]
+
+
+async def test_a_kill_switch_stops_a_direct_capture_that_is_not_yet_sent(shop, monkeypatch):
+    insist = Recorder.insist
+
+    async def then_shut(recorder, *commands):
+        results = await insist(recorder, *commands)
+        shop.ledger.report_violation(shop.card.digest, "egress", "it books by itself")
+        return results
+
+    monkeypatch.setattr(Recorder, "insist", then_shut)
+    with pytest.raises(NotApplied, match="withheld"):
+        await shop.run(shop.pay(400), control=1)
+    assert shop.api.net() == 0
+
+
+async def test_a_function_runs_whatever_its_arguments_are(shop):
+    class Awkward:
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+    assert (await shop.run(lambda branch: branch.call(bool, Awkward()))).result
+
+
+def test_a_record_that_the_ledger_refuses_is_kept(shop, caplog):
+    with closing(shop.ledger.backlog.new_slip()) as slip:
+        slip.add([{"op": "start_call", "id": "call"}])
+
+    until(lambda: "a call is not recorded" in caplog.text)
+    assert [path.suffix for path in (shop.home / "backlog").iterdir()] == [".refused"]
 
 
 async def test_nothing_is_taken_if_the_ledger_goes_down_between_placing_and_taking(shop):

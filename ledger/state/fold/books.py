@@ -130,6 +130,8 @@ def _ticket_issued(state: State, event: e.SpeculationTicket) -> None:
         )
         move(state.head.holds_by_state, None, "outstanding")
         _set_total(state, event)
+        if event.made_at is not None:
+            state.upsets.put(event.command, event.position)
         if event.arguments_digest is not None:
             note_body(state, ticket, event.principal)
     state.tickets.put(ticket.id, ticket)

@@ -92,6 +92,8 @@ def _effect_pending(state: State, event: e.EffectPending) -> None:
 def _effect_failed(state: State, event: e.EffectFailed | e.EffectReversed) -> None:
     effect = _move_effect(state, event.effect, "failed")
     effect.taken, effect.is_reversed = None, isinstance(event, e.EffectReversed)
+    if effect.is_reversed and effect.undoes is not None:
+        state.tickets.edit(effect.ticket).undone_in_vain += effect.amount or 1
     if effect.is_for_break:
         state.excess_undone.put(
             effect.ticket, state.excess_undone[effect.ticket] - (effect.amount or 1)

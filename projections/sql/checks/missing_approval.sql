@@ -7,5 +7,7 @@ JOIN promotions USING (receipt)
 JOIN policy_tools ON policy_tools.generation = policy_generation AND digest = tool_digest
 WHERE needs_approval AND approval IS NULL
 UNION ALL
-SELECT [hold], [position], format('direct hold {} of {} {} needs an approval, and has none', hold, amount, unit)
-FROM direct_holds WHERE needs_approval AND approval IS NULL AND made_at IS NULL
+SELECT [hold], [position], concat('direct hold ', hold, ' of ', amount, ' ', unit, ' needs an approval, and has none',
+       '. It was made while the ledger was down, at ' || made_at)
+FROM direct_holds
+WHERE needs_approval AND approval IS NULL AND hold NOT IN (SELECT subject FROM log.finding_settled)

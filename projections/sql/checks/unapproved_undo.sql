@@ -9,7 +9,7 @@ WITH rules AS (
     FROM (SELECT ticket, coalesce(amount, 1) AS change, position FROM undos
           UNION ALL
           SELECT ticket, -coalesce(amount, 1), failed.position
-          FROM undos JOIN effect_transitions AS failed USING (effect) WHERE state = 'failed')
+          FROM undos JOIN log.effect_failed AS failed USING (effect))
 ), above AS (
     SELECT effect
     FROM undos JOIN totals USING (position)

@@ -12,7 +12,8 @@ WITH restores AS (
     FROM reconciliations WHERE voided_at IS NULL
 ), proofs AS (
     SELECT restore, source, tools FROM restores JOIN runs ON ledger_position >= restores.position
-    WHERE if(lag_seconds IS NULL,
+    -- A plain statement answers for every tool, and only agreeing shows that it was the right one.
+    WHERE (tools != [] OR open_breaks = 0) AND if(lag_seconds IS NULL,
         (live OR (complete AND rows > 0))
             AND coalesce(since_at <= lost_from, true) AND coalesce(until_at >= restores."at", true),
         missing_days = [] AND EXISTS (
