@@ -15,7 +15,7 @@ QUICK := $(patsubst %,tests/%.py, \
 install: $(VENV)/installed
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "specledger needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "specledger needs Python 3.15 or later: make PYTHON=python3.15")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed-core: pyproject.toml constraints.txt | $(BIN)/pip

@@ -65,7 +65,7 @@ def async_callers(url: str, holds: Statements) -> float:
         connect = psycopg.AsyncConnection.connect
         connections = [await connect(url, autocommit=True) for _ in range(CALLERS)]
         start = time.perf_counter()
-        await asyncio.gather(*map(caller, connections, shares(holds)))
+        await asyncio.gather(*map(caller, connections, shares(holds), strict=True))
         return time.perf_counter() - start
 
     return asyncio.run(all_at_once())

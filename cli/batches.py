@@ -8,6 +8,8 @@ from typing import Any
 import typer
 
 from ledger.errors import BadInput
+lazy from ledger.model.ids import new_id
+lazy from ledger.model.results import require_answers
 
 from . import output
 from .options import open_existing
@@ -33,8 +35,6 @@ def apply_to_each(
     json: bool,
     describe: Describe,
 ) -> None:
-    from ledger.model.ids import new_id
-
     with open_existing(context) as ledger:
         results = ledger.apply_many(
             {**order, "id": new_id(str(order["op"])), field: id} for id in ids
@@ -54,8 +54,6 @@ def print_each(results: list[dict[str, Any]], field: str, json: bool, describe: 
 
 
 def exit_for(results: list[dict[str, Any]]) -> None:
-    from ledger.model.results import require_answers
-
     require_answers(results)
     if not all(result["ok"] for result in results):
         raise typer.Exit(1)

@@ -2,19 +2,18 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ledger.stores import server_of
+lazy from ledger.remote.client import Client
+lazy from projections.evidence.checkpoints import Lodged
 
 from . import output
 from .options import (
     home_of,
 )
-
-if TYPE_CHECKING:
-    from projections.evidence.checkpoints import Lodged
 
 Checkpoints = Annotated[
     list[Path] | None,
@@ -29,19 +28,13 @@ def say_if_open(is_closed: bool) -> None:
         output.say("The log had not gone past the period, so more may yet fall within it.")
 
 
-def signed_by_server(context: typer.Context) -> "Lodged | None":
-    from projections.evidence.checkpoints import Lodged
-
+def signed_by_server(context: typer.Context) -> Lodged | None:
     if (url := server_of(home_of(context))) is None:
         return None
-    from ledger.remote.client import Client
-
     return Lodged(url, Client(url).get("/v1/checkpoint", dict[str, str])["checkpoint"])
 
 
-def read_lodged(files: list[Path] | None) -> list["Lodged"]:
-    from projections.evidence.checkpoints import Lodged
-
+def read_lodged(files: list[Path] | None) -> list[Lodged]:
     return [Lodged.read(file) for file in files or ()]
 
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import typer
 
+lazy from ledger.settings import load_settings
+
 from . import output
 from .options import home_of
 
 
 def warn_of_bad_jobs(context: typer.Context) -> None:
-    from ledger.settings import load_settings
-
     for name, job in load_settings(home_of(context)).jobs.items():
         try:
             _parse(context.find_root(), job.run)

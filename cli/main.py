@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from itertools import pairwise, takewhile
 from typing import Annotated
+lazy import traceback
 
 import typer
 
@@ -236,8 +237,6 @@ def main() -> None:
         output.warn(f"specledger: {error}")
         sys.exit(3)
     except Exception:
-        import traceback
-
         # Python's own status for this is 1, which would read as a finding.
         output.warn(f"specledger: an unexpected error.\n{traceback.format_exc().rstrip()}")
         sys.exit(_UNEXPECTED)

@@ -3,22 +3,24 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ledger.errors import BadInput, Refusal
 from ledger.home import Home
 from ledger.stores import require_ledger
+lazy from ledger import Ledger
+lazy from ledger.inputs import moments
+lazy from ledger.inputs.moments import Period, parse_period
+lazy from ledger.kafka.address import TopicAddress
+lazy from ledger.kafka.topic import TopicLog
+lazy from ledger.log.source import Source
+lazy from ledger.settings import load_settings
+lazy from ledger.stores.stored_log import StoredLog
+lazy from projections.books import Books, open_books
 
 from . import output
-
-if TYPE_CHECKING:
-    from ledger import Ledger
-    from ledger.inputs.moments import Period
-    from ledger.kafka.address import TopicAddress
-    from ledger.log.source import Source
-    from projections.books import Books
 
 DEFAULT_HOME = ".specledger"
 
@@ -93,18 +95,13 @@ def home_of(context: typer.Context) -> Home:
     return Home(context.obj or DEFAULT_HOME)
 
 
-def open_existing(context: typer.Context) -> "Ledger":
-    from ledger import Ledger
-
+def open_existing(context: typer.Context) -> Ledger:
     home = home_of(context)
     require_ledger(home)
     return Ledger.open(home)
 
 
-def topic_address(home: Home, kafka: str | None, topic: str | None) -> "TopicAddress":
-    from ledger.kafka.address import TopicAddress
-    from ledger.settings import load_settings
-
+def topic_address(home: Home, kafka: str | None, topic: str | None) -> TopicAddress:
     settings = load_settings(home).kafka
     settings.servers = settings.servers if kafka is None else kafka
     settings.topic = settings.topic if topic is None else topic
@@ -117,16 +114,12 @@ def open_source(
     kafka: str | None = None,
     topic: str | None = None,
     use_topic: bool = False,
-) -> Iterator[tuple["Source", Home | None]]:
+) -> Iterator[tuple[Source, Home | None]]:
     """The store, or the topic if the command line mentions Kafka."""
-    from ledger.stores.stored_log import StoredLog
-
     home = home_of(context)
     if kafka is None and topic is None and not use_topic:
         yield StoredLog(home), home
         return
-    from ledger.kafka.topic import TopicLog
-
     with closing(TopicLog(topic_address(home, kafka, topic))) as log:
         yield log, None
 
@@ -137,9 +130,7 @@ def read_books(
     kafka: str | None = None,
     topic: str | None = None,
     as_of: str | None = None,
-) -> Iterator["Books"]:
-    from projections.books import open_books
-
+) -> Iterator[Books]:
     point = parse_as_of(as_of)
     with (
         open_source(context, kafka, topic) as source,
@@ -149,7 +140,7 @@ def read_books(
         yield books
 
 
-def warn_if_unknown(books: "Books", run: str | None, tool: str | None) -> None:
+def warn_if_unknown(books: Books, run: str | None, tool: str | None) -> None:
     """A typo must not pass for an empty list."""
     try:
         if run is not None or tool is not None:
@@ -159,12 +150,8 @@ def warn_if_unknown(books: "Books", run: str | None, tool: str | None) -> None:
 
 
 def parse_as_of(text: str | None) -> datetime | int | None:
-    from ledger.inputs import moments
-
     return moments.parse_as_of(text)
 
 
-def period_of(name: str | None, since: str | None, until: str | None, zone: str) -> "Period":
-    from ledger.inputs.moments import parse_period
-
+def period_of(name: str | None, since: str | None, until: str | None, zone: str) -> Period:
     return parse_period(name, since, until, zone, datetime.now(UTC))

@@ -7,6 +7,10 @@ from decimal import Decimal
 from itertools import chain, islice
 from typing import Any
 
+lazy from rich.cells import cell_len
+lazy from rich.console import Console
+lazy from rich.progress import Progress
+
 from ledger.model.text import cell_text, plain, to_json
 
 _MEASURED_ROWS = 1_000
@@ -43,8 +47,6 @@ def print_json_array(values: Iterable[object]) -> None:
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Nothing is cut or wrapped, so an id can always be copied."""
-    from rich.cells import cell_len
-
     rows = iter(rows)
     measured = list(islice(rows, _MEASURED_ROWS))
     widths = [
@@ -86,9 +88,6 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return
-    from rich.console import Console
-    from rich.progress import Progress
-
     bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
     task = bar.add_task(description, total=None)
 

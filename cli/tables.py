@@ -5,18 +5,18 @@ import sys
 from contextlib import redirect_stdout
 from enum import StrEnum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ledger.errors import BadInput
+lazy from projections.books import Books
+lazy from projections.questions.query import answer_to, result_file
+lazy from projections.questions.tables import write_table
 
 from . import output
 from .options import home_of
 from .signals import on_signal
-
-if TYPE_CHECKING:
-    from projections.books import Books
 
 
 class Format(StrEnum):
@@ -58,10 +58,7 @@ class Destination:
         is_read_by_a_person = self.format is Format.TABLE and self._file is None
         (output.say if is_read_by_a_person else output.warn)(line)
 
-    def write(self, books: "Books", sql: str) -> None:
-        from projections.questions.query import result_file
-        from projections.questions.tables import write_table
-
+    def write(self, books: Books, sql: str) -> None:
         with on_signal(books.database.interrupt):
             if self.format in (Format.CSV, Format.PARQUET):
                 self._deliver(write_table(books, sql, as_csv=self.format is Format.CSV))
@@ -72,9 +69,7 @@ class Destination:
                     self._print(books, sql)
                 self._deliver(result_file(books))
 
-    def _print(self, books: "Books", sql: str) -> None:
-        from projections.questions.query import answer_to
-
+    def _print(self, books: Books, sql: str) -> None:
         columns, rows = answer_to(books, sql)
         if self.format is Format.JSON:
             output.print_json_array(dict(zip(columns, row, strict=True)) for row in rows)

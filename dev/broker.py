@@ -17,7 +17,7 @@ from pathlib import Path
 
 POM = Path(__file__).resolve().with_name("pom.xml")
 CACHE = POM.parents[1] / ".cache" / "kafka"
-JAVA_MIN = 17
+JAVA_MIN = 25
 START_SECONDS_MAX = 180
 
 # A small heap and only the quick compiler, so that three can start together on two cores.

@@ -4,7 +4,7 @@ import os
 import pwd
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
+from typing import Any, Concatenate, Protocol, Self
 
 from ledger.errors import BadInput
 from ledger.home import Home
@@ -22,14 +22,9 @@ from ledger.write.backlog import Backlog
 from ledger.write.engine import LocalEngine
 from ledger.write.judge import Authorizer, Clock, Judge, PromotionRequest
 from ledger.write.observer import Observer
-
-if TYPE_CHECKING:
-    from ledger.write.async_commit import AsyncCommit
+lazy from ledger.write.async_commit import AsyncCommit
 
 __all__ = ["Ledger", "PromotionRequest"]
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Engine(Protocol):
@@ -37,11 +32,11 @@ class Engine(Protocol):
 
     def submit(self, requests: Sequence[Request]) -> list[Result]: ...
 
-    def look_up(
+    def look_up[T](
         self, lookup: Callable[..., T], terms: dict[str, Any], caller: Caller | None
     ) -> T: ...
 
-    def read_state(self, read: Callable[[State], T]) -> T: ...
+    def read_state[T](self, read: Callable[[State], T]) -> T: ...
 
     def close(self) -> None: ...
 
@@ -131,11 +126,13 @@ class Ledger(TypedMethods):
         """Record the observation within a second, in a batch. A crash can lose it."""
         self._observer.add(observation)
 
-    def look_up(self, lookup: Callable[..., T], caller: Caller | None = None, /, **terms: Any) -> T:
+    def look_up[T](
+        self, lookup: Callable[..., T], caller: Caller | None = None, /, **terms: Any
+    ) -> T:
         """For specledger's own use: the answer to one of `ledger.reads.lookups`."""
         return self._engine.look_up(lookup, terms, caller)
 
-    def ask(
+    def ask[**P, T](
         self, question: Callable[Concatenate[State, P], T], /, *terms: P.args, **named: P.kwargs
     ) -> T:
         """For specledger's own use: the answer to one of `ledger.reads.questions`."""
@@ -162,9 +159,7 @@ class Ledger(TypedMethods):
         return self
 
     @cached_property
-    def _async(self) -> "AsyncCommit":
-        from ledger.write.async_commit import AsyncCommit  # asyncio is slow to import.
-
+    def _async(self) -> AsyncCommit:
         return AsyncCommit(self._engine.submit)
 
     def _apply_all(self, parsed: list[Request | Result]) -> list[Result]:

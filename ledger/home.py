@@ -4,6 +4,8 @@ import os
 from hashlib import sha256
 from pathlib import Path
 
+lazy import platformdirs
+
 
 def is_url(text: str) -> bool:
     return text.startswith(("http://", "https://"))
@@ -16,8 +18,6 @@ class Home:
         self.url = path if isinstance(path, str) and is_url(path) else None
         self.is_staged = is_staged
         if self.url is not None:
-            import platformdirs
-
             name = sha256(os.fsencode(self.url)).hexdigest()[:32]
             path = platformdirs.user_cache_path("specledger") / f"server-{name}"
         self.path = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (that one can raise)

@@ -105,7 +105,7 @@ class Settings(msgspec.Struct, forbid_unknown_fields=True):
 def time_zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
-    except (KeyError, OSError, ValueError):
+    except KeyError, OSError, ValueError:
         raise ValueError(f"there is no time zone {name!r}: use one like Europe/Berlin") from None
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal
 
 import msgspec
 
@@ -12,7 +12,7 @@ from ledger.model.events import Downstream, HoldState
 from ledger.model.ids import new_id
 from ledger.model.results import Result, require_ok
 
-Versions: TypeAlias = Mapping[str, str | int]
+type Versions = Mapping[str, str | int]
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,9 +68,6 @@ class Undos(Receipt, frozen=True):
 
 class Erasure(Receipt, frozen=True):
     erased: int
-
-
-R = TypeVar("R", bound=Receipt)
 
 
 class TypedMethods(ABC):
@@ -377,7 +374,7 @@ class TypedMethods(ABC):
     ) -> Undo:
         return self._call("compensate_break", Undo, locals())
 
-    def _call(self, op: str, kind: type[R], arguments: dict[str, Any]) -> R:
+    def _call[R: Receipt](self, op: str, kind: type[R], arguments: dict[str, Any]) -> R:
         command = {
             name: dict(value) if isinstance(value, Mapping) else value
             for name, value in arguments.items()

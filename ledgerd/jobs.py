@@ -30,7 +30,7 @@ _logger = logging.getLogger("specledger")
 
 class _Running(NamedTuple):
     id: str
-    process: "subprocess.Popen[bytes]"
+    process: subprocess.Popen[bytes]
     locks: ExitStack
     due: schedule.Due
     started_at: datetime

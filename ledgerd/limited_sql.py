@@ -15,6 +15,11 @@ import msgspec
 from ledger.errors import BadInput, SpecledgerError, Unavailable
 from ledger.home import Home
 from ledger.model.text import to_json
+lazy from ledger.inputs.moments import Period
+lazy from ledger.stores.stored_log import StoredLog
+lazy from projections.books import open_books
+lazy from projections.questions import reports
+lazy from projections.questions.query import run_query
 
 SECONDS_MAX = 10
 MEMORY_MB_MAX = 1_024
@@ -55,12 +60,6 @@ def run_limited(home: Home, sql: str) -> Rows:
 
 
 def _answer(home: Home, sql: str) -> str:
-    from ledger.inputs.moments import Period
-    from ledger.stores.stored_log import StoredLog
-    from projections.books import open_books
-    from projections.questions import reports
-    from projections.questions.query import run_query
-
     with open_books(StoredLog(home), home) as books:
         books.execute(
             f"SET threads = 2; SET memory_limit = '{MEMORY_MB_MAX // 2}MB'; "

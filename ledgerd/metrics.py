@@ -44,7 +44,9 @@ def _metrics(service: Service, responses: Mapping[int, int]) -> Iterator[Metric]
         yield _gauge("relay_lag_events", lag, max(status.position - service.relayed, 0))
     jobs = {job.job: job.state not in ("failed", "missed") for job in status.jobs}
     yield _by("job", "job_ok", "Whether it ran when due, and exited with 0.", jobs)
-    problems = dict.fromkeys(get_args(Kind), 0) | Counter(each.kind for each in status.problems)
+    problems = dict.fromkeys(get_args(Kind.__value__), 0) | Counter(
+        each.kind for each in status.problems
+    )
     yield _by("kind", "problems", "What needs a person, as `status` lists it.", problems)
     yield _by("loop", "loop_up", "Whether it is working.", {each.name: each.ok for each in loops})
     restarts = {each.name: each.restarts for each in loops}

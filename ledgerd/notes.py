@@ -3,17 +3,13 @@
 import logging
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
 from ledger.home import Home, replace_private
 from ledger.stores import server_of
-
-if TYPE_CHECKING:
-    from projections.audit import Audit
-
-T = TypeVar("T")
+lazy from projections.audit import Audit
+lazy from projections.cache.location import is_own
 
 
 class AuditNote(msgspec.Struct):
@@ -35,10 +31,8 @@ def last_audit(home: Home) -> AuditNote | None:
     return _read(home.audit_note, AuditNote)
 
 
-def note_audit(home: Home, report: "Audit") -> None:
+def note_audit(home: Home, report: Audit) -> None:
     """Call this after an audit of the whole store. It leaves other people's homes alone."""
-    from projections.cache.location import is_own  # `status` need not import the projections.
-
     if server_of(home) is not None or not is_own(home):
         return
     now, earlier = datetime.now(UTC), last_audit(home)
@@ -76,10 +70,10 @@ def note_reconciliation(home: Home, source: str, *, could_run: bool) -> None:
     _write(home.reconciliation_faults, failing or None)
 
 
-def _read(path: Path, kind: type[T]) -> T | None:
+def _read[T](path: Path, kind: type[T]) -> T | None:
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
-    except (OSError, msgspec.DecodeError, UnicodeError):
+    except OSError, msgspec.DecodeError, UnicodeError:
         return None
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 
@@ -12,11 +12,9 @@ from ledger.settings import JobSettings
 from ledger.stores.delivery_errors import DeliveryError
 from ledgerd.notes import AuditNote
 from ledgerd.schedule import JobStatus, outcome_of
+lazy from ledgerd.status import LoopStatus, Status
 
-if TYPE_CHECKING:
-    from ledgerd.status import LoopStatus, Status
-
-Kind: TypeAlias = Literal[
+type Kind = Literal[
     "break",
     "missing_file",
     "failed_reconciliation",
@@ -41,7 +39,7 @@ class Problem(msgspec.Struct):
     text: str
 
 
-def problems_of(status: "Status", jobs: Mapping[str, JobSettings]) -> Iterator[Problem]:
+def problems_of(status: Status, jobs: Mapping[str, JobSettings]) -> Iterator[Problem]:
     if count := status.breaks["open"]:
         yield Problem("break", None, f"Open breaks: {count:,}. See `specledger breaks list`.")
     for lacking in status.missing_files:
@@ -121,7 +119,7 @@ def failed_audit(note: AuditNote) -> Problem:
     return Problem("failed_audit", None, text)
 
 
-def failing_loops(loops: Iterable["LoopStatus"]) -> Iterator[Problem]:
+def failing_loops(loops: Iterable[LoopStatus]) -> Iterator[Problem]:
     for loop in loops:
         if not loop.ok:
             text = f"The server's {loop.name} loop is failing: {loop.fault or 'it has stopped'}"

@@ -5,7 +5,7 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import msgspec
 from cronsim import CronSim, CronSimError
@@ -23,7 +23,7 @@ _LATENESS_ALLOWED = timedelta(minutes=2)
 _CLOCK_SKEW_ALLOWED = timedelta(minutes=2)
 _MISSED_COUNTED_MAX = 10_000
 
-Outcome: TypeAlias = Literal["ok", "found_something", "could_not_run"]
+type Outcome = Literal["ok", "found_something", "could_not_run"]
 
 
 class Due(NamedTuple):

@@ -24,6 +24,8 @@ from ledgerd.tokens import Tokens
 from ledgerd.worker import Worker
 from projections.audit import Audit, audit
 from projections.books import AsOf
+lazy from ledger.kafka.address import TopicAddress
+lazy from ledger.kafka.relay import Relay, follow
 
 _PROJECT_SECONDS = 5
 # Readers catch up on fewer events than this by themselves, sooner than a process could start.
@@ -63,9 +65,6 @@ class Service:
                 "%s is missing, so this server signs nothing", home.signing_key
             )
         if settings.kafka.servers is not None or settings.kafka.topic is not None:
-            from ledger.kafka.address import TopicAddress  # Slow to import.
-            from ledger.kafka.relay import Relay, follow
-
             connect = partial(Relay, home, TopicAddress.of(settings.kafka))
             reached = partial(setattr, self, "relayed")
             self.relayed = 0

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,9 +15,8 @@ from ledger.stores.delivery_errors import DeliveryError, read_errors
 from ledgerd import notes, schedule
 from ledgerd.problems import Problem, problems_of
 from ledgerd.schedule import JobStatus
-
-if TYPE_CHECKING:
-    from ledger import Ledger
+lazy from ledger import Ledger
+lazy from ledger.remote.client import Client
 
 
 class LoopStatus(msgspec.Struct):
@@ -62,15 +61,13 @@ class Survey(NamedTuple):
     settings: Settings
 
 
-def status(home: Home, ledger: "Ledger | None" = None) -> Status:
+def status(home: Home, ledger: Ledger | None = None) -> Status:
     if (url := server_of(home)) is not None:
-        from ledger.remote.client import Client  # Slow to import.
-
         return Client(url).get("/v1/status", Status)
     return survey(home, ledger).status
 
 
-def survey(home: Home, ledger: "Ledger | None" = None) -> Survey:
+def survey(home: Home, ledger: Ledger | None = None) -> Survey:
     require_ledger(home)
     settings, errors = load_settings(home), read_errors(home)
     jobs = settings.jobs

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeAlias
 
 from ledger.errors import BadInput, BrokenLog, Code, Refusal
 from ledger.home import Home
@@ -17,7 +16,7 @@ from projections.cache.projector import Depth, Progress, Projector, no_progress
 from projections.database import Database, explaining_faults, parquet_rows
 
 # A time or a position.
-AsOf: TypeAlias = datetime | int | None
+type AsOf = datetime | int | None
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
 _NARROWED = ("effect_", "hold_", "release_", "speculation_ticket", "undo_", "break_undo_")

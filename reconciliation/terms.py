@@ -21,7 +21,7 @@ class Source(msgspec.Struct, frozen=True):
     bound_tools: list[str]
 
     @classmethod
-    def named(cls, name: str | None, settings: Settings) -> "Source":
+    def named(cls, name: str | None, settings: Settings) -> Source:
         downstream = None if name is None else settings.downstream(name)
         name = name or DEFAULT_SOURCE
         mapping = mapping_of(name, downstream.statement if downstream else {})

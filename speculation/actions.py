@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from speculation.branch import Branch
 from speculation.errors import Escaped, NotAllowed, OverLimit, Rejected
@@ -12,8 +12,6 @@ from speculation.patches.making import Selection
 from speculation.sandbox.box import Outcome
 from speculation.sandbox.overlay import as_changes
 from speculation.tools import Tool
-
-T = TypeVar("T")
 
 Kind = Literal["complete", "left_sandbox", "edit", "tool", "rejected", "limit"]
 
@@ -92,7 +90,7 @@ class Actions:
                         step, "it shared a result with a call that was stopped"
                     )
 
-    async def _act(self, action: Callable[[], Awaitable[T]]) -> T:
+    async def _act[T](self, action: Callable[[], Awaitable[T]]) -> T:
         async with self._turn:
             try:
                 if self.boundary is None:

@@ -62,7 +62,7 @@ class Attempt:
         run: str,
         conversation: Conversation,
         guess: str | None,
-        parent: "Attempt | None" = None,
+        parent: Attempt | None = None,
     ) -> None:
         self.run, self.conversation, self.guess = run, conversation, guess
         self.boundary: Boundary | None = None
@@ -154,7 +154,7 @@ class Attempt:
         notes |= {"started_at": self._started_at, "ended_at": datetime.now(UTC)}
         self._terms.ledger.observe(Observation(run=self.run, mode=mode, **notes))
 
-    async def _work(self, parent: "Attempt | None") -> None:
+    async def _work(self, parent: Attempt | None) -> None:
         terms = self._terms
         try:
             if parent is not None:
@@ -173,7 +173,7 @@ class Attempt:
         finally:
             self.is_detached.set()
 
-    def _build_on(self, parent: "Attempt") -> None:
+    def _build_on(self, parent: Attempt) -> None:
         self.sandbox = self._terms.workspace.open_sandbox(self._terms.ledger.home.path)
         self._resources.push_async_callback(in_thread, self.sandbox.close)
         if parent.sandbox is not None:

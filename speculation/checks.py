@@ -9,6 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
+lazy from jsonschema.validators import validator_for
+lazy from referencing import Registry
 
 from ledger.errors import BadInput
 from speculation.errors import Rejected
@@ -93,9 +95,6 @@ def _check_schema(tool: str, value: Any, schema: Any) -> None:
             where = str(error).rpartition(" - at ")[2] if " - at " in str(error) else "`$`"
             raise Rejected("schema", f"the output of {tool} is wrong at {where}") from None
         return
-    from jsonschema.validators import validator_for  # Slow to import.
-    from referencing import Registry
-
     # With an empty registry, the validator fetches no schema that a `$ref` names.
     for fault in validator_for(schema)(schema, registry=Registry()).iter_errors(value):
         raise Rejected(

@@ -4,10 +4,9 @@ import os
 import stat
 from hashlib import file_digest, sha256
 from pathlib import Path
-from typing import TypeAlias
 
 # None, `folder`, `special`, `link:<target>` or `file:<mode>:<SHA-256>`.
-Version: TypeAlias = str | None
+type Version = str | None
 
 FOLDER = "folder"
 SPECIAL = "special"
@@ -17,7 +16,7 @@ def version_of(path: Path, mode: int | None = None) -> Version:
     """The path's version, without following a final link. `mode` overrides the file's mode."""
     try:
         mode = path.lstat().st_mode if mode is None else mode
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     if stat.S_ISDIR(mode):
         return FOLDER

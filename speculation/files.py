@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -24,8 +24,7 @@ from speculation.tickets import NotSpeculated
 from speculation.tools import Work
 from speculation.workspace import Workspace
 
-T = TypeVar("T")
-Perform: TypeAlias = Callable[[Work], Awaitable[Any]]
+type Perform = Callable[[Work], Awaitable[Any]]
 
 _PATCH_BYTES_MAX = COMMAND_BYTES_MAX - 1_024
 # iconv fails on text that is not UTF-8, where reading through `cat` would lose bytes.
@@ -215,7 +214,9 @@ class Files:
             self.sandbox = self._workspace.open_sandbox(self._home)
         return self.sandbox
 
-    def _off_loop(self, work: Callable[[], T], stop: threading.Event | None = None) -> Awaitable[T]:
+    def _off_loop[T](
+        self, work: Callable[[], T], stop: threading.Event | None = None
+    ) -> Awaitable[T]:
         """Run `work` on a thread, and wait for it even if cancelled.
 
         A thread cannot be cancelled, and it owns the sandbox until it ends.

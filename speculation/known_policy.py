@@ -28,7 +28,7 @@ def recall(home: Home) -> dict[str, PublishedTool]:
         return msgspec.json.decode(
             home.last_policy.read_bytes(), type=PolicyInForce
         ).tools_by_digest
-    except (OSError, msgspec.DecodeError, UnicodeError):
+    except OSError, msgspec.DecodeError, UnicodeError:
         return {}
 
 

@@ -17,7 +17,7 @@ from speculation.recorder import Command, Recorder, command
 from speculation.running import in_thread, uninterrupted
 from speculation.values import encoded, salted_digest
 
-LOGBOOK: ContextVar["Logbook | None"] = ContextVar("logbook")
+LOGBOOK: ContextVar[Logbook | None] = ContextVar("logbook")
 
 
 class Logbook:

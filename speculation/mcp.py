@@ -4,16 +4,15 @@ import copy
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from mcp import Client
+lazy from mcp.types import CallToolResult
 
 from ledger.errors import BadInput, SpecledgerError, Unavailable
 from speculation.running import invoke
 from speculation.tools import Tool, Work
 from speculation.values import as_json
-
-if TYPE_CHECKING:
-    from mcp import Client
-    from mcp.types import CallToolResult
 
 _TIMEOUT_SECONDS = 60
 _PAGES_MAX = 1_000
@@ -32,7 +31,7 @@ class McpTool(Tool):
     kind = "mcp"
     classes = ("PURE_READ", "ISOLATED_COMPUTE")
 
-    def __init__(self, server: "McpServer", descriptor: dict[str, Any]) -> None:
+    def __init__(self, server: McpServer, descriptor: dict[str, Any]) -> None:
         self._server, self._own_name = server, descriptor["name"]
         super().__init__(f"{server.name}.{self._own_name}", descriptor)
 
@@ -48,7 +47,7 @@ class McpTool(Tool):
         named = as_json({**(arguments or {}), **keywords}, f"the arguments of {self.name}")
         versions = self._server.versions
 
-        async def call(_: object = None) -> "CallToolResult":
+        async def call(_: object = None) -> CallToolResult:
             result = await self._server.client.call_tool(self._own_name, copy.deepcopy(named))
             if result.is_error:
                 raise McpToolError(f"{self.name} failed: {text_of(result)}")
@@ -61,7 +60,7 @@ class McpTool(Tool):
 class McpServer(Mapping[str, McpTool]):
     """An MCP server's tools, keyed by the server's names for them."""
 
-    def __init__(self, client: "Client", name: str, versions: Callable[..., Any] | None) -> None:
+    def __init__(self, client: Client, name: str, versions: Callable[..., Any] | None) -> None:
         self.client, self.name, self.versions = client, name, versions
         self._tools: dict[str, McpTool] = {}
 
@@ -121,5 +120,5 @@ async def connect(
         await resources.aclose()
 
 
-def text_of(result: "CallToolResult") -> str:
+def text_of(result: CallToolResult) -> str:
     return "\n".join(block.text for block in result.content if block.type == "text")

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
-Message: TypeAlias = Mapping[str, Any]
+type Message = Mapping[str, Any]
 
 _REASONING_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")

@@ -73,7 +73,7 @@ class Recorder:
             )
         self.is_offline = True
 
-    def _submit(self, commands: tuple[Command, ...]) -> "asyncio.Future[list[Result]]":
+    def _submit(self, commands: tuple[Command, ...]) -> asyncio.Future[list[Result]]:
         new = {each["id"]: each for each in (*self._unsent, *commands)}
         self._unsent = []
         again = [each for id, each in self._unanswered.items() if self.is_offline and id not in new]

@@ -6,9 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 # Whether the branch that this code runs for has yet to win.
 UNPROMOTED: contextvars.ContextVar[Callable[[], bool]] = contextvars.ContextVar("unpromoted")
@@ -22,7 +20,7 @@ def speculating() -> bool:
     return UNPROMOTED.get(bool)()
 
 
-def in_thread(function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+def in_thread[T](function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
     call = partial(contextvars.copy_context().run, function, *arguments)
     return asyncio.get_running_loop().run_in_executor(_THREADS, call)
 
@@ -34,7 +32,7 @@ async def invoke(function: Callable[..., Any], /, *arguments: Any, **keywords: A
     return await result if inspect.isawaitable(result) else result
 
 
-async def uninterrupted(work: Awaitable[T]) -> T:
+async def uninterrupted[T](work: Awaitable[T]) -> T:
     """Await the work, and hold back any cancellation until the work has ended."""
     task, cancellation = asyncio.ensure_future(work), None
     while not task.done():

@@ -37,7 +37,7 @@ class Grant(NamedTuple):
 class Work(msgspec.Struct, kw_only=True):
     """One call, which a branch runs either early or normally."""
 
-    tool: "Tool"
+    tool: Tool
     input: object
     early: Callable[[Grant], Awaitable[Any]]
     # None for a hold, which needs a ticket even then.

@@ -43,5 +43,5 @@ def ids_consumed(path: str) -> int:
     try:
         with closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True)) as database:
             return int(database.execute("SELECT max(seq) - 1 FROM sqlite_sequence").fetchone()[0])
-    except (sqlite3.Error, TypeError):
+    except sqlite3.Error, TypeError:
         return 0  # Whatever broke the database shows as a write.

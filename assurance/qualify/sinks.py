@@ -8,10 +8,10 @@ from asyncio import StreamReader, StreamWriter
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
-Hear: TypeAlias = Callable[[str], None]
-_Talk: TypeAlias = Callable[[Hear, StreamReader, StreamWriter], Awaitable[None]]
+type Hear = Callable[[str], None]
+type _Talk = Callable[[Hear, StreamReader, StreamWriter], Awaitable[None]]
 
 HOST = "127.0.0.1"
 # Nothing in the sandbox may bind a port under 1024.

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 from random import Random
-from typing import TypeAlias, TypeVar
 
 from assurance.simulation.policies import TTL_MS_MAX, first_policy, next_policy
 from assurance.simulation.records import LIVE, Json, Ticket, World
 
-T = TypeVar("T")
-
 # An actor is suspended after each command, so others act between what it saw and what it does.
-Actor: TypeAlias = Iterator[Json]
+type Actor = Iterator[Json]
 
 SOME_TIME = "2020-01-01T00:00:00Z"
 _BRANCHES = ("a", "b")
@@ -286,5 +283,5 @@ class Cast:
     def errs(self) -> bool:
         return self.random.random() < self._error_rate
 
-    def usually(self, right: T, wrong: T) -> T:
+    def usually[T](self, right: T, wrong: T) -> T:
         return wrong if self.random.random() < self._error_rate / 2 else right

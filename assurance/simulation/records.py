@@ -1,14 +1,12 @@
 """What the reference model remembers. Times are microseconds."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 # A command, a result or a policy's entry, as it is on the wire.
-Json: TypeAlias = dict[str, Any]
+type Json = dict[str, Any]
 # A row of `tickets`, `holds` or `effects`, by its table and its id.
-Rows: TypeAlias = dict[tuple[str, str], tuple[object, ...]]
+type Rows = dict[tuple[str, str], tuple[object, ...]]
 
 LIVE = ("ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE")
 
@@ -17,7 +15,7 @@ class Refused(Exception):
     """A refusal by the model. Its one argument is the refusal's code."""
 
 
-def found(records: dict[str, T], id: str) -> T:
+def found[T](records: dict[str, T], id: str) -> T:
     refuse_if(id not in records, "not_found")
     return records[id]
 
@@ -96,7 +94,7 @@ class Ticket:
 class Effect:
     id: str
     ticket: Ticket
-    earlier: list["Effect"] = field(default_factory=list)
+    earlier: list[Effect] = field(default_factory=list)
     is_undo: bool = False
     # What was taken, or what an undo gives back. Without a hold, 1 stands for the whole.
     amount: int = 1
@@ -104,7 +102,7 @@ class Effect:
     attempts: int = 0
     lease_end: int = 0
     was_applied: bool = False
-    undos: list["Effect"] = field(default_factory=list)
+    undos: list[Effect] = field(default_factory=list)
 
     @property
     def has_ended(self) -> bool:

@@ -36,7 +36,7 @@ def simulate(first_seed: int, count: int, progress: Progress = no_progress) -> S
     return Simulated(agreed, None)
 
 
-def _outcomes(seeds: range) -> Generator[Failure | None, None, None]:
+def _outcomes(seeds: range) -> Generator[Failure | None]:
     if 0 < len(seeds) <= ROUND_SEEDS:
         yield run_round(seeds)
         return

@@ -5,6 +5,9 @@ from contextlib import closing
 
 import typer
 
+lazy from ledgerd.alerts.sender import Sender
+lazy from ledgerd.alerts.trial import send_trial
+
 from .. import output
 from ..options import Json, home_of
 from ..signals import end_tidily
@@ -15,8 +18,6 @@ def send(context: typer.Context, json: Json = False) -> None:
 
     Example: specledger alerts send
     """
-    from ledgerd.alerts.sender import Sender
-
     end_tidily()
     with closing(Sender(home_of(context), threading.Event())) as sender:
         has_turn = sender.try_take_turn()
@@ -34,8 +35,6 @@ def test(context: typer.Context, json: Json = False) -> None:
 
     Example: specledger alerts test
     """
-    from ledgerd.alerts.trial import send_trial
-
     end_tidily()
     errors = send_trial(home_of(context))
     if json:

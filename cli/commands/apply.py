@@ -12,6 +12,9 @@ from typing import Annotated, Any
 import typer
 
 from ledger.errors import BadInput, Unavailable
+lazy from ledger.api import Ledger
+lazy from ledger.inputs.checking import Checker
+lazy from ledger.inputs.jsonl import apply_lines
 
 from .. import output
 from ..options import Json, home_of
@@ -33,8 +36,6 @@ def apply(context: typer.Context, file: File, check: Check = False, json: Json =
 def apply_file(
     context: typer.Context, file: str, check: bool, json: bool, *, imported: bool
 ) -> None:
-    from ledger.inputs.jsonl import apply_lines
-
     outcomes: Counter[str] = Counter()
     is_closed = False
     with (
@@ -81,9 +82,6 @@ def apply_file(
 def _applier(
     context: typer.Context, check: bool, imported: bool
 ) -> Iterator[Callable[[list[object]], list[dict[str, Any]]]]:
-    from ledger.api import Ledger
-    from ledger.inputs.checking import Checker
-
     if check:
         yield Checker(imported=imported).check_many
         return

@@ -1,14 +1,13 @@
 """`specledger audit`."""
 
-from typing import TYPE_CHECKING
-
 import typer
+
+lazy import projections.audit
+lazy from ledgerd.notes import note_audit
+lazy from projections.audit import Audit
 
 from .. import output
 from ..options import AsOf, Json, Kafka, Topic, open_source, parse_as_of
-
-if TYPE_CHECKING:
-    from projections.audit import Audit
 
 
 def audit(
@@ -22,9 +21,6 @@ def audit(
 
     Example: specledger audit --kafka 127.0.0.1:9092 --topic books
     """
-    import projections.audit
-    from ledgerd.notes import note_audit
-
     point = parse_as_of(as_of)
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
         report = projections.audit.audit(*source, point, progress)
@@ -38,7 +34,7 @@ def audit(
         raise typer.Exit(1)
 
 
-def print_audit(report: "Audit") -> None:
+def print_audit(report: Audit) -> None:
     output.say(f"Holds: {report.holds}")
     if report.amounts:
         terms = report.holds.__struct_fields__

@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+lazy from ledger.inputs.moments import with_time
+lazy from ledger.recovery.backup import back_up
+
 from .. import output
 from ..options import Json, home_of
 
@@ -18,9 +21,6 @@ def backup(
 
     Example: specledger backup /backups/2026-03-31
     """
-    from ledger.inputs.moments import with_time
-    from ledger.recovery.backup import back_up
-
     done = back_up(home_of(context), with_time(folder))
     if json:
         output.print_json(done)

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+lazy from ledger.inputs.moments import parse_moment
+
 from .. import output
 from ..batches import apply_to_each, gather_ids
 from ..options import IdFile, Json, Reason, SourceName, read_books
@@ -46,8 +48,6 @@ def accept(
 
     Example: specledger breaks accept bank/duplicate/seat-12a --until 2030-01-31 --reason "disputed"
     """
-    from ledger.inputs.moments import parse_moment
-
     end = parse_moment(until, zone, datetime.now(UTC), ahead=True)
     order = {"op": "accept_break", "reason": reason, "until": end}
     accepted = f"accepted until {end.isoformat()}"

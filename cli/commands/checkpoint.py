@@ -2,6 +2,8 @@
 
 import typer
 
+lazy from projections.evidence import checkpoints
+
 from .. import output
 from ..evidence import print_evidence, signed_by_server
 from ..options import (
@@ -20,8 +22,6 @@ def checkpoint(
 
     Example: specledger checkpoint > 2026-03-31.checkpoint
     """
-    from projections.evidence import checkpoints
-
     if (signed := signed_by_server(context)) is not None:
         print_evidence("checkpoint", signed.note, json)
         return

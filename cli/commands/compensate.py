@@ -1,20 +1,18 @@
 """`specledger compensate`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from ledger.errors import BadInput
 from ledger.stores import require_ledger
+lazy from reconciliation.compensation import Plan, Selection, carry_out, make_plan
 
 from .. import output
 from ..batches import exit_for, gather_ids, print_each
 from ..options import IdFile, Json, Reason, home_of
 from .effects import Effects
-
-if TYPE_CHECKING:
-    from reconciliation.compensation import Plan
 
 
 def compensate(
@@ -56,8 +54,6 @@ def compensate(
 
     Example: specledger compensate --promotion booking --reason "charged in error"
     """
-    from reconciliation.compensation import Selection, carry_out, make_plan
-
     home = home_of(context)
     require_ledger(home)
     if sum(map(bool, (effects or file, promotion, violation, breaks, sql))) != 1:
@@ -101,7 +97,7 @@ def _print_results(results: list[dict[str, Any]]) -> None:
         output.say("`specledger worker` delivers the undos. After one by hand: `effects confirm`.")
 
 
-def _print_plan(plan: "Plan") -> None:
+def _print_plan(plan: Plan) -> None:
     if plan.replayed is not None:
         output.say(
             f"This was already done, as {plan.replayed['effect']}, so nothing more is undone. "

@@ -11,6 +11,7 @@ import typer
 from .. import output
 from ..options import home_of
 from .audit import audit
+lazy from ..demo_story import tell_story
 
 
 def demo(context: typer.Context) -> None:
@@ -18,8 +19,6 @@ def demo(context: typer.Context) -> None:
 
     Example: specledger demo
     """
-    from ..demo_story import tell_story
-
     context.obj = context.obj or Path(tempfile.mkdtemp(prefix="specledger-demo-"))
     home = home_of(context)
     for number, line in enumerate(tell_story(home), 1):

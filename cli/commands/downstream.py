@@ -3,9 +3,14 @@
 from typing import Annotated, Any
 
 import typer
+lazy import msgspec
 
 from ledger.errors import BadInput, Unavailable
 from ledger.stores import require_ledger
+lazy from ledger.delivery.link import Link
+lazy from ledger.delivery.probe import Probe
+lazy from ledger.inputs.moments import parse_duration
+lazy from ledger.settings import load_settings
 
 from .. import output
 from ..options import Json, home_of
@@ -29,13 +34,6 @@ def check(
 
     Example: specledger downstream check inventory --resource seats --unit EUR
     """
-    import msgspec
-
-    from ledger.delivery.link import Link
-    from ledger.delivery.probe import Probe
-    from ledger.inputs.moments import parse_duration
-    from ledger.settings import load_settings
-
     home = home_of(context)
     require_ledger(home)
     try:

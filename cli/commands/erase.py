@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from ledger.errors import BadInput, Code, Refusal, Unavailable
+lazy from ledger.inputs.moments import parse_moment
+lazy from reconciliation import forgetting
 
 from .. import output
 from ..options import Json, Reason, home_of, open_existing, read_books
@@ -61,9 +63,6 @@ def erase(
 
 
 def _erase_rows(context: typer.Context, source: str, until: str, reason: str, json: bool) -> None:
-    from ledger.inputs.moments import parse_moment
-    from reconciliation import forgetting
-
     moment = parse_moment(until, "UTC", datetime.now(UTC))
     done = forgetting.erase(home_of(context), source, moment, reason)
     if json:

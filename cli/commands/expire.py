@@ -2,6 +2,9 @@
 
 import typer
 
+lazy from ledger.model.ids import new_id
+lazy from ledger.model.results import require_ok
+
 from .. import output
 from ..options import Json, open_existing
 
@@ -11,9 +14,6 @@ def expire(context: typer.Context, json: Json = False) -> None:
 
     Example: specledger expire
     """
-    from ledger.model.ids import new_id
-    from ledger.model.results import require_ok
-
     with open_existing(context) as ledger:
         result = ledger.apply({"op": "expire", "id": new_id("expire")})
     if json:

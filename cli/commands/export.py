@@ -7,6 +7,7 @@ import typer
 
 from ledger.errors import BadInput
 from ledger.stores import server_of
+lazy from projections.evidence.pack import export as packs
 
 from .. import output
 from ..evidence import Checkpoints, read_lodged, say_if_open
@@ -46,8 +47,6 @@ def export(
 
     Example: specledger export q1 --period 2026-Q1 --zone Europe/Berlin
     """
-    from projections.evidence.pack import export as packs
-
     home = home_of(context)
     if server_of(home) is not None and not home.signing_key.exists():
         raise BadInput("a pack is signed, so export it in the server's own home, where the key is")

@@ -4,6 +4,8 @@ import random
 
 import typer
 
+lazy from assurance.faults import run_faults
+
 from .. import output
 from ..options import Json, TrialSeed
 from ..signals import end_tidily
@@ -14,8 +16,6 @@ def faults(seed: TrialSeed = None, json: Json = False) -> None:
 
     Example: specledger faults --seed 7
     """
-    from assurance.faults import run_faults
-
     end_tidily()
     seed = random.randrange(10**12) if seed is None else seed
     outcomes = run_faults(seed)

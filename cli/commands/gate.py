@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+lazy from assurance.gate import run_gate
+
 from .. import output
 from ..options import AnyTool, Json, open_existing
 from ..signals import end_tidily
@@ -22,8 +24,6 @@ def gate(
 
     Example: specledger gate airline.seat@1
     """
-    from assurance.gate import run_gate
-
     end_tidily()
     with open_existing(context) as ledger, output.progress_bar("Simulating") as progress:
         verdict = run_gate(ledger, tool, interleavings, progress)

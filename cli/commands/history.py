@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+lazy from projections.questions.history import Filter, page_of
+
 from ..options import (
     AsOf,
     Json,
@@ -59,8 +61,6 @@ def history(
 
     Example: specledger history --actor alice --period 2026-Q1 --type releaseOrdered
     """
-    from projections.questions.history import Filter, page_of
-
     destination, window = (
         Destination(context, format, json, file),
         period_of(period, since, until, zone),

@@ -7,6 +7,7 @@ import typer
 
 from ledger.errors import BadInput, Code, Refusal, Unavailable
 from ledger.stores import require_ledger
+lazy from ledger.delivery import releasing
 
 from .. import output
 from ..batches import apply_to_each, exit_for, gather_ids, print_each
@@ -98,8 +99,6 @@ def release(
 
     Example: specledger holds release seat-12a --reason "the customer hung up"
     """
-    from ledger.delivery import releasing
-
     home = home_of(context)
     require_ledger(home)
     filters = {"run": run, "tool": tool, "violation": violation}

@@ -4,6 +4,7 @@ import typer
 
 from ledger.home import create_private
 from ledger.stores import reader_of
+lazy from ledger import Ledger, settings
 
 from .. import output
 from ..options import Json, home_of
@@ -14,8 +15,6 @@ def init(context: typer.Context, json: Json = False) -> None:
 
     Example: specledger --home books init
     """
-    from ledger import Ledger, settings
-
     home = home_of(context)
     reader = reader_of(home)
     created = not reader.exists()

@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from ledger.stores import require_ledger, server_of
+lazy from ledger.recovery.rotation import rotate_key
+lazy from projections.evidence.checkpoints import verifier_key
 
 from .. import output
 from ..evidence import print_evidence
@@ -30,12 +32,8 @@ def key(
 
     Example: specledger key > books.key
     """
-    from projections.evidence.checkpoints import verifier_key
-
     home = home_of(context)
     if rotate is not None:
-        from ledger.recovery.rotation import rotate_key
-
         text = rotate_key(home, rotate)
     elif kafka is None and topic is None and server_of(home) is not None:
         text = require_ledger(home).founding()[1]

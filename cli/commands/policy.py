@@ -1,18 +1,20 @@
 """`specledger policy`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ledger.errors import Refusal
 from ledger.stores import require_ledger
+lazy from ledger.home import Home
+lazy from ledger.inputs.policy_file import read_policy
+lazy from ledger.model.results import require_ok
+lazy from ledger.reads import inspection
+lazy from speculation.drafts import as_toml, draft_policy
 
 from .. import output
 from ..options import Json, home_of, open_existing
-
-if TYPE_CHECKING:
-    from ledger.home import Home
 
 
 def publish(
@@ -30,10 +32,6 @@ def publish(
 
     Example: specledger policy publish policy.toml --dry-run
     """
-    from ledger.inputs.policy_file import read_policy
-    from ledger.model.results import require_ok
-    from ledger.reads import inspection
-
     home = home_of(context)
     require_ledger(home)
     command = read_policy(file)
@@ -64,8 +62,6 @@ def draft(
 
     Example: specledger policy draft --name git -- mcp-server-git --repository .
     """
-    from speculation.drafts import as_toml, draft_policy
-
     is_url = len(server) == 1 and server[0].startswith(("http://", "https://"))
     tools = draft_policy(name, server[0] if is_url else server)
     if json:
@@ -74,9 +70,7 @@ def draft(
         print(as_toml(tools), end="")
 
 
-def _preview(home: "Home", command: object, json: bool) -> None:
-    from ledger.reads import inspection
-
+def _preview(home: Home, command: object, json: bool) -> None:
     try:
         preview = inspection.preview_policy(home, command)
     except Refusal as refusal:
@@ -102,8 +96,6 @@ def show(context: typer.Context, json: Json = False) -> None:
 
     Example: specledger policy show --json > policy.json
     """
-    from ledger.reads import inspection
-
     home = home_of(context)
     require_ledger(home)
     policy = inspection.policy_in_force(home)

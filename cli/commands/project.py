@@ -1,14 +1,13 @@
 """`specledger project`."""
 
-from typing import TYPE_CHECKING
-
 import typer
+
+lazy from projections.cache import catching_up
+lazy from projections.cache.catching_up import follow
+lazy from projections.cache.projector import Depth
 
 from .. import output
 from ..options import Json, Kafka, Once, Topic, open_source
-
-if TYPE_CHECKING:
-    from projections.cache.projector import Depth
 
 
 def project(
@@ -22,8 +21,6 @@ def project(
 
     Example: specledger project --once
     """
-    from projections.cache.catching_up import follow
-
     catch_up(context, "new", json, kafka, topic)
     if not once:
         with open_source(context, kafka, topic) as source:
@@ -31,10 +28,8 @@ def project(
 
 
 def catch_up(
-    context: typer.Context, depth: "Depth", json: bool, kafka: str | None, topic: str | None
+    context: typer.Context, depth: Depth, json: bool, kafka: str | None, topic: str | None
 ) -> None:
-    from projections.cache import catching_up
-
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
         position = catching_up.project(*source, depth, progress)
     if json:

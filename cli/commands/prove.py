@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+lazy from projections.evidence import checkpoints, receipts
+
 from .. import output
 from ..evidence import print_evidence, signed_by_server
 from ..options import (
@@ -35,8 +37,6 @@ def prove(
 
     Example: specledger prove booking > booking.tlog-proof
     """
-    from projections.evidence import checkpoints, receipts
-
     given = signed_by_server(context) if lodged is None else checkpoints.Lodged.read(lodged)
     against = given or home_of(context)
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:

@@ -1,17 +1,19 @@
 """`specledger qualify`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ledger.model.text import to_json
+lazy from assurance.qualify import trial
+lazy from assurance.qualify.report import Report
+lazy from assurance.qualify.shutting import shut_if_allowed
+lazy from ledger.inputs.moments import milliseconds
+lazy from speculation import Exposure, Limits
 
 from .. import output
 from ..options import Env, Json, home_of, variables_of
-
-if TYPE_CHECKING:
-    from assurance.qualify.report import Report
 
 
 def qualify(
@@ -44,11 +46,6 @@ def qualify(
 
     Example: specledger qualify tools.py:mail --inputs samples.jsonl
     """
-    from assurance.qualify import trial
-    from assurance.qualify.shutting import shut_if_allowed
-    from ledger.inputs.moments import milliseconds
-    from speculation import Exposure, Limits
-
     home = home_of(context)
     report = trial.qualify(
         adapter[0] if digest is None and len(adapter) == 1 else adapter,
@@ -71,7 +68,7 @@ def qualify(
         raise typer.Exit(1 if report.isolated else 3)
 
 
-def _print(report: "Report", violation: str | None, json: bool) -> None:
+def _print(report: Report, violation: str | None, json: bool) -> None:
     evidence = report.evidence
     verdict = "PASSED" if evidence else "FORBIDDEN"
     if json:

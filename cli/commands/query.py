@@ -5,6 +5,9 @@ from typing import Annotated
 import typer
 
 from ledger.errors import BadInput
+lazy from projections.database import describe_views
+lazy from projections.questions import reports
+lazy from projections.questions.query import confined
 
 from .. import output
 from ..batches import read_text
@@ -46,9 +49,6 @@ def query(
 
     Example: specledger query "SELECT state, count(*) FROM holds GROUP BY state"
     """
-    from projections.questions import reports
-    from projections.questions.query import confined
-
     if list_views == (sql is not None):
         raise BadInput("give one SELECT, or --list")
     if sql is None:
@@ -71,8 +71,6 @@ def query(
 
 
 def _list_views(json: bool) -> None:
-    from projections.database import describe_views
-
     views = describe_views()
     if json:
         output.print_json_array(views)

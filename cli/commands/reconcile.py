@@ -5,19 +5,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from ledger.errors import BadInput
 from ledger.home import Home
+lazy import reconciliation.reconcile
+lazy from ledger.inputs.moments import parse_duration, parse_moment
+lazy from ledgerd.alerts import send_due
+lazy from ledgerd.notes import note_reconciliation
+lazy from reconciliation.forgetting import void
+lazy from reconciliation.recording import Report
 
 from .. import output
 from ..options import Json, SourceName, home_of
 from .breaks import age_of
-
-if TYPE_CHECKING:
-    from reconciliation.recording import Report
 
 _BREAKS_SHOWN = 50
 _NAMES_SHOWN = 5
@@ -83,10 +86,6 @@ def reconcile(
 
     Example: specledger reconcile --source psp
     """
-    import reconciliation.reconcile
-    from ledger.inputs.moments import parse_duration, parse_moment
-    from ledgerd.alerts import send_due
-
     home, now = home_of(context), datetime.now(UTC)
     has_terms = any((complete, since, until, zone, fix, save, force, quiet_day))
     if void is not None:
@@ -132,9 +131,6 @@ def reconcile(
 @contextmanager
 def _noting_outcome(home: Home, source: str) -> Iterator[None]:
     """A run that fails records nothing, so under plain cron nobody else would know of it."""
-    from ledgerd.alerts import send_due
-    from ledgerd.notes import note_reconciliation
-
     try:
         yield
     except Exception:
@@ -145,8 +141,6 @@ def _noting_outcome(home: Home, source: str) -> Iterator[None]:
 
 
 def _void(home: Home, id: str, reason: str, json: bool) -> None:
-    from reconciliation.forgetting import void
-
     done = void(home, id, reason)
     if json:
         output.print_json(done)
@@ -175,7 +169,7 @@ def _detail(found: dict[str, Any]) -> str:
     return str(found["detail"]) if is_named else f"{found['id']}: {found['detail']}"
 
 
-def _print_intake(report: "Report") -> None:
+def _print_intake(report: Report) -> None:
     if report.files:
         known = f" {report.repeated_rows:,} of the rows were known." if report.repeated_rows else ""
         output.say(f"Read {_some(report.files)}.{known}")
@@ -205,7 +199,7 @@ def _print_intake(report: "Report") -> None:
         )
 
 
-def _print_report(report: "Report") -> None:
+def _print_report(report: Report) -> None:
     _print_intake(report)
     extent = "" if report.complete else " It is not complete, so nothing counts as missing."
     rows = output.count(report.rows, "row")

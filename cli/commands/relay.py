@@ -7,6 +7,8 @@ from functools import partial
 import typer
 
 from ledger.stores import require_ledger
+lazy from ledger.complaints import Complaints
+lazy from ledger.kafka.relay import Relay, follow
 
 from .. import output
 from ..options import Json, Kafka, Once, Topic, home_of, topic_address
@@ -23,9 +25,6 @@ def relay(
 
     Example: specledger relay --kafka 127.0.0.1:9092 --topic books --once
     """
-    from ledger.complaints import Complaints
-    from ledger.kafka.relay import Relay, follow
-
     home = home_of(context)
     require_ledger(home)
     connect = partial(Relay, home, topic_address(home, kafka, topic))

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+lazy from projections.questions import reports
+
 from .. import output
 from ..options import (
     AsOf,
@@ -47,8 +49,6 @@ def report(
 
     Example: specledger report roll-forward --period last-quarter --zone Europe/Berlin
     """
-    from projections.questions import reports
-
     if name is None:
         listed = ({"report": n, "question": q} for n, q in reports.questions().items())
         output.print_rows(listed, ("report", "question"), json or format is Format.JSON)

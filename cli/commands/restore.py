@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ledger.errors import BadInput
+lazy from ledger.recovery import restoring
 
 from .. import output
 from ..options import Json, Kafka, Topic, home_of, open_source
@@ -23,8 +24,6 @@ def restore(
 
     Example: specledger --home new restore --kafka 127.0.0.1:9092 --topic books
     """
-    from ledger.recovery import restoring
-
     has_topic = kafka is not None or topic is not None
     if folder is None and not has_topic:
         raise BadInput("give a backup's folder, or --kafka and --topic, or both")

@@ -3,8 +3,10 @@
 from typing import Annotated
 
 import typer
+lazy import msgspec
 
 from ledger.errors import BadInput
+lazy from assurance import halting, rollout
 
 from .. import output
 from ..options import AnyTool, Json, Reason, open_existing, read_books
@@ -17,10 +19,6 @@ def status(context: typer.Context, json: Json = False) -> None:
 
     Example: specledger rollout status
     """
-    import msgspec
-
-    from assurance import rollout
-
     with read_books(context) as books:
         rows = msgspec.to_builtins(rollout.status(books))
     output.print_rows(rows, ("tool", "class", "stage", "gate", "next", "blocked_by"), json)
@@ -31,8 +29,6 @@ def advance(context: typer.Context, tool: ToolName, json: Json = False) -> None:
 
     Example: specledger rollout advance airline.seat@1
     """
-    from assurance import rollout
-
     with open_existing(context) as ledger:
         done = rollout.advance(ledger, tool)
     if json:
@@ -52,12 +48,10 @@ def halt(
 
     Example: specledger rollout halt airline.seat@1 --reason "it books by itself"
     """
-    from assurance.halting import halt
-
     if everything == (tool is not None):
         raise BadInput("give one tool, or --all")
     with open_existing(context) as ledger:
-        halted = halt(ledger, tool, reason)
+        halted = halting.halt(ledger, tool, reason)
     if json:
         output.print_json({"halted": halted})
         return
@@ -75,8 +69,6 @@ def cleanup(context: typer.Context, json: Json = False) -> None:
 
     Example: specledger rollout cleanup
     """
-    from assurance import rollout
-
     with read_books(context) as books:
         rows = rollout.clean_up(books)
     if rows or json:

@@ -7,6 +7,9 @@ from typing import Annotated
 import typer
 
 from ledger.model.text import plain
+lazy from ledger.inputs.moments import milliseconds
+lazy from speculation import Exposure, Limits, Sandbox
+lazy from speculation.sandbox import scratch
 
 from .. import output
 from ..options import (
@@ -47,9 +50,6 @@ def run(
 
     Example: specledger sandbox run --workspace . --json -- make test
     """
-    from ledger.inputs.moments import milliseconds
-    from speculation import Exposure, Limits, Sandbox
-
     limits = Limits(
         seconds=milliseconds(timeout) / 1000,
         memory_mb=memory,
@@ -85,8 +85,6 @@ def sweep(json: Json = False) -> None:
 
     Example: specledger sandbox sweep
     """
-    from speculation.sandbox import scratch
-
     swept = scratch.sweep()
     if json:
         output.print_json({"swept": swept})

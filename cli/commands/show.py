@@ -1,10 +1,12 @@
 """`specledger show`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ledger.errors import Code, Refusal
+lazy from projections.questions.story import Story, story_of
+lazy from reconciliation.searching import rows_about
 
 from .. import output
 from ..options import (
@@ -17,9 +19,6 @@ from ..options import (
     parse_as_of,
 )
 from .history import HISTORY_COLUMNS
-
-if TYPE_CHECKING:
-    from projections.questions.story import Story
 
 # What a story shows of each view. `--json` has every column.
 _SECTIONS = {
@@ -70,9 +69,7 @@ def read_story(
     as_of: str | None = None,
     kafka: str | None = None,
     topic: str | None = None,
-) -> "Story":
-    from projections.questions.story import story_of
-
+) -> Story:
     point = parse_as_of(as_of)
     with open_source(context, kafka, topic) as source, output.progress_bar("Reading") as progress:
         return story_of(*source, id, point, progress)
@@ -80,12 +77,10 @@ def read_story(
 
 def _ticket_in_journals(context: typer.Context, reference: str) -> str | None:
     """The log lacks the references that only a provider's file has, such as a second charge's."""
-    from reconciliation.searching import rows_about
-
     tickets = {row.ticket for row in rows_about(home_of(context), reference)}
     return tickets.pop() if len(tickets) == 1 else None
 
 
-def print_history(story: "Story") -> None:
+def print_history(story: Story) -> None:
     output.say()
     output.print_rows(story.history, HISTORY_COLUMNS, json=False)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+lazy from assurance import simulation
+
 from .. import output
 from ..options import Json, TrialSeed
 from ..signals import end_tidily
@@ -19,8 +21,6 @@ def simulate(
 
     Example: specledger simulate --seed 7 --count 1
     """
-    from assurance import simulation
-
     end_tidily()
     seed = random.randrange(10**12) if seed is None else seed
     with output.progress_bar("Simulating") as progress:

@@ -6,8 +6,15 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+lazy import msgspec
 
 from ledger.errors import BadInput, Code, Refusal
+lazy from ledger.settings import load_settings
+lazy from projections.database import Database
+lazy from reconciliation import fetching
+lazy from reconciliation.searching import RememberedRow, rows_about
+lazy from reconciliation.statements import loading
+lazy from reconciliation.statements.mapping import mapping_of, preset_text
 
 from .. import output
 from ..options import Json, SourceName, home_of
@@ -26,14 +33,6 @@ def show(
 
     Example: specledger statement show march.csv --preset stripe
     """
-    import msgspec
-
-    from ledger.settings import load_settings
-    from projections.database import Database
-    from reconciliation import fetching
-    from reconciliation.statements import loading
-    from reconciliation.statements.mapping import mapping_of, preset_text
-
     if preset is not None and source is not None:
         raise BadInput("give --preset or --source, but not both")
     stated = {}
@@ -69,10 +68,6 @@ def rows(
 
     Example: specledger statement rows psp/duplicate/order-17
     """
-    import msgspec
-
-    from reconciliation.searching import RememberedRow, rows_about
-
     if not (found := rows_about(home_of(context), id)):
         raise Refusal(Code.NOT_FOUND, f"no remembered row is about {id}")
     output.print_rows(map(msgspec.structs.asdict, found), RememberedRow.__struct_fields__, json)
@@ -83,6 +78,4 @@ def preset(name: Annotated[str, typer.Argument(metavar="NAME", help=f"{_PRESETS}
 
     Example: specledger statement preset adyen
     """
-    from reconciliation.statements.mapping import preset_text
-
     print(preset_text(name), end="")

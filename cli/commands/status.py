@@ -1,17 +1,17 @@
 """`specledger status`."""
 
 from itertools import groupby
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+
+lazy import ledgerd.status
+lazy from ledgerd.schedule import JobStatus
+lazy from ledgerd.status import Status
 
 from .. import output
 from ..job_check import warn_of_bad_jobs
 from ..options import Json, home_of
-
-if TYPE_CHECKING:
-    from ledgerd.schedule import JobStatus
-    from ledgerd.status import Status
 
 _STUCK_SHOWN = 5
 
@@ -27,8 +27,6 @@ def status(
 
     Example: specledger status --check
     """
-    import ledgerd.status
-
     found = ledgerd.status.status(home_of(context))
     if found.jobs:
         warn_of_bad_jobs(context)
@@ -40,7 +38,7 @@ def status(
         raise typer.Exit(1)
 
 
-def _print_status(found: "Status") -> None:
+def _print_status(found: Status) -> None:
     output.print_fields(
         {
             "home": found.home,
@@ -69,7 +67,7 @@ def _print_status(found: "Status") -> None:
         output.say(f"- {problem.text}")
 
 
-def _print_stuck(found: "Status") -> None:
+def _print_stuck(found: Status) -> None:
     by_downstream = sorted(found.stuck, key=lambda error: error.downstream)
     for downstream, group in groupby(by_downstream, lambda error: error.downstream):
         errors = list(group)
@@ -80,7 +78,7 @@ def _print_stuck(found: "Status") -> None:
         output.print_table(["id", "failures", "since", "last error"], rows)
 
 
-def _print_jobs(found: "Status") -> None:
+def _print_jobs(found: Status) -> None:
     if found.jobs:
         output.say()
         output.print_table(
@@ -98,7 +96,7 @@ def _print_jobs(found: "Status") -> None:
         )
 
 
-def _state_words(job: "JobStatus") -> str:
+def _state_words(job: JobStatus) -> str:
     if job.state == "failed":
         return "FOUND SOMETHING" if job.last_outcome == "found_something" else "COULD NOT RUN"
     return "DID NOT RUN" if job.state == "missed" else job.state

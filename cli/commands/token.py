@@ -1,17 +1,18 @@
 """`specledger token`."""
 
 from enum import StrEnum, auto
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy import msgspec
 
 from ledger.model.text import to_json
+lazy from ledger.inputs.moments import parse_duration
+lazy from ledger.model.access import Role
+lazy from ledgerd.tokens import Tokens
 
 from .. import output
 from ..options import Json, home_of
-
-if TYPE_CHECKING:
-    from ledgerd.tokens import Tokens
 
 _TOKEN_COLUMNS = ("id", "name", "state", "roles", "principals", "expires_at")
 
@@ -43,9 +44,6 @@ def create_token(
 
     Example: specledger token create alice --role auditor
     """
-    from ledger.inputs.moments import parse_duration
-    from ledger.model.access import Role
-
     token = _tokens(context).create(
         name, list(map(Role, role)), principal or (), parse_duration(expires)
     )
@@ -57,8 +55,6 @@ def list_tokens(context: typer.Context, json: Json = False) -> None:
 
     Example: specledger token list
     """
-    import msgspec
-
     rows = ({**msgspec.structs.asdict(t), "state": t.state} for t in _tokens(context).all())
     output.print_rows(rows, _TOKEN_COLUMNS, json)
 
@@ -81,7 +77,5 @@ def revoke_token(
         output.say(f"Revoked {output.count(len(revoked), 'token')}.")
 
 
-def _tokens(context: typer.Context) -> "Tokens":
-    from ledgerd.tokens import Tokens
-
+def _tokens(context: typer.Context) -> Tokens:
     return Tokens(home_of(context))

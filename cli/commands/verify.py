@@ -3,14 +3,23 @@
 import os
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ledger.errors import BadEvidence, BadInput
 from ledger.stores import reader_of
+lazy from ledger.inputs.moments import Period
+lazy from ledger.proofs.notes import VerifierKey
+lazy from ledger.proofs.tlog import read_evidence
+lazy from projections.evidence.checkpoints import Lodged
+lazy from projections.evidence.faults import Fault
+lazy from projections.evidence.pack.check import verify_pack
+lazy from projections.evidence.receipts import open_proof
+lazy from projections.evidence.verify import verify as verify_log
 
 from .. import output
+from ..evidence import Checkpoints, read_lodged, say_if_open
 from ..options import (
     Json,
     Kafka,
@@ -18,12 +27,6 @@ from ..options import (
     home_of,
     open_source,
 )
-
-if TYPE_CHECKING:
-    from ledger.proofs.notes import VerifierKey
-    from projections.evidence.checkpoints import Lodged
-    from projections.evidence.faults import Fault
-from ..evidence import Checkpoints, read_lodged, say_if_open
 
 
 def verify(
@@ -65,15 +68,13 @@ def verify(
 
 def _verify_log(
     context: typer.Context,
-    lodged: list["Lodged"],
-    key: "VerifierKey | None",
+    lodged: list[Lodged],
+    key: VerifierKey | None,
     kafka: str | None,
     topic: str | None,
     topic_only: bool,
     json: bool,
 ) -> None:
-    from projections.evidence.verify import verify
-
     has_topic = topic_only or kafka is not None or topic is not None
     with ExitStack() as resources:
         if has_topic and not topic_only and not reader_of(home_of(context)).exists():
@@ -85,7 +86,7 @@ def _verify_log(
             sources.append(resources.enter_context(open_source(context, kafka, topic, True)))
         progress = resources.enter_context(output.progress_bar("Verifying"))
         copy = sources[1][0] if len(sources) > 1 else None
-        checked = verify(*sources[0], lodged=lodged, key=key, topic=copy, progress=progress)
+        checked = verify_log(*sources[0], lodged=lodged, key=key, topic=copy, progress=progress)
     if checked.ok and not json:
         output.say(f"Verified {output.count(checked.position, 'event')}, with root {checked.root}")
         if checked.relayed is not None:
@@ -98,11 +99,7 @@ def _verify_log(
     _finish(checked, checked.findings, json)
 
 
-def _verify_proof(file: Path, key: "VerifierKey", json: bool) -> None:
-    from ledger.proofs.tlog import read_evidence
-    from projections.evidence.faults import Fault
-    from projections.evidence.receipts import open_proof
-
+def _verify_proof(file: Path, key: VerifierKey, json: bool) -> None:
     try:
         proved = open_proof(read_evidence(file), key)
     except BadEvidence as fault:
@@ -117,10 +114,7 @@ def _verify_proof(file: Path, key: "VerifierKey", json: bool) -> None:
     output.print_fields({"type": proved.type, **proved.event})
 
 
-def _verify_pack(folder: Path, key: "VerifierKey", lodged: list["Lodged"], json: bool) -> None:
-    from ledger.inputs.moments import Period
-    from projections.evidence.pack.check import verify_pack
-
+def _verify_pack(folder: Path, key: VerifierKey, lodged: list[Lodged], json: bool) -> None:
     with output.progress_bar("Verifying") as progress:
         checked = verify_pack(folder, key, lodged, progress)
     if checked.ok and not json:
@@ -135,7 +129,7 @@ def _verify_pack(folder: Path, key: "VerifierKey", lodged: list["Lodged"], json:
     _finish(checked, checked.findings, json)
 
 
-def _finish(checked: object, faults: list["Fault"], json: bool) -> None:
+def _finish(checked: object, faults: list[Fault], json: bool) -> None:
     if json:
         output.print_json(checked)
     elif faults:
@@ -147,9 +141,6 @@ def _finish(checked: object, faults: list["Fault"], json: bool) -> None:
         raise typer.Exit(1)
 
 
-def _read_key(text: str) -> "VerifierKey":
-    from ledger.proofs.notes import VerifierKey
-    from ledger.proofs.tlog import read_evidence
-
+def _read_key(text: str) -> VerifierKey:
     is_file = "+" not in text or os.path.exists(text)  # noqa: PTH110 (that one can raise)
     return VerifierKey.parse(read_evidence(Path(text)) if is_file else text)

@@ -6,6 +6,7 @@ import threading
 import typer
 
 from ledger.errors import Unavailable
+lazy from ledgerd.worker import Worker
 
 from .. import output
 from ..job_check import warn_of_bad_jobs
@@ -19,8 +20,6 @@ def worker(context: typer.Context, once: Once = False, json: Json = False) -> No
 
     Example: specledger worker --once
     """
-    from ledgerd.worker import Worker
-
     stop = threading.Event()
 
     def drain(number: int, _: object) -> None:

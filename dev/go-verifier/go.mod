@@ -1,5 +1,5 @@
 module verifier
 
-go 1.19
+go 1.27
 
-require golang.org/x/mod v0.20.0
+require golang.org/x/mod v0.44.0

@@ -3,7 +3,6 @@
 import os
 import ssl
 from collections.abc import Iterator
-from typing import TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -13,8 +12,6 @@ from ledger.downstream import Busy, Call, Entry, Hold, Refused
 from ledger.errors import BadInput, Unavailable
 from ledger.remote.urls import is_private
 from ledger.settings import DownstreamSettings
-
-T = TypeVar("T")
 
 ANSWER_BYTES_MAX = 32 * 2**20
 _REFUSED = 409
@@ -92,7 +89,7 @@ class HttpDownstream:
     def _about(self, id: str, ref: str | None, hold: Hold | None) -> _About:
         return _About(id, ref, hold if self._is_provider else None)
 
-    def _post(self, path: str, body: object, kind: type[T], key: str | None = None) -> T:
+    def _post[T](self, path: str, body: object, kind: type[T], key: str | None = None) -> T:
         headers = {} if key is None else {"Idempotency-Key": quote(key)}
         answer = bytearray()
         request = msgspec.json.encode(body)

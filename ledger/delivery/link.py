@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from itertools import islice
-from typing import Self, TypeVar
+from typing import Self
 
 import msgspec
 
@@ -17,8 +17,7 @@ from ledger.downstream import Busy, Call, Downstream, Entry, Guarantees, Hold, R
 from ledger.errors import BadInput, Unavailable
 from ledger.home import Home
 from ledger.settings import DownstreamSettings
-
-T = TypeVar("T")
+lazy from ledger.delivery.http import HttpDownstream
 
 _ENTRIES_PER_CALL = 100
 _PAUSE_SECONDS_MAX = 60
@@ -114,7 +113,7 @@ class Link:
             raise Unavailable(f"asked about {id}, it answered about {entry.id}")
         return entry
 
-    def _call(self, call: Callable[[Downstream], T]) -> T:
+    def _call[T](self, call: Callable[[Downstream], T]) -> T:
         # A call that hangs cannot be stopped. We stop waiting, but it keeps its slot.
         deadline = time.monotonic() + self.timeout_seconds
         if not self._slots.acquire(timeout=self.timeout_seconds):
@@ -149,7 +148,7 @@ def guarantees_of(kind: object) -> Guarantees:
     return declared if isinstance(declared, Guarantees) else Guarantees()
 
 
-def _ask(method: Callable[..., T], id: str, **known: object) -> T:
+def _ask[T](method: Callable[..., T], id: str, **known: object) -> T:
     """A downstream that keeps its own records needs only the id."""
     wanted = inspect.signature(method).parameters
     return method(id, **{name: known[name] for name in list(wanted)[1:] if name in known})
@@ -173,8 +172,6 @@ def _builder(settings: DownstreamSettings, home: Home) -> tuple[Callable[[], Dow
     A class is built later, since building it may need the network.
     """
     if settings.url is not None:
-        from ledger.delivery.http import HttpDownstream  # Slow to import.
-
         downstream = HttpDownstream(settings)
         return lambda: downstream, HttpDownstream
     if settings.class_name is None:

@@ -41,7 +41,7 @@ def apply_lines(
             ]
 
 
-def parse_json(data: bytes, decoder: "msgspec.json.Decoder[Any]" = _DECODER) -> object:
+def parse_json(data: bytes, decoder: msgspec.json.Decoder[Any] = _DECODER) -> object:
     """Strict JSON in UTF-8: a repeated key is ambiguous, so it is a fault."""
     try:
         value = decoder.decode(data)

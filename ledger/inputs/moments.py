@@ -3,14 +3,14 @@
 import re
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from ledger.errors import BadInput
 from ledger.model.instants import parse_datetime
 from ledger.settings import time_zone
 
-Duration: TypeAlias = str | timedelta
+type Duration = str | timedelta
 
 _DURATION = re.compile(r"(\d{1,9}) ?(ms|s|m|h|d)", re.ASCII)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
@@ -85,7 +85,7 @@ def parse_moment(text: str, zone_name: str, now: datetime, *, ahead: bool = Fals
                 raise BadInput(f"the clocks change at {text} in {zone_name}: add an offset")
         if 1900 < moment.year < 9000:
             return moment.astimezone(UTC)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     raise BadInput(f"a time is like 2026-03-01, 2026-03-01T18:00 or yesterday, not {text!r}")
 
@@ -137,7 +137,7 @@ def _days_of(name: str, today: date) -> tuple[date, date]:
             raise ValueError(word)
         if 1900 < days[0].year < 9000:
             return days
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     raise BadInput(
         "a period is like 2026, 2026-Q1, 2026-03, 2026-03-31 or last-quarter, "

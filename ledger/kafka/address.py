@@ -86,7 +86,7 @@ class TopicAddress(NamedTuple):
             except TimeoutError:  # The clients would wait for a handshake for ever.
                 silence = f"no answer in {self.timeout_ms / 1000:g} s"
                 refusal = refusal or f"cannot reach Kafka at {server}: {silence}"
-            except (KafkaError, OSError):
+            except KafkaError, OSError:
                 continue  # It is only down, which the clients can wait out.
         if refusal is not None:
             raise Unavailable(refusal)

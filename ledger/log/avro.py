@@ -31,7 +31,7 @@ class Schema:
         """The fields, with only what decides their bytes: no docs and no defaults."""
         return list(json.loads(to_parsing_canonical_form(self._parsed))["fields"])
 
-    def decode(self, data: bytes, reader: "Schema | None" = None) -> Any:
+    def decode(self, data: bytes, reader: Schema | None = None) -> Any:
         """Raise ValueError unless the data is exactly one record of this schema."""
         if not data.startswith(self.prefix):
             raise ValueError("it has another schema")
@@ -40,13 +40,13 @@ class Schema:
             raise ValueError("it has trailing bytes")
         return record
 
-    def decode_start(self, data: bytes, reader: "Schema | None" = None) -> tuple[Any, int]:
+    def decode_start(self, data: bytes, reader: Schema | None = None) -> tuple[Any, int]:
         """The record that follows the prefix, whatever that says, and where the record ends."""
         buffer = BytesIO(data)
         buffer.seek(PREFIX_BYTES)
         return self.read(buffer, reader), buffer.tell()
 
-    def read(self, buffer: BytesIO, reader: "Schema | None" = None) -> Any:
+    def read(self, buffer: BytesIO, reader: Schema | None = None) -> Any:
         """One record. Avro's schema resolution gives it the shape of `reader`, a later version."""
         wanted = None if reader is None or reader is self else reader._as_reader
         try:
@@ -54,7 +54,7 @@ class Schema:
         except (EOFError, IndexError, OverflowError, ValueError) as error:
             raise ValueError("it is not valid Avro") from error
 
-    def upgraded(self, events: list[bytes], reader: "Schema") -> list[bytes]:
+    def upgraded(self, events: list[bytes], reader: Schema) -> list[bytes]:
         """The same events, each in the encoding of a later version but with its own prefix."""
         if reader is self or not events:
             return events

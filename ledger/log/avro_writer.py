@@ -7,9 +7,9 @@ expression that reads a record by attribute. A property test holds the two to th
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
-Writer: TypeAlias = Callable[[Any], bytes]
+type Writer = Callable[[Any], bytes]
 
 # The two bytes for a positive number's lowest 13 bits, when more follow.
 _LOW_DIGITS = [bytes((low, high)) for high in range(128, 256) for low in range(128, 256, 2)]

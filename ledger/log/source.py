@@ -1,13 +1,13 @@
 """What the store and the topic have in common: a whole log that can be read on from a point."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 from ledger.errors import BrokenLog
 from ledger.log.chain import GENESIS, Chain
 
 # (offset, bytes) for consecutive events. An offset is the source's own address for a record.
-Page: TypeAlias = list[tuple[int, bytes]]
+type Page = list[tuple[int, bytes]]
 
 
 class Bookmark(NamedTuple):

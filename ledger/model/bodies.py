@@ -2,9 +2,9 @@
 
 import secrets
 from hashlib import sha256
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import Literal, NamedTuple, Self
 
-Kind: TypeAlias = Literal["intent", "result", "arguments"]
+type Kind = Literal["intent", "result", "arguments"]
 
 # A run that works ahead of another has its name and this. Erasing one erases both.
 AHEAD = "/ahead"

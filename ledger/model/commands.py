@@ -6,22 +6,22 @@ added, but changing a default would turn old retries into conflicts.
 
 from datetime import date, datetime
 from operator import attrgetter
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-Name: TypeAlias = Annotated[str, Meta(min_length=1)]
-Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Positive: TypeAlias = Annotated[int, Meta(ge=1, le=2**63 - 1)]
-Milliseconds: TypeAlias = Annotated[int, Meta(ge=1, le=10**12)]
-Versions: TypeAlias = dict[Name, str]
-ToolClass: TypeAlias = Literal[
+type Name = Annotated[str, Meta(min_length=1)]
+type Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+type Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
+type Milliseconds = Annotated[int, Meta(ge=1, le=10**12)]
+type Versions = dict[Name, str]
+type ToolClass = Literal[
     "PURE_READ", "ISOLATED_COMPUTE", "DRY_RUN_VERIFIED", "BOUNDED_HOLD", "FORBIDDEN"
 ]
-NextState: TypeAlias = Literal["RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE"]
-Time: TypeAlias = Annotated[datetime, Meta(tz=True)]
-SourceName: TypeAlias = Annotated[str, Meta(pattern=r"\A[\w.-]{1,100}\Z")]
-BreakKind: TypeAlias = Literal[
+type NextState = Literal["RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE"]
+type Time = Annotated[datetime, Meta(tz=True)]
+type SourceName = Annotated[str, Meta(pattern=r"\A[\w.-]{1,100}\Z")]
+type BreakKind = Literal[
     "still_held",
     "unpromoted_effect",
     "failed_but_applied",

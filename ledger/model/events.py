@@ -1,6 +1,6 @@
 """The facts that the ledger records: one class for each type. Its schema documents the fields."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from msgspec import Struct
 
@@ -9,8 +9,8 @@ from ledger.model.instants import Instant
 # The whole log is one `eventsourcing` stream, whose version is the position.
 STREAM = "ledger"
 
-HoldState: TypeAlias = Literal["outstanding", "promoted", "released", "expired"]
-Downstream: TypeAlias = Literal["held", "asked", "clear"]
+type HoldState = Literal["outstanding", "promoted", "released", "expired"]
+type Downstream = Literal["held", "asked", "clear"]
 
 
 class Event(Struct, kw_only=True, gc=False):

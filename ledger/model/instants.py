@@ -2,11 +2,10 @@
 
 import time
 from datetime import UTC, datetime, timedelta
-from typing import TypeAlias
 
 import msgspec
 
-Instant: TypeAlias = int
+type Instant = int
 
 MILLISECOND = 1_000
 SECOND = 1_000_000
@@ -39,7 +38,7 @@ def parse_datetime(value: object) -> datetime:
         moment = msgspec.convert(value, datetime)
         if moment.utcoffset() is not None:
             return moment.astimezone(UTC)
-    except (msgspec.ValidationError, OverflowError):
+    except msgspec.ValidationError, OverflowError:
         pass
     raise ValueError(
         f"expected a time with an offset, like 2026-03-01T12:00:00Z, got {value!r:.60}"

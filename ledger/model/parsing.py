@@ -190,6 +190,6 @@ def _unencodable_field(fields: dict[str, Any]) -> str:
     for name, value in fields.items():
         try:
             msgspec.json.encode({name: value})
-        except (TypeError, ValueError, RecursionError):
+        except TypeError, ValueError, RecursionError:
             return str(name)
     return ""

@@ -1,13 +1,13 @@
 """A command's result, made from its main event alone so that a retry gets the same one."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 from ledger.errors import Code, Refusal, Unavailable
 from ledger.model import events as e
 from ledger.model import instants
 
-Result: TypeAlias = dict[str, Any]
+type Result = dict[str, Any]
 
 
 def _issued(event: e.SpeculationTicket) -> Result:

@@ -43,7 +43,7 @@ _encode = json.JSONEncoder(default=_json_value, allow_nan=False).encode
 def to_json(value: object) -> str:
     try:
         return _encode(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return _encode(_within_json(value))
 
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from hashlib import sha256
-from typing import TypeAlias
 
 HASH_BYTES = 32
 _NODE = sha256(b"\x01")  # Copying a hash object is quicker than making a new one.
 EMPTY_ROOT = sha256().digest()
 
 # (start, end) -> the root of those leaves.
-Subtree: TypeAlias = Callable[[int, int], bytes]
+type Subtree = Callable[[int, int], bytes]
 
 
 def parent(left: bytes, right: bytes) -> bytes:
@@ -25,7 +24,7 @@ def root_of(hashes: Sequence[bytes]) -> bytes:
     """
     while len(hashes) > 1:
         odd_one = hashes[len(hashes) & ~1 :]
-        hashes = [*map(parent, hashes[::2], hashes[1::2]), *odd_one]
+        hashes = [*map(parent, hashes[::2], hashes[1::2], strict=False), *odd_one]
     return hashes[0] if hashes else EMPTY_ROOT
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any
 
 import httpx
 import stripe
@@ -42,7 +42,7 @@ _REFUND_STATES = {"succeeded": "applied", "failed": "failed", "canceled": "faile
 # Stripe counts these in hundredths, and ISO 4217 in whole units, or the other way round.
 _OTHER_DIGITS = ("ISK", "UGX", "MGA")
 
-Object: TypeAlias = dict[str, Any]
+type Object = dict[str, Any]
 
 # The client's debug lines quote whole requests and answers, with the card and the client secret.
 _IS_OURS = ContextVar("is_ours", default=False)

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 import msgspec
 
@@ -21,9 +21,6 @@ from ledger.state.snapshot import Snapshot
 from ledger.state.view import State
 from ledger.stores import server_of, sqlite_files
 from ledger.stores.stored_log import StoredLog
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Discarded(msgspec.Struct):
@@ -88,7 +85,7 @@ def preview_policy(home: Home, raw: object) -> PolicyPreview:
     return inspect(home, read)
 
 
-def inspect(
+def inspect[**P, T](
     home: Home, question: Callable[Concatenate[State, P], T], /, *terms: P.args, **named: P.kwargs
 ) -> T:
     timeout_ms = load_settings(home).lock_timeout_ms

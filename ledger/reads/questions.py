@@ -8,7 +8,7 @@ import heapq
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from operator import attrgetter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import msgspec
 
@@ -20,7 +20,7 @@ from ledger.state.records import JobRun as JobRun
 from ledger.state.records import Shortfall as Shortfall
 from ledger.state.view import State
 
-RecordKey: TypeAlias = tuple[str, str]
+type RecordKey = tuple[str, str]
 
 _HOLD_STATES = ("promoted", "released", "expired", "outstanding")
 _EFFECT_STATES = ("pending", "withheld", "unknown", "applied", "failed")

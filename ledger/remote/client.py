@@ -2,15 +2,13 @@
 
 import os
 import ssl
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 import msgspec
 
 from ledger.errors import BadInput, Code, Refusal, Unavailable
 from ledger.remote.urls import is_private
-
-T = TypeVar("T")
 
 TOKEN_VARIABLE = "SPECLEDGER_TOKEN"
 _TIMEOUT = httpx.Timeout(120, connect=10)
@@ -50,16 +48,16 @@ class Client:
             trust_env=False,
         )
 
-    def get(self, path: str, kind: type[T], **query: Any) -> T:
+    def get[T](self, path: str, kind: type[T], **query: Any) -> T:
         return self._answer(kind, "GET", path, params=query)
 
-    def post(self, path: str, kind: type[T], content: bytes) -> T:
+    def post[T](self, path: str, kind: type[T], content: bytes) -> T:
         return self._answer(kind, "POST", path, content=content)
 
     def close(self) -> None:
         self._http.close()
 
-    def _answer(self, kind: type[T], method: str, path: str, **request: Any) -> T:
+    def _answer[T](self, kind: type[T], method: str, path: str, **request: Any) -> T:
         try:
             response = self._http.request(method, path, **request)
             # An array of commands has a result for each, even if all of them are forbidden.

@@ -1,7 +1,7 @@
 """Carrying out a `Ledger`'s calls through a server."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 import msgspec
 
@@ -10,16 +10,13 @@ from ledger.model.access import Caller
 from ledger.model.instants import to_text
 from ledger.model.parsing import COMMIT_COMMANDS_MAX, Request
 from ledger.model.results import Result, unrecorded
-
-T = TypeVar("T")
+lazy from ledger.remote.client import Client
 
 _REQUEST_BYTES_MAX = 2 * 2**20
 
 
 class RemoteEngine:
     def __init__(self, url: str, token: str | None) -> None:
-        from ledger.remote.client import Client  # Slow to import.
-
         self._client = Client(url, token)
         self._is_closed = False
 
@@ -40,12 +37,14 @@ class RemoteEngine:
             results += (unrecorded(r.command.id, Code.UNAVAILABLE, str(error)) for r in untold)
         return results
 
-    def look_up(self, lookup: Callable[..., T], terms: dict[str, Any], caller: Caller | None) -> T:
+    def look_up[T](
+        self, lookup: Callable[..., T], terms: dict[str, Any], caller: Caller | None
+    ) -> T:
         self._require_open()
         kind: type[T] = get_type_hints(lookup)["return"]
         return self._client.get(f"/v1/{lookup.__name__}", kind, **terms)
 
-    def read_state(self, read: Callable[..., T]) -> T:
+    def read_state[T](self, read: Callable[..., T]) -> T:
         raise BadInput(f"this needs the store itself: run it in the home of {self._client.url}")
 
     def close(self) -> None:

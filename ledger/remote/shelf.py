@@ -1,17 +1,15 @@
 """The shelf of a ledger that a server keeps."""
 
 from collections.abc import Collection
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import msgspec
 
 from ledger.remote.client import Client
 
 # A digest of the source's name, and the SHA-256 of the file.
-ShelfName: TypeAlias = Annotated[
-    str, msgspec.Meta(pattern=r"^[0-9a-f]{16}-[0-9a-f]{64}$", max_length=81)
-]
-PartNumber: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**16)]
+type ShelfName = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{16}-[0-9a-f]{64}$", max_length=81)]
+type PartNumber = Annotated[int, msgspec.Meta(ge=0, le=2**16)]
 
 
 class ShelfPart(msgspec.Struct, forbid_unknown_fields=True):

@@ -1,6 +1,6 @@
 """What the rules need to remember. All of it can be rebuilt from the log."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from msgspec import Struct
 
@@ -10,11 +10,11 @@ from ledger.model.instants import Instant
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
 LAYOUT = 10
 
-TicketState: TypeAlias = Literal[
+type TicketState = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
 ]
-EffectState: TypeAlias = Literal["pending", "withheld", "unknown", "applied", "failed"]
-Owner: TypeAlias = Literal["run", "principal"]
+type EffectState = Literal["pending", "withheld", "unknown", "applied", "failed"]
+type Owner = Literal["run", "principal"]
 
 LIVE_STATES = ("ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE")
 

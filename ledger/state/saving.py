@@ -4,12 +4,12 @@ import logging
 import sqlite3
 import threading
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from ledger.state.records import LAYOUT
 
 # Writes one table's changed rows. It shares nothing with the state, so any thread can call it.
-Change: TypeAlias = Callable[[sqlite3.Connection], object]
+type Change = Callable[[sqlite3.Connection], object]
 
 _CHECKPOINT_WAIT_MS = 200
 

@@ -4,7 +4,6 @@ import sqlite3
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeAlias
 
 import msgspec
 
@@ -17,7 +16,7 @@ from ledger.state.saving import BackgroundSave, Save, Saver, stored_head
 from ledger.state.view import State
 
 # (after, limit) -> the stored events that follow that position.
-ReadEvents: TypeAlias = Callable[[int, int], Sequence[bytes]]
+type ReadEvents = Callable[[int, int], Sequence[bytes]]
 
 # A longer tail is written more cheaply, but every process that starts must fold it.
 TAIL_BYTES_MAX = 2**20
@@ -107,7 +106,7 @@ class Snapshot:
                 event = codec.decode(data, chain.position)
                 try:
                     fold(self.state, event)
-                except (KeyError, AssertionError):
+                except KeyError, AssertionError:
                     message = f"event {chain.position} names something that the log never made"
                     raise BrokenLog(chain.position, message) from None
                 head.hash = chain.head

@@ -4,15 +4,13 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from operator import itemgetter
-from typing import Generic, TypeAlias, TypeVar
 
 import msgspec
 
 from ledger.state.saving import Change
 from ledger.stores import sqlite_files
 
-Key: TypeAlias = str | bytes
-Row = TypeVar("Row")
+type Key = str | bytes
 
 CACHED_ROWS_MAX = 30_000
 
@@ -23,7 +21,7 @@ def compound(*parts: str) -> bytes:
     return _encode(parts)
 
 
-class Table(Generic[Row]):
+class Table[Row]:
     """`mark` gives each open row a number, and other rows None. Rows are indexed by their mark."""
 
     def __init__(

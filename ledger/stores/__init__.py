@@ -1,18 +1,28 @@
 """Where a home's log is kept: in its own SQLite file, in PostgreSQL, or by a server.
 
-Each function gives one of the store's jobs for a home. It imports only the kind that the home
-uses, since the others are slow to import.
+Each function gives one of the store's jobs for a home. Only the kind that the home uses is
+imported, since the others are slow to import.
 """
-
-from typing import TYPE_CHECKING
 
 from ledger.errors import BadInput
 from ledger.home import Home, is_url
 from ledger.settings import load_settings
-
-if TYPE_CHECKING:
-    from ledger.stores.interfaces import Archive, Lock, LogReader, Shelf, Store, TokenTable
-    from ledger.stores.postgres.link import PostgresLink
+lazy from ledger.remote.reader import RemoteReader
+lazy from ledger.remote.shelf import RemoteShelf
+lazy from ledger.stores.interfaces import Archive, Lock, LogReader, Shelf, Store, TokenTable
+lazy from ledger.stores.locks import Turnstile
+lazy from ledger.stores.postgres.archive import PostgresArchive
+lazy from ledger.stores.postgres.link import PostgresLink
+lazy from ledger.stores.postgres.locks import AdvisoryLock
+lazy from ledger.stores.postgres.reader import PostgresReader
+lazy from ledger.stores.postgres.shelf import PostgresShelf
+lazy from ledger.stores.postgres.tokens import PostgresTokens
+lazy from ledger.stores.postgres.writer import PostgresStore
+lazy from ledger.stores.sqlite.archive import SqliteArchive
+lazy from ledger.stores.sqlite.reader import SqliteReader
+lazy from ledger.stores.sqlite.shelf import FolderShelf
+lazy from ledger.stores.sqlite.tokens import SqliteTokens
+lazy from ledger.stores.sqlite.writer import SqliteStore
 
 
 def server_of(home: Home) -> str | None:
@@ -26,22 +36,16 @@ def refuse_token(token: str | None) -> None:
         raise BadInput("a token is for a server, and this home has a store of its own")
 
 
-def reader_of(home: Home, token: str | None = None) -> "LogReader":
+def reader_of(home: Home, token: str | None = None) -> LogReader:
     if (url := server_of(home)) is not None:
-        from ledger.remote.reader import RemoteReader
-
         return RemoteReader(url, token)
     refuse_token(token)
     if link := _postgres_link(home):
-        from ledger.stores.postgres.reader import PostgresReader
-
         return PostgresReader(link)
-    from ledger.stores.sqlite.reader import SqliteReader
-
     return SqliteReader(home, _timeout_ms(home))
 
 
-def require_ledger(home: Home, token: str | None = None) -> "LogReader":
+def require_ledger(home: Home, token: str | None = None) -> LogReader:
     reader = reader_of(home, token)
     if not reader.exists():
         where = home.path if load_settings(home).store is None else reader.name
@@ -49,65 +53,43 @@ def require_ledger(home: Home, token: str | None = None) -> "LogReader":
     return reader
 
 
-def open_store(home: Home) -> "Store":
+def open_store(home: Home) -> Store:
     if link := _postgres_link(home):
-        from ledger.stores.postgres.writer import PostgresStore
-
         return PostgresStore(link)
-    from ledger.stores.sqlite.writer import SqliteStore
-
     return SqliteStore(home.store, _timeout_ms(home))
 
 
-def archive_of(home: Home) -> "Archive":
+def archive_of(home: Home) -> Archive:
     if link := _postgres_link(home):
-        from ledger.stores.postgres.archive import PostgresArchive
-
         return PostgresArchive(home, link)
-    from ledger.stores.sqlite.archive import SqliteArchive
-
     return SqliteArchive(home, _timeout_ms(home))
 
 
-def tokens_of(home: Home) -> "TokenTable":
+def tokens_of(home: Home) -> TokenTable:
     require_ledger(home)
     if link := _postgres_link(home):
-        from ledger.stores.postgres.tokens import PostgresTokens
-
         return PostgresTokens(link)
-    from ledger.stores.sqlite.tokens import SqliteTokens
-
     return SqliteTokens(home, _timeout_ms(home))
 
 
-def shelf_of(home: Home) -> "Shelf":
+def shelf_of(home: Home) -> Shelf:
     if (url := server_of(home)) is not None:
-        from ledger.remote.shelf import RemoteShelf
-
         return RemoteShelf(url)
     if link := _postgres_link(home):
-        from ledger.stores.postgres.shelf import PostgresShelf
-
         return PostgresShelf(link)
-    from ledger.stores.sqlite.shelf import FolderShelf
-
     return FolderShelf(home.statements)
 
 
-def lock_of(home: Home, name: str) -> "Lock":
+def lock_of(home: Home, name: str) -> Lock:
     """Through a server, the lock keeps out only this host's processes."""
     if server_of(home) is not None:
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     elif link := _postgres_link(home):
-        from ledger.stores.postgres.locks import AdvisoryLock
-
         return AdvisoryLock(link, name)
-    from ledger.stores.locks import Turnstile
-
     return Turnstile(home.path, name, _timeout_ms(home))
 
 
-def _postgres_link(home: Home) -> "PostgresLink | None":
+def _postgres_link(home: Home) -> PostgresLink | None:
     """None for a home that keeps its log in SQLite. A server's client is refused."""
     if (url := server_of(home)) is not None:
         raise BadInput(f"this needs the store itself: run it in the home of {url.rstrip('/')}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from ledger.errors import Unavailable
 from ledger.log.source import Page
@@ -13,9 +13,9 @@ PAGE_BYTES = 16 * 2**20
 PART_BYTES = 2 * 2**20
 
 # The ledger's id and its verifier key, which its first event will state.
-Founding: TypeAlias = tuple[str, str]
+type Founding = tuple[str, str]
 # Takes all the events, in pages of (type, bytes), and then all the bodies.
-Copy: TypeAlias = Callable[[Iterator[list[tuple[str, bytes]]], Iterator[Body]], None]
+type Copy = Callable[[Iterator[list[tuple[str, bytes]]], Iterator[Body]], None]
 
 
 class Disconnected(Unavailable):

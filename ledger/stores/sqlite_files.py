@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from ledger.errors import Unavailable
 from ledger.home import create_private
-
-T = TypeVar("T")
 
 _READ_ATTEMPTS = 20
 ONE_STATEMENT_ROWS_MAX = 64
@@ -87,7 +85,7 @@ def is_damage(error: BaseException) -> bool:
     return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or "no such table" in str(error)
 
 
-def read_only(path: Path, timeout_ms: int, read: Callable[[sqlite3.Connection], T]) -> T:
+def read_only[T](path: Path, timeout_ms: int, read: Callable[[sqlite3.Connection], T]) -> T:
     """Call `read` in one transaction, with no need for the right to write. It may be called again.
 
     With no writer there is no write-ahead log, and SQLite would have to create one. So the file is

@@ -144,6 +144,6 @@ def _commands_in(file: BinaryIO) -> list[Any]:
     for line in file:
         try:
             commands += msgspec.json.decode(line, type=list[Any])
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             _logger.warning("%s has a record that was cut short", file.name)
     return commands

@@ -102,7 +102,7 @@ class Batch:
 
     def _delete_bodies(self, ticket: str) -> None:
         if self._state.tickets[ticket].earlier_bodies is not None:
-            for kind in get_args(Kind):
+            for kind in get_args(Kind.__value__):
                 self._bodies.pop((ticket, kind), None)
             self._deleted.add(ticket)
 

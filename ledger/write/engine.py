@@ -1,7 +1,7 @@
 """Carrying out a `Ledger`'s calls in this process."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from ledger.home import Home
 from ledger.model.access import Caller
@@ -15,8 +15,6 @@ from ledger.write.group_commit import GroupCommit
 from ledger.write.judge import Judge
 from ledger.write.writer import Faults, Writer
 
-T = TypeVar("T")
-
 
 class LocalEngine:
     def __init__(self, home: Home, judge: Judge, faults: Faults | None = None) -> None:
@@ -29,7 +27,9 @@ class LocalEngine:
     def close(self) -> None:
         self._group.close()
 
-    def look_up(self, lookup: Callable[..., T], terms: dict[str, Any], caller: Caller | None) -> T:
+    def look_up[T](
+        self, lookup: Callable[..., T], terms: dict[str, Any], caller: Caller | None
+    ) -> T:
         def read(state: State, store: Store) -> T:
             now = max(self._judge.read_clock(), state.head.time or 0)
             if caller is not None:
@@ -38,5 +38,5 @@ class LocalEngine:
 
         return self._group.with_writer(lambda writer: writer.read(read))
 
-    def read_state(self, read: Callable[[State], T]) -> T:
+    def read_state[T](self, read: Callable[[State], T]) -> T:
         return self._group.with_writer(lambda writer: writer.read(lambda state, _: read(state)))

@@ -5,14 +5,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from ledger.errors import BadInput, BrokenLog, Code, Unavailable
 from ledger.model.parsing import COMMIT_COMMANDS_MAX, Request
 from ledger.model.results import Result, unrecorded
 from ledger.write.writer import Writer
-
-T = TypeVar("T")
 
 
 class _Job:
@@ -51,7 +48,7 @@ class GroupCommit:
             results += (unrecorded(r.command.id, Code.UNAVAILABLE, message) for r in untold)
         return results
 
-    def with_writer(self, work: Callable[[Writer], T]) -> T:
+    def with_writer[T](self, work: Callable[[Writer], T]) -> T:
         self._check_caller()
         try:
             self._take_turn()

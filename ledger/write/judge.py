@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from itertools import chain
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import msgspec
 
@@ -54,8 +54,8 @@ class PromotionRequest(NamedTuple):
     tools: dict[str, str]  # The tool's alias, by ticket.
 
 
-Clock: TypeAlias = Callable[[], datetime]
-Authorizer: TypeAlias = Callable[[PromotionRequest], bool]
+type Clock = Callable[[], datetime]
+type Authorizer = Callable[[PromotionRequest], bool]
 
 
 class Judge(msgspec.Struct):

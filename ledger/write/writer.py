@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -25,11 +25,7 @@ from ledger.stores.locks import Turnstile
 from ledger.write.batch import Batch
 from ledger.write.judge import Judge
 
-T = TypeVar("T")
-
-FaultPoint: TypeAlias = Literal[
-    "before_commit", "after_commit", "before_snapshot", "after_snapshot"
-]
+type FaultPoint = Literal["before_commit", "after_commit", "before_snapshot", "after_snapshot"]
 
 # A process that closes leaves a short tail, so that the next one starts quickly.
 _CLOSING_TAIL_BYTES_MAX = 32 * 2**10
@@ -116,7 +112,7 @@ class Writer:
             self._faults.reach("after_snapshot")
         return results
 
-    def read(self, read: Callable[[State, Store], T]) -> T:
+    def read[T](self, read: Callable[[State, Store], T]) -> T:
         def answer_of(snapshot: Snapshot) -> T | Refusal:
             try:
                 return read(snapshot.state, self._store)
@@ -142,7 +138,7 @@ class Writer:
                 archive_of(self._home).create((), ())
                 self._reader.founding()  # So that its key can be handed out before any event.
 
-    def _in_turn(self, work: Callable[[Snapshot], T], *, trusts_memory: bool) -> T:
+    def _in_turn[T](self, work: Callable[[Snapshot], T], *, trusts_memory: bool) -> T:
         try:
             with self._lock:
                 return self._with_repairs(work, trusts_memory)
@@ -150,7 +146,7 @@ class Writer:
             self._lock.release()  # Ctrl-C can come while the lock is being taken or released.
             raise
 
-    def _with_repairs(self, work: Callable[[Snapshot], T], trusts_memory: bool) -> T:
+    def _with_repairs[T](self, work: Callable[[Snapshot], T], trusts_memory: bool) -> T:
         try:
             try:
                 return self._caught_up(work, trusts_memory)
@@ -167,7 +163,7 @@ class Writer:
         except OSError as error:
             raise Unavailable(f"cannot write to {self._home.path}: {error}") from error
 
-    def _caught_up(self, work: Callable[[Snapshot], T], trusts_memory: bool) -> T:
+    def _caught_up[T](self, work: Callable[[Snapshot], T], trusts_memory: bool) -> T:
         if self._is_in_doubt:  # Ctrl-C cut the clearing up short.
             self._start_over()
         self._is_in_doubt = True

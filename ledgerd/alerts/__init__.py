@@ -12,6 +12,7 @@ from ledger.complaints import Complaints
 from ledger.errors import SpecledgerError
 from ledger.home import Home
 from ledger.settings import load_settings
+lazy from ledgerd.alerts.sender import Sender
 
 
 def send_due(home: Home) -> None:
@@ -27,8 +28,6 @@ def sending_afterwards(home: Home, stop: threading.Event) -> Iterator[None]:
         sender = None
         with _only_warning():
             if load_settings(home).alerts.is_on:
-                from ledgerd.alerts.sender import Sender
-
                 sender = resources.enter_context(closing(Sender(home, stop)))
                 sender.try_take_turn()
         yield
@@ -39,8 +38,6 @@ def sending_afterwards(home: Home, stop: threading.Event) -> Iterator[None]:
 
 def keep_sending(home: Home, stop: threading.Event, complaints: Complaints) -> None:
     """The body of a worker's or a server's loop."""
-    from ledgerd.alerts.sender import Sender
-
     with closing(Sender(home, stop)) as sender:
         complaints.note(None)
         sender.keep_sending()

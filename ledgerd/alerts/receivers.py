@@ -17,7 +17,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import httpx
 
@@ -26,7 +26,7 @@ from ledger.home import Home
 from ledger.remote.urls import is_private
 from ledger.settings import AlertSettings
 
-Name: TypeAlias = Literal["command", "webhook"]
+type Name = Literal["command", "webhook"]
 
 _POLL_SECONDS = 0.02
 

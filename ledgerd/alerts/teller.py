@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from ledger.errors import BadInput, BrokenLog, Unavailable
 from ledger.home import Home
@@ -19,7 +19,7 @@ _RETRY_SECONDS_MAX = 60
 # Stands in for the ledger's id, where the log is too broken to give it.
 _UNREADABLE = "unreadable"
 
-_Compose: TypeAlias = Callable[[int | None, frozenset[Episode]], Step]
+type _Compose = Callable[[int | None, frozenset[Episode]], Step]
 
 
 class Failure(NamedTuple):

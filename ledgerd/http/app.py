@@ -85,7 +85,7 @@ class Api:
         try:
             await asyncio.wait_for(self._probes.run(service.log.end), _READY_SECONDS)
             has_store = True
-        except (SpecledgerError, TurnedAway, TimeoutError):
+        except SpecledgerError, TurnedAway, TimeoutError:
             has_store = False
         is_ready = has_store and not service.is_draining
         loops = {loop.name: loop.status().ok for loop in service.loops}

@@ -4,12 +4,10 @@ import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from starlette.requests import Request
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-
-T = TypeVar("T")
 
 BODY_BYTES_MAX = 4 * 2**20
 COMMANDS_MAX = 10_000
@@ -56,7 +54,7 @@ class Lane:
         self._threads = ThreadPoolExecutor(threads, "specledger")
         self._places = Budget(line, what)
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run[T](self, work: Callable[[], T]) -> T:
         with self._places.holding(1):
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
@@ -101,7 +99,7 @@ class BoundedProtocol(HttpToolsProtocol):
         self._watch.cancel()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         # In slices, since one read can hold a head that is too large, or thousands of requests.
         for start in range(0, len(data), _SLICE_BYTES):
             piece = data[start : start + _SLICE_BYTES]

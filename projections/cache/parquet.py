@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from itertools import zip_longest
 from pathlib import Path
-from typing import TypeAlias
 
 import fastavro
 import polars as pl
@@ -20,7 +19,7 @@ from projections import columns
 from projections.cache.index_writer import index_of
 from projections.cache.segments import INDEX_FILE, Segment, table_file
 
-Frames: TypeAlias = dict[str, pl.DataFrame]  # By event type.
+type Frames = dict[str, pl.DataFrame]  # By event type.
 
 _SYNC_MARKER = b"specledger-block"
 _PREFIX_FIELD = {

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 
@@ -15,13 +15,12 @@ from ledger.log.chain import event_hash, whole_commands
 from ledger.log.source import START, Bookmark, Page, Source
 from projections.cache.segments import TREE_FILE, Segment, SegmentCache
 from projections.cache.tree import Growth, Tree, grow
+lazy from projections.cache import parquet
+lazy from projections.cache.parquet import Frames
 
-if TYPE_CHECKING:
-    from projections.cache.parquet import Frames
-
-Progress: TypeAlias = Callable[[int, int], None]
+type Progress = Callable[[int, int], None]
 # Trust the cache as far as it goes; check the chain from the first event; or ignore the cache.
-Depth: TypeAlias = Literal["new", "verify", "rebuild"]
+type Depth = Literal["new", "verify", "rebuild"]
 
 SEGMENT_EVENTS = 200_000
 _SEGMENT_BYTES = 64 * 2**20
@@ -109,8 +108,6 @@ class Projector:
         return records[count:]
 
     def _add(self, after: Bookmark, records: Page) -> None:
-        from projections.cache import parquet  # Slow to import, and not needed when nothing is new.
-
         offset, data = records[-1]
         last = Bookmark(after.position + len(records), event_hash(data), offset)
 
@@ -130,16 +127,10 @@ class Projector:
         self.run = run
 
     def _merge(self, segments: list[Segment]) -> Segment:
-        from projections.cache import parquet
-
         frames = parquet.read_frames(segments)
         return self._publish(segments[0].after, segments[-1].last, frames, Growth.of(segments))
 
-    def _publish(
-        self, after: Bookmark, last: Bookmark, frames: "Frames", growth: Growth
-    ) -> Segment:
-        from projections.cache import parquet
-
+    def _publish(self, after: Bookmark, last: Bookmark, frames: Frames, growth: Growth) -> Segment:
         def write(folder: Path) -> None:
             parquet.write_frames(folder, after.position, frames)
             create_private(folder / TREE_FILE, msgspec.msgpack.encode(growth))

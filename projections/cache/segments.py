@@ -154,7 +154,7 @@ class SegmentCache:
 def _read_manifest(folder: Path) -> _Manifest | None:
     try:
         manifest = msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=_Manifest)
-    except (OSError, ValueError, msgspec.DecodeError):
+    except OSError, ValueError, msgspec.DecodeError:
         return None
     return manifest if manifest.layout == LAYOUT else None
 
@@ -173,7 +173,7 @@ def _segment(folder: Path, manifest: _Manifest) -> Segment:
 def _has_other_layout(folder: Path) -> bool:
     try:
         return msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=_Layout).layout != LAYOUT
-    except (OSError, ValueError, msgspec.DecodeError):
+    except OSError, ValueError, msgspec.DecodeError:
         return False
 
 
@@ -184,7 +184,7 @@ def damaged_files(folder: Path, check_content: bool) -> list[str]:
             if check_content or name == TREE_FILE:
                 return _digest(folder / name) == file.sha256
             return (folder / name).stat().st_size == file.size
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return False
 
     manifest = _read_manifest(folder)

@@ -7,6 +7,7 @@ from ledger.log.source import Page
 from projections.cache.segments import INDEX_FILE, Segment, SegmentCache, damaged_files
 from projections.cache.tree import Growth, Tree
 from projections.evidence.faults import Fault
+lazy from projections.cache import index_writer, parquet
 
 _REPAIR = "`specledger rebuild` makes it afresh"
 _IF_MEANT = f"If that was meant, as in a restore, {_REPAIR}"
@@ -56,8 +57,6 @@ class CacheCheck:
         return self._faults
 
     def _compare(self, segment: Segment, events: list[bytes]) -> None:
-        from projections.cache import index_writer, parquet  # Slow to import.
-
         if not 0 < len(events) == segment.length:
             self._altered(segment, None, "has a manifest that makes no sense")
             return

@@ -29,7 +29,7 @@ class Lodged(NamedTuple):
     note: str
 
     @classmethod
-    def read(cls, path: Path) -> "Lodged":
+    def read(cls, path: Path) -> Lodged:
         note = read_evidence(path)
         if note.startswith((PROOF_FORMAT, "{", "\n")):
             raise BadInput(f"{path} is not what `specledger checkpoint` prints")
@@ -133,7 +133,7 @@ def last_checkpoint(home: Home) -> Lodged | None:
     """None if there is none yet, or this reader may not see it."""
     try:
         return Lodged(home.checkpoint, home.checkpoint.read_text("utf-8", errors="replace"))
-    except (FileNotFoundError, PermissionError):
+    except FileNotFoundError, PermissionError:
         return None
 
 

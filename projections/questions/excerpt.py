@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import repeat
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from projections import columns
 from projections.cache.index import SUBJECT_FIELDS, Key, Role, look_up
@@ -12,7 +12,7 @@ from projections.cache.segments import Segment
 from projections.database import Database, parquet_rows
 
 # An event's columns, and its `type`.
-Row: TypeAlias = dict[str, Any]
+type Row = dict[str, Any]
 
 
 class Excerpt(Database):

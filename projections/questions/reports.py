@@ -100,6 +100,6 @@ def _gaps(run: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
 def _times_before(run: dict[str, Any], moment: datetime) -> Iterator[datetime]:
     try:
         times = CronSim(run["cron"], moment.astimezone(parse_zone(run["zone"])), reverse=True)
-    except (CronSimError, BadInput):
+    except CronSimError, BadInput:
         return  # Anyone can record a job, and one bad schedule must not hide the rest.
     yield from (time.astimezone(UTC) for time in times)

@@ -9,7 +9,6 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
-from typing import TypeAlias
 
 import msgspec
 
@@ -28,7 +27,7 @@ from reconciliation.statements.mapping import StatementMapping, words_of
 from reconciliation.statements.periods import Period
 
 # A line number, and its cells.
-Row: TypeAlias = tuple[int, list[str]]
+type Row = tuple[int, list[str]]
 
 SEPARATORS = ",;\t|"
 # Starts a cell that the file has as a date, so it is in ISO 8601 whatever `date_format` says.
@@ -121,7 +120,7 @@ def read_json(path: Path, mapping: StatementMapping) -> TextTable:
 
 def records(
     path: Path, mapping: StatementMapping, separator: str, *, strict: bool, lenient: int = 0
-) -> Generator[Row, None, None]:
+) -> Generator[Row]:
     """The first `lenient` rows are a title, in which quotes may be loose."""
     is_utf8 = codecs.lookup(mapping.encoding).name == "utf-8"
     with path.open(encoding="utf-8-sig" if is_utf8 else mapping.encoding, newline="") as file:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from datetime import datetime, time, timedelta
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from ledger.settings import time_zone
 
 # Its end is left out.
-Period: TypeAlias = tuple[datetime, datetime]
+type Period = tuple[datetime, datetime]
 
 
 def stated_period(start: datetime, end: datetime, zone: str | None) -> Period | None:

@@ -148,7 +148,7 @@ def _edits(old: bytes, new: bytes) -> Iterator[Edit]:
 
 def _shared(old: list[bytes], new: list[bytes]) -> int:
     """How many leading lines `old` and `new` share."""
-    return sum(takewhile(bool, map(eq, old, new)))
+    return sum(takewhile(bool, map(eq, old, new, strict=False)))
 
 
 def is_folder_removed(step: Step | Difference) -> bool:

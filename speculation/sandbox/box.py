@@ -109,7 +109,7 @@ class Sandbox:
             self.used.note(difference.path)
         return found
 
-    def build_on(self, other: "Sandbox") -> None:
+    def build_on(self, other: Sandbox) -> None:
         """Show what `other` has written, as if it were already in the workspace."""
         _copy(other.upper, inherited := self._scratch.path / "inherited")
         self._layers = [inherited, self.upper]

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -20,7 +20,7 @@ from speculation.sandbox.layout import inner_program, program
 from speculation.sandbox.seccomp import seccomp_filter
 from speculation.sandbox.trace import Trace
 
-Limit: TypeAlias = Literal["time", "memory", "processes", "output", "stopped"]
+type Limit = Literal["time", "memory", "processes", "output", "stopped"]
 
 _WATCH_SECONDS = 0.02
 _CHUNK_BYTES = 2**16
@@ -107,7 +107,7 @@ class Supervisor:
 
     def _watch(
         self,
-        process: "subprocess.Popen[bytes]",
+        process: subprocess.Popen[bytes],
         exited: int,
         readers: dict[int, Callable[[bytes], object]],
     ) -> None:
@@ -159,7 +159,7 @@ class Supervisor:
             with suppress(ProcessLookupError):
                 os.kill(first, signal.SIGKILL)
 
-    def _kill(self, process: "subprocess.Popen[bytes]") -> None:
+    def _kill(self, process: subprocess.Popen[bytes]) -> None:
         if process.poll() is None:
             self._kill_inside()
             process.kill()

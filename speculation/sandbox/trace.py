@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path, PurePosixPath
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 
@@ -53,7 +53,7 @@ _WRITE_FLAGS = re.compile(r"O_WRONLY|O_RDWR|O_CREAT|O_TRUNC")
 _BLOCKED = ("EROFS", "ENOENT", "EACCES", "EPERM", "EXDEV", "EBUSY")
 _NAME_CACHE = ("/var/run/nscd/socket", "/run/nscd/socket")  # The C library tries it by itself.
 
-Kind: TypeAlias = Literal["connect", "write", "call"]
+type Kind = Literal["connect", "write", "call"]
 
 
 class Attempt(msgspec.Struct, frozen=True):

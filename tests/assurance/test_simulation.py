@@ -82,7 +82,7 @@ def test_every_op_refusal_and_fault_point_is_reached(played):
 
     assert REFUSALS.keys() == OPS.keys()
     assert {(op, code) for op in OPS for code in ["ok", *REFUSALS[op].split()]} - reached == set()
-    assert {commit.crash for commit in commits} == {None, *get_args(FaultPoint)}
+    assert {commit.crash for commit in commits} == {None, *get_args(FaultPoint.__value__)}
 
 
 def test_a_seed_is_the_same_alone_and_in_any_process(played):

@@ -43,7 +43,7 @@ def crashing_promotion(point):
     raise AssertionError(f"no seed crashes a promotion at {point}")
 
 
-@pytest.mark.parametrize("point", get_args(FaultPoint))
+@pytest.mark.parametrize("point", get_args(FaultPoint.__value__))
 def test_after_kill_9_a_retry_takes_effect_exactly_once(tmp_path, point):
     script, index = crashing_promotion(point)
     child = [sys.executable, __file__, "be_killed", tmp_path, str(script.seed)]

@@ -1,18 +1,17 @@
 """Which function folds which event, and the steps that they share."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from ledger.model import events as e
 from ledger.state.records import Hold
 from ledger.state.view import State
 
-_Fold = TypeVar("_Fold", bound=Callable[[State, Any], None])
 FOLDS: dict[type[e.Event], Callable[[State, Any], None]] = {}
 
 
-def on(*kinds: type[e.Event]) -> Callable[[_Fold], _Fold]:
-    def register(function: _Fold) -> _Fold:
+def on[Fold: Callable[[State, Any], None]](*kinds: type[e.Event]) -> Callable[[Fold], Fold]:
+    def register(function: Fold) -> Fold:
         FOLDS.update(dict.fromkeys(kinds, function))
         return function
 

@@ -22,6 +22,7 @@ from ledger.stores.postgres.tables import (
     insert_events,
     row_of,
 )
+lazy from ledger.proofs.signing_key import founding_key
 
 
 class PostgresArchive:
@@ -31,8 +32,6 @@ class PostgresArchive:
         self._home, self._link = home, link
 
     def create(self, pages: Iterable[list[tuple[str, bytes]]], bodies: Iterable[Body]) -> None:
-        from ledger.proofs.signing_key import founding_key  # Slow to import.
-
         pages = iter(pages)
         first = next(pages, [])
         with closing(self._link), self._link.connected() as connection, connection.transaction():

@@ -2,7 +2,6 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from ledger.errors import Unavailable
 from ledger.home import Home
@@ -11,8 +10,7 @@ from ledger.model.events import STREAM
 from ledger.stores import sqlite_files
 from ledger.stores.interfaces import PAGE_BYTES, Founding
 from ledger.stores.sqlite.tables import select_events
-
-T = TypeVar("T")
+lazy from ledger.proofs.signing_key import founding_key
 
 
 class SqliteReader:
@@ -27,8 +25,6 @@ class SqliteReader:
             raise Unavailable(f"cannot look into {self._home.path}: {error.strerror}") from error
 
     def founding(self) -> Founding:
-        from ledger.proofs.signing_key import founding_key  # Slow to import.
-
         return founding_key(self._home)
 
     def end(self) -> int:
@@ -38,7 +34,7 @@ class SqliteReader:
     def page(self, after: int, limit: int) -> Page:
         return self.read(lambda database: _within_bytes(select_events(database, after, limit)))
 
-    def read(self, read: Callable[[sqlite3.Connection], T]) -> T:
+    def read[T](self, read: Callable[[sqlite3.Connection], T]) -> T:
         try:
             return sqlite_files.read_only(self._home.store, self._timeout_ms, read)
         except (sqlite3.Error, OSError) as error:
