@@ -38,6 +38,8 @@ class Engine(Protocol):
 
     def read_state[T](self, read: Callable[[State], T]) -> T: ...
 
+    def check_writable(self) -> None: ...
+
     def close(self) -> None: ...
 
 
@@ -137,6 +139,10 @@ class Ledger(TypedMethods):
     ) -> T:
         """For specledger's own use: the answer to one of `ledger.reads.questions`."""
         return self._engine.read_state(lambda state: question(state, *terms, **named))
+
+    def check_writable(self) -> None:
+        """For specledger's own use: raise Unavailable if a command could not be recorded now."""
+        self._engine.check_writable()
 
     async def submit_async(self, parsed: list[Request | Result]) -> list[Result]:
         """For specledger's own use: apply parsed commands, and pass refusals through in place."""

@@ -47,6 +47,9 @@ class RemoteEngine:
     def read_state[T](self, read: Callable[..., T]) -> T:
         raise BadInput(f"this needs the store itself: run it in the home of {self._client.url}")
 
+    def check_writable(self) -> None:
+        raise BadInput(f"ask {self._client.url} for /readyz")
+
     def close(self) -> None:
         self._is_closed = True
         self._client.close()

@@ -56,6 +56,9 @@ class Store(Protocol):
     ) -> None:
         """Commit (type, bytes) pairs. The stream's key refuses a writer that is behind."""
 
+    def touch(self) -> None:
+        """In place of `append`: a commit that changes nothing, and fails or waits as one would."""
+
     def abandon(self) -> None:
         """Roll back whatever an interruption has left open."""
 

@@ -24,6 +24,9 @@ class LocalEngine:
     def submit(self, requests: Sequence[Request]) -> list[Result]:
         return self._group.submit(requests)
 
+    def check_writable(self) -> None:
+        self._group.with_writer(Writer.check_writable)
+
     def close(self) -> None:
         self._group.close()
 

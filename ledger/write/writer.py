@@ -124,6 +124,15 @@ class Writer:
             raise answer
         return answer
 
+    def check_writable(self) -> None:
+        """Go the way of a command, and record nothing."""
+
+        def rehearse(snapshot: Snapshot) -> None:
+            with self._store.exclusively():
+                self._store.touch()
+
+        self._in_turn(rehearse, trusts_memory=True)
+
     def close(self) -> None:
         with self._resources:
             if self._is_in_doubt:

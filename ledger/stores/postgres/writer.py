@@ -57,6 +57,11 @@ class PostgresStore:
             connection.execute("COMMIT")
         self._is_locked = False
 
+    def touch(self) -> None:
+        # Only a commit that has written something waits for the standby.
+        self._link.rows("UPDATE ledger_founding SET ledger_id = ledger_id; COMMIT")
+        self._is_locked = False
+
     def abandon(self) -> None:
         self._link.close()
 

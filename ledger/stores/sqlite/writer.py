@@ -114,6 +114,13 @@ class SqliteStore:
             raise self._unavailable(error) from error
         return Body(*row) if row else None
 
+    def touch(self) -> None:
+        try:
+            (version,) = self._database.execute("PRAGMA user_version").fetchone()
+            self._database.execute(f"PRAGMA user_version = {version}")
+        except sqlite3.Error as error:
+            raise self._unavailable(error) from error
+
     def abandon(self) -> None:
         self._database.rollback()
 
