@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from ledger.errors import BadInput
+from speculation.sandbox.descriptors import in_memory, of_process
 from speculation.sandbox.errors import CannotIsolate
 from speculation.sandbox.layout import inner_program, program
 from speculation.sandbox.seccomp import seccomp_filter
@@ -69,9 +70,9 @@ class Supervisor:
             resources.callback(trace_pipe.unlink)
             traced = kept(os.open(trace_pipe, os.O_RDWR | os.O_NONBLOCK))
             status, status_writer = map(kept, os.pipe())
-            rules = kept(_in_memory(seccomp_filter()))
+            rules = kept(in_memory(seccomp_filter()))
             # In a file, the arguments are not on a command line that others can read.
-            settings = kept(_in_memory(b"".join(os.fsencode(word) + b"\0" for word in layout)))
+            settings = kept(in_memory(b"".join(os.fsencode(word) + b"\0" for word in layout)))
             process = subprocess.Popen(
                 [
                     *(program("setpriv", "util-linux"), "--pdeathsig", "KILL"),
@@ -80,7 +81,7 @@ class Supervisor:
                     *("--seccomp", str(rules), "--json-status-fd", str(status_writer), "--"),
                     *self._limited(command),
                 ],
-                stdin=kept(_in_memory(input)),
+                stdin=kept(in_memory(input)),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 pass_fds=(rules, settings, status_writer),
@@ -96,7 +97,7 @@ class Supervisor:
                 status: self._status.extend,
                 traced: self._trace.feed,
             }
-            self._watch(process, kept(os.pidfd_open(process.pid)), readers)
+            self._watch(process, kept(of_process(process.pid)), readers)
         return self._ending()
 
     def _limited(self, command: Sequence[str]) -> list[str]:
@@ -177,14 +178,6 @@ class Supervisor:
                 "0.11 or later, user namespaces, ptrace, and a TMPDIR that can hold an overlay"
             )
         return Ending(status, self._limit, bytes(self._stdout), bytes(self._stderr))
-
-
-def _in_memory(content: bytes) -> int:
-    descriptor = os.memfd_create("specledger")
-    with os.fdopen(descriptor, "wb", closefd=False) as file:
-        file.write(content)
-    os.lseek(descriptor, 0, os.SEEK_SET)
-    return descriptor
 
 
 def _usage(first: int | None) -> tuple[int, int]:
