@@ -71,11 +71,7 @@ class DirectHold:
             del self._logbook.salts[self._id]
             self._is_late = True
             if results is None:
-                await self._write(
-                    ending(self._id, asyncio.CancelledError()),
-                    command("discard", ticket=self._id, reason="the ledger answered too late"),
-                    command("confirm_release", hold=self._id, ref="never placed"),
-                )
+                await self._logbook.withdraw(self._slip, self._id)
         self._is_late, now = True, datetime.now(UTC)
         late = issue(made_at=now, arguments=None)
         if fault := Checker(imported=False).check(late[0]).get("message"):

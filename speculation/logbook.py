@@ -15,7 +15,7 @@ from ledger.reads import lookups
 from ledger.write.backlog import Slip
 from speculation.recorder import Command, Recorder, command
 from speculation.running import in_thread, uninterrupted
-from speculation.values import encoded, salted_digest
+from speculation.values import encoded_in_part, salted_digest
 
 LOGBOOK: ContextVar[Logbook | None] = ContextVar("logbook")
 
@@ -59,11 +59,7 @@ class Logbook:
             return output
 
     def digest_of(self, call: str, input: object) -> str:
-        try:
-            content = encoded(input, "it")
-        except Exception:  # A plain function takes any object, and must run all the same.
-            content = b"not plain data"
-        digest, self.salts[call] = salted_digest(content)
+        digest, self.salts[call] = salted_digest(encoded_in_part(input))
         return digest
 
     @contextmanager
@@ -84,6 +80,15 @@ class Logbook:
                 return results
         await in_thread(slip.add, commands)
         return None
+
+    async def withdraw(self, slip: Slip | None, hold: str) -> None:
+        """For a hold that was never placed, and that the ledger may yet record."""
+        await self.write(
+            slip,
+            ending(hold, asyncio.CancelledError()),
+            command("discard", ticket=hold, reason="the ledger answered too late"),
+            command("confirm_release", hold=hold, ref="never placed"),
+        )
 
     async def is_withheld(self, effect: str) -> bool:
         """False if the ledger cannot be asked."""

@@ -152,6 +152,9 @@ class Issuer:
     async def _start(self, issue: Command, step: Step) -> Grant:
         results = await self.recorder.send(issue, advance(step.ticket, "RUNNING"))
         if results is None:
+            if step.work.hold is not None:
+                with self.logbook.slip() as slip:
+                    await uninterrupted(self.logbook.withdraw(slip, step.ticket))
             raise NotSpeculated(Code.UNAVAILABLE.value)
         issued, running = results
         step.is_dropped = not issued["ok"]  # There is nothing to discard.

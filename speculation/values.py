@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
@@ -10,6 +11,8 @@ import msgspec
 
 from ledger.errors import BadInput
 from ledger.model.canonical import canonical_json
+
+_DEPTH_MAX = 4  # A list can contain itself.
 
 
 def _fields(value: object) -> object:
@@ -30,6 +33,18 @@ def encoded(value: object, what: str) -> bytes:
         return _encode(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise BadInput(f"{what} must be plain data: {error}") from None
+
+
+def encoded_in_part(value: object, depth: int = _DEPTH_MAX) -> bytes:
+    """Each part that is not plain data stands as the name of its type."""
+    with suppress(Exception):  # An object's own code can raise anything.
+        return _encode(value)
+    if depth and isinstance(value, dict):
+        fields = {str(key): encoded_in_part(item, depth - 1) for key, item in value.items()}
+        return _encode({key: msgspec.Raw(item) for key, item in fields.items()})
+    if depth and isinstance(value, list | tuple):
+        return _encode([msgspec.Raw(encoded_in_part(item, depth - 1)) for item in value])
+    return _encode(f"<{type(value).__name__}>")
 
 
 def as_json(value: object, what: str) -> Any:
