@@ -29,7 +29,8 @@ def programs() -> Path | None:
 class Postgres:
     """A cluster in a temporary folder. It trusts whoever reaches it."""
 
-    def __init__(self, port: int | None = None) -> None:
+    def __init__(self, port: int | None = None, primary: Postgres | None = None) -> None:
+        """Given a `primary`, it is a standby of that one."""
         self.port = port or free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="specledger-postgres-", dir="/tmp"))
         self.log = self.folder / "log"
@@ -37,10 +38,12 @@ class Postgres:
         self._user = "postgres" if os.geteuid() == 0 else None
         if self._user:
             shutil.chown(self.folder, self._user)
-        if self._launch(
-            "initdb", "--auth=trust", "--username=ledger", "--no-sync", "-EUTF8"
-        ).wait():
-            raise RuntimeError(f"initdb failed: see {self.log}")
+        if primary is None:
+            making = ["initdb", "--auth=trust", "--username=ledger", "--no-sync", "-EUTF8"]
+        else:
+            making = ["pg_basebackup", "-d", primary.url(), "-R", "--no-sync", "-c", "fast"]
+        if self._launch(*making).wait():
+            raise RuntimeError(f"{making[0]} failed: see {self.log}")
 
     def url(self, database: str = "postgres") -> str:
         return f"postgresql://ledger@127.0.0.1:{self.port}/{database}"
@@ -65,14 +68,25 @@ class Postgres:
                 self.process = self._launch("postgres", *options)
         raise RuntimeError(f"PostgreSQL did not start: see {self.log}")
 
-    def kill(self) -> None:
-        """The server and every worker of it, as a power cut would."""
+    def signal_all(self, number: int) -> None:
+        """The server and every worker of it."""
+        if self.process.poll() is not None:
+            return
         self.process.send_signal(signal.SIGSTOP)
         listed = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True)
         for id in [*map(int, listed.stdout.split()), self.process.pid]:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(id, signal.SIGKILL)
+                os.kill(id, number)
+
+    def kill(self) -> None:
+        """As a power cut would."""
+        self.signal_all(signal.SIGKILL)
         self.process.wait()
+
+    def wait_for_standbys(self, names: str = "*") -> None:
+        """Make each commit wait for one of these, or with no names for none."""
+        self.run(f"ALTER SYSTEM SET synchronous_standby_names = '{names}'")
+        self.run("SELECT pg_reload_conf(), pg_sleep(0.5)")
 
     def remove(self) -> None:
         self.process.send_signal(signal.SIGQUIT)

@@ -4,7 +4,10 @@ import os
 import pwd
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import repeat
+from operator import contains
 from typing import Any, Concatenate, Protocol, Self
+lazy import asyncio
 
 from ledger.errors import BadInput
 from ledger.home import Home
@@ -31,6 +34,8 @@ class Engine(Protocol):
     """What carries out a `Ledger`'s calls: this process, or a server."""
 
     def submit(self, requests: Sequence[Request]) -> list[Result]: ...
+
+    def finish_erasures(self, results: list[Result]) -> list[Result]: ...
 
     def look_up[T](
         self, lookup: Callable[..., T], terms: dict[str, Any], caller: Caller | None
@@ -87,7 +92,7 @@ class Ledger(TypedMethods):
     def apply(self, command: object) -> Result:
         """Apply one command. A refusal is a result, not an exception."""
         request = parse_or_refuse(command, imported=False)
-        return self._engine.submit([request])[0] if isinstance(request, Request) else request
+        return self._submit([request])[0] if isinstance(request, Request) else request
 
     def apply_many(self, commands: Iterable[object]) -> list[Result]:
         """Like `apply` on each in turn, with one flush for every thousand."""
@@ -100,7 +105,7 @@ class Ledger(TypedMethods):
     async def apply_async(self, command: object) -> Result:
         """`apply` without blocking the event loop. A cancelled call may still take effect."""
         request = parse_or_refuse(command, imported=False)
-        return (await self._async.submit([request]))[0] if isinstance(request, Request) else request
+        return (await self._submit_async([request]))[0] if isinstance(request, Request) else request
 
     async def apply_many_async(self, commands: Iterable[object]) -> list[Result]:
         """`apply_many` without blocking the event loop."""
@@ -147,7 +152,7 @@ class Ledger(TypedMethods):
     async def submit_async(self, parsed: list[Request | Result]) -> list[Result]:
         """For specledger's own use: apply parsed commands, and pass refusals through in place."""
         requests = _requests_among(parsed)
-        return _in_place(parsed, await self._async.submit(requests) if requests else [])
+        return _in_place(parsed, await self._submit_async(requests) if requests else [])
 
     def close(self) -> None:
         self.backlog.close()
@@ -169,7 +174,22 @@ class Ledger(TypedMethods):
         return AsyncCommit(self._engine.submit)
 
     def _apply_all(self, parsed: list[Request | Result]) -> list[Result]:
-        return _in_place(parsed, self._engine.submit(_requests_among(parsed)))
+        return _in_place(parsed, self._submit(_requests_among(parsed)))
+
+    def _submit(self, requests: list[Request]) -> list[Result]:
+        results = self._engine.submit(requests)
+        return self._engine.finish_erasures(results) if _has_erasure(results) else results
+
+    async def _submit_async(self, requests: list[Request]) -> list[Result]:
+        results = await self._async.submit(requests)
+        if _has_erasure(results):
+            return await asyncio.to_thread(self._engine.finish_erasures, results)
+        return results
+
+
+def _has_erasure(results: list[Result]) -> bool:
+    """A replay counts too: the first try may have stopped between its commit and its scrub."""
+    return any(map(contains, results, repeat("erased")))
 
 
 def _requests_among(parsed: list[Request | Result]) -> list[Request]:

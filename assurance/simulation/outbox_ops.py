@@ -37,6 +37,7 @@ def record_pending(world: World, command: Json) -> None:
     effect = found(world.effects, command["effect"])
     refuse_if(effect.has_ended, "effect_closed")
     refuse_if(effect.attempts == 0, "bad_transition")
+    effect.was_accepted = True
 
 
 def reverse_effect(world: World, command: Json) -> None:
@@ -63,7 +64,8 @@ def resume_effect(world: World, command: Json) -> None:
 
 def compensate(world: World, command: Json) -> Json:
     effect, amount, _ = _planned(world, command)
-    undone = amount + sum(u.amount for u in effect.undos if u.was_applied or u.state != "failed")
+    counted = (u for u in effect.undos if u.was_applied or u.was_accepted or u.state != "failed")
+    undone = amount + sum(undo.amount for undo in counted)
     unit = effect.hold.unit if effect.hold else None
     for tool in world.tools.values():
         is_its_own = any(tool[name] == effect.ticket.tool[name] for name in ("tool", "digest"))

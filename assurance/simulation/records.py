@@ -102,6 +102,7 @@ class Effect:
     attempts: int = 0
     lease_end: int = 0
     was_applied: bool = False
+    was_accepted: bool = False
     undos: list[Effect] = field(default_factory=list)
 
     @property

@@ -10,6 +10,7 @@ lazy from ledger.recovery.backup import back_up
 
 from .. import output
 from ..options import Json, home_of
+from ..signals import end_tidily
 
 
 def backup(
@@ -21,6 +22,7 @@ def backup(
 
     Example: specledger backup /backups/2026-03-31
     """
+    end_tidily()
     done = back_up(home_of(context), with_time(folder))
     if json:
         output.print_json(done)

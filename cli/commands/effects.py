@@ -5,9 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
+lazy from ledger.delivery import cancelling
+
 from .. import output
-from ..batches import apply_to_each, gather_ids
-from ..options import IdFile, Json, Limit, Reason, Ref, read_books, warn_if_unknown
+from ..batches import apply_to_each, exit_for, gather_ids, print_each
+from ..options import IdFile, Json, Limit, Reason, Ref, open_existing, read_books, warn_if_unknown
 
 _TABLE_COLUMNS = ("effect", "state", "tool", "amount", "net", "unit", "attempts", "changed_at")
 
@@ -47,6 +49,10 @@ def cancel(
     reason: Reason,
     effects: Effects = None,
     file: IdFile = None,
+    asked: Annotated[
+        bool,
+        typer.Option("--asked", help="After a restore: you asked, and the downstream has none."),
+    ] = False,
     json: Json = False,
 ) -> None:
     """Fail effects that were never sent. The later effects of their promotions fail too.
@@ -58,8 +64,11 @@ def cancel(
         is_undo = "/undo/" in result["effect"]
         return "cancelled" if is_undo else "cancelled, with any later effects of its promotion"
 
-    order = {"op": "record_effect", "outcome": "failed", "ref": f"cancelled: {reason}"}
-    apply_to_each(context, order, "effect", gather_ids(effects, file), json, describe)
+    ids = gather_ids(effects, file)
+    with open_existing(context) as ledger:
+        results = cancelling.cancel(ledger, ids, reason, asked=asked)
+    print_each(results, "effect", json, describe)
+    exit_for(results)
 
 
 def confirm(

@@ -25,6 +25,7 @@ from ..options import (
     open_source,
     period_of,
 )
+from ..signals import end_tidily
 
 _FINDINGS_SHOWN = 10
 
@@ -47,6 +48,7 @@ def export(
 
     Example: specledger export q1 --period 2026-Q1 --zone Europe/Berlin
     """
+    end_tidily()
     home = home_of(context)
     if server_of(home) is not None and not home.signing_key.exists():
         raise BadInput("a pack is signed, so export it in the server's own home, where the key is")

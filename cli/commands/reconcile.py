@@ -207,6 +207,8 @@ def _print_report(report: Report) -> None:
     for lead, fixes in (("Fixes made:", report.fixed), ("--fix would", report.fixable)):
         if fixes:
             output.say(f"{lead} {', '.join(_FIX_WORDS[f].format(n) for f, n in fixes.items())}.")
+    if "reverse" in report.fixed:
+        output.say("`specledger status` names the refunds that failed, until they are made again.")
     if report.breaks:
         output.say()
         worst_first = sorted(report.breaks, key=lambda found: _URGENCY.get(found["kind"], 1))

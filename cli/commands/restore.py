@@ -11,6 +11,7 @@ lazy from ledger.recovery import restoring
 
 from .. import output
 from ..options import Json, Kafka, Topic, home_of, open_source
+from ..signals import end_tidily
 
 
 def restore(
@@ -24,6 +25,7 @@ def restore(
 
     Example: specledger --home new restore --kafka 127.0.0.1:9092 --topic books
     """
+    end_tidily()
     has_topic = kafka is not None or topic is not None
     if folder is None and not has_topic:
         raise BadInput("give a backup's folder, or --kafka and --topic, or both")

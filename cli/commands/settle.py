@@ -14,7 +14,7 @@ def settle(
     reason: Reason,
     json: Json = False,
 ) -> None:
-    """Settle by hand the finding that a restore, a reset of the clock or a late hold has left.
+    """Settle by hand what a restore, a reset of the clock, a late hold or a failed undo left.
 
     Example: specledger settle restore-7c1f --reason "the airline confirmed that nothing moved"
     """

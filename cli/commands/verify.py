@@ -12,6 +12,7 @@ from ledger.stores import reader_of
 lazy from ledger.inputs.moments import Period
 lazy from ledger.proofs.notes import VerifierKey
 lazy from ledger.proofs.tlog import read_evidence
+lazy from ledger.reads.snapshot_check import snapshot_fault
 lazy from projections.evidence.checkpoints import Lodged
 lazy from projections.evidence.faults import Fault
 lazy from projections.evidence.pack.check import verify_pack
@@ -87,6 +88,11 @@ def _verify_log(
         progress = resources.enter_context(output.progress_bar("Verifying"))
         copy = sources[1][0] if len(sources) > 1 else None
         checked = verify_log(*sources[0], lodged=lodged, key=key, topic=copy, progress=progress)
+        home = home_of(context)
+        if checked.ok and not topic_only and (problem := snapshot_fault(home)):
+            message = f"{home.snapshot}: {problem}. Delete it, and a writer makes it afresh"
+            checked.findings.append(Fault("cache_altered", None, message))
+            checked.ok = False
     if checked.ok and not json:
         output.say(f"Verified {output.count(checked.position, 'event')}, with root {checked.root}")
         if checked.relayed is not None:

@@ -42,6 +42,11 @@ def header_of(data: bytes) -> Header | None:
     return Header(fields["position"], fields["at"], fields["ends_command"])
 
 
+def is_pause(data: bytes) -> bool:
+    """Whether the event ends a part of a command. A store may end there."""
+    return data.startswith(catalog.newest("commandPaused").prefix)
+
+
 def whole_commands(records: Sequence[tuple[object, bytes]]) -> int:
     """How many of them there are, up to the last that ends a command."""
     count = len(records)

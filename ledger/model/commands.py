@@ -10,7 +10,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-type Name = Annotated[str, Meta(min_length=1)]
+TEXT_LENGTH_MAX = 4_096
+
+type Name = Annotated[str, Meta(min_length=1, max_length=TEXT_LENGTH_MAX)]
+type Text = Annotated[str, Meta(max_length=TEXT_LENGTH_MAX)]
 type Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 type Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 type Milliseconds = Annotated[int, Meta(ge=1, le=10**12)]
@@ -105,7 +108,7 @@ class PublishPolicy(Command, tag="publish_policy"):
 class ReportViolation(Command, tag="report_violation"):
     tool_digest: Name
     kind: Name
-    detail: str
+    detail: Text
     forbid_all: bool = False
 
 
@@ -507,7 +510,7 @@ class RecordJob(Timed, tag="record_job"):
 class GateCheck(Fields):
     name: Name
     ok: bool
-    measured: str
+    measured: Text
 
 
 class RecordGate(Command, tag="record_gate"):

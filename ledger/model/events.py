@@ -125,6 +125,20 @@ class CommandRefused(Event):
     had_intent: bool
 
 
+class Sweep(Struct):
+    action: Literal["withhold_all", "withhold_tools", "erase", "discard"]
+    run: str | None = None
+    tools: list[str] = []
+    tool_digests: list[str] = []
+    next: str | None = None
+
+
+class CommandPaused(Event):
+    op: str
+    sweeps: list[Sweep]
+    first_position: int = 0
+
+
 class CommandRepeated(Event):
     op: str
     subject: str

@@ -7,6 +7,8 @@ import msgspec
 
 type Instant = int
 
+BEFORE_ALL = -(2**63)
+
 MILLISECOND = 1_000
 SECOND = 1_000_000
 

@@ -14,6 +14,7 @@ from ledger.model import instants
 from ledger.model.access import Caller
 from ledger.model.commands import (
     OPS,
+    TEXT_LENGTH_MAX,
     Advance,
     AnyHold,
     Command,
@@ -168,6 +169,8 @@ def _explain(complaint: str) -> Invalid:
         return Invalid(f"{path}.{named[2]}".removeprefix("."), f"this field is {named[1]}")
     if problem == "Expected `str` of length >= 1":
         return Invalid(path, "a name or text is empty")
+    if problem == f"Expected `str` of length <= {TEXT_LENGTH_MAX}":
+        return Invalid(path, f"a name or text is over {TEXT_LENGTH_MAX:,} characters")
     return Invalid(path, problem[0].lower() + problem[1:].replace("`", ""))
 
 

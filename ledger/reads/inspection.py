@@ -1,10 +1,12 @@
 """Questions that the writer's state answers at once, with no lock and no right to write."""
 
-import sqlite3
-from collections.abc import Callable
-from contextlib import closing, suppress
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Concatenate
 
+import apsw
 import msgspec
 
 from ledger.errors import Unavailable
@@ -16,11 +18,14 @@ from ledger.reads import lookups
 from ledger.remote.engine import RemoteEngine
 from ledger.rules.policy import publish_policy
 from ledger.settings import load_settings
+from ledger.state import snapshot_file
 from ledger.state.records import Policy
 from ledger.state.snapshot import Snapshot
 from ledger.state.view import State
 from ledger.stores import server_of, sqlite_files
 from ledger.stores.stored_log import StoredLog
+
+_logger = logging.getLogger("specledger")
 
 
 class Discarded(msgspec.Struct):
@@ -88,26 +93,40 @@ def preview_policy(home: Home, raw: object) -> PolicyPreview:
 def inspect[**P, T](
     home: Home, question: Callable[Concatenate[State, P], T], /, *terms: P.args, **named: P.kwargs
 ) -> T:
-    timeout_ms = load_settings(home).lock_timeout_ms
     log = StoredLog(home)
 
-    def from_shared_snapshot(database: sqlite3.Connection) -> tuple[T] | None:
+    def from_shared_snapshot(database: apsw.Connection) -> tuple[T] | None:
         snapshot = Snapshot(database, log.events)
         if not snapshot.attach():
             return None
-        snapshot.catch_up(write_behind=False, until=log.end())
+        snapshot.catch_up(write_behind=False, until=log.reader.end())
         return (question(snapshot.state, *terms, **named),)
 
-    with suppress(sqlite3.Error, OSError, msgspec.DecodeError):
-        if found := sqlite_files.read_only(home.snapshot, timeout_ms, from_shared_snapshot):
-            return found[0]
-    # The log alone is enough: fold it into a temporary database.
     try:
-        with closing(sqlite3.connect("", isolation_level=None)) as database:
+        if found := read_snapshot(home, from_shared_snapshot):
+            return found[0]
+    except (apsw.Error, OSError, msgspec.DecodeError) as error:
+        if damage := snapshot_file.damage_in(error):
+            _logger.warning("reading the log in place of %s: %s", home.snapshot, damage)
+    with folded_afresh(log) as snapshot:
+        return question(snapshot.state, *terms, **named)
+
+
+def read_snapshot[T](home: Home, read: Callable[[apsw.Connection], T]) -> T:
+    timeout_ms = load_settings(home).lock_timeout_ms
+    connect = partial(snapshot_file.connect_to_read, timeout_ms=timeout_ms)
+    return sqlite_files.read_through(connect, home.snapshot, read)
+
+
+@contextmanager
+def folded_afresh(log: StoredLog) -> Iterator[Snapshot]:
+    """The state from the log alone, in a temporary database."""
+    try:
+        with closing(snapshot_file.temporary()) as database:
             database.execute("BEGIN")
             snapshot = Snapshot(database, log.events)
             snapshot.start_afresh()
-            snapshot.catch_up(write_behind=True, until=log.end())
-            return question(snapshot.state, *terms, **named)
-    except sqlite3.Error as error:
+            snapshot.catch_up(write_behind=True, until=log.reader.end())
+            yield snapshot
+    except apsw.Error as error:
         raise Unavailable(f"cannot rebuild the state in a temporary file: {error}") from error

@@ -55,6 +55,10 @@ class EffectStanding(msgspec.Struct):
     is_pending: bool = False
     # Whoever took a direct hold sends its effect. An executor only asks what became of it.
     is_direct: bool = False
+    # Its only attempt is the one that events lost in a restore may have made.
+    is_in_doubt: bool = False
+    # It goes to the downstream of the first of these tools that is bound to one.
+    tools: list[str] = []
 
 
 class HoldStanding(msgspec.Struct):
@@ -123,10 +127,12 @@ def effect(reading: Reading, effect: str) -> EffectStanding:
     lease_seconds = max(state.lease_end(found) - reading.now, 0) / SECOND
     is_deliverable = delivery_outbox.is_deliverable(found)
     return EffectStanding(
-        *(found.state, is_deliverable, found.attempts, lease_seconds, call),
+        *(found.state, is_deliverable, state.attempts(found), lease_seconds, call),
         hold=held.terms if held else None,
         is_pending=found.is_pending and not found.has_ended,
         is_direct=ticket.is_direct and found.undoes is None,
+        is_in_doubt=state.attempts(found) > found.attempts,
+        tools=[found.tool, ticket.tool],
     )
 
 

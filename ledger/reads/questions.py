@@ -16,6 +16,7 @@ from ledger.model.instants import Instant
 from ledger.state import outbox
 from ledger.state.outbox import Task
 from ledger.state.records import Break
+from ledger.state.records import FailedUndo as FailedUndo
 from ledger.state.records import JobRun as JobRun
 from ledger.state.records import Shortfall as Shortfall
 from ledger.state.view import State
@@ -47,6 +48,7 @@ class Summary(msgspec.Struct):
     refusals: dict[str, int]
     shortfalls: list[Shortfall]
     shut_tools: list[ShutTool]
+    failed_undos: list[FailedUndo]
     restore: str | None
     last_imported_position: int
     # The position of the newest break that is still open, or 0.
@@ -97,6 +99,7 @@ def summary(state: State, deliveries: Collection[str] = (), jobs: Collection[str
         refusals=dict(head.refusals_by_code),
         shortfalls=sorted(state.shortfalls.marked_above(0), key=attrgetter("source")),
         shut_tools=list(_shut_tools(state)),
+        failed_undos=sorted(state.failed_undos.marked_above(0), key=attrgetter("position")),
         restore=head.restore,
         last_imported_position=head.last_imported_position,
         last_break_position=last_break_position,
@@ -177,7 +180,7 @@ def _shut_tools(state: State) -> Iterator[ShutTool]:
 
 def _record(state: State, table: str, id: str) -> tuple[object, ...] | None:
     if table == "effects" and (effect := state.effects.get(id)):
-        return effect.state, effect.attempts, effect.tool
+        return effect.state, state.attempts(effect), effect.tool
     ticket = state.tickets.get(id)
     if table == "tickets" and ticket:
         return ticket.state, ticket.generation, ticket.run, ticket.branch

@@ -1,5 +1,7 @@
 """What a backup and a restore share: a draft home, and a checked copy of the log and the key."""
 
+import fcntl
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -9,7 +11,8 @@ from pathlib import Path
 from ledger.errors import BadInput, BrokenLog
 from ledger.home import Home, replace_private
 from ledger.log import catalog
-from ledger.log.chain import Chain
+from ledger.log.chain import Chain, is_pause
+from ledger.stores.locks import try_lock
 
 Pages = Iterator[list[tuple[str, bytes]]]
 
@@ -22,7 +25,7 @@ def checked_pages(pages: Pages) -> Pages:
         yield page
     if log.position:
         last = catalog.decode(data, log.position).record  # No later event vouches for this one.
-        if not last["ends_command"]:
+        if not (last["ends_command"] or is_pause(data)):
             raise BrokenLog(log.position, f"the log ends inside a command, at event {log.position}")
 
 
@@ -36,10 +39,30 @@ def copy_key(source: Home, target: Home) -> bool:
 def draft_home(parent: Path) -> Iterator[Home]:
     try:
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _remove_abandoned_drafts(parent)
         folder = Path(tempfile.mkdtemp(".draft", "specledger-", parent))
     except OSError as error:
         raise BadInput(f"cannot write to {parent}: {error.strerror}") from None
     try:
-        yield Home(folder, is_staged=True)
+        with _claimed(folder):
+            yield Home(folder, is_staged=True)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _claimed(folder: Path) -> Iterator[bool]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield try_lock(descriptor, fcntl.LOCK_EX)
+    finally:
+        os.close(descriptor)
+
+
+def _remove_abandoned_drafts(parent: Path) -> None:
+    """A process that was killed leaves its draft, with bodies in it."""
+    for folder in parent.glob("specledger-????????.draft"):
+        # An empty one may be so new that its owner has not claimed it yet.
+        with suppress(OSError), _claimed(folder) as is_abandoned:
+            if is_abandoned and any(folder.iterdir()):
+                shutil.rmtree(folder)

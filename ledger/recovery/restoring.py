@@ -12,7 +12,7 @@ from ledger.api import Ledger
 from ledger.errors import BadInput, BrokenLog
 from ledger.home import Home
 from ledger.log import catalog
-from ledger.log.chain import whole_commands
+from ledger.log.chain import is_pause, whole_commands
 from ledger.log.source import START, Source
 from ledger.model.bodies import Body
 from ledger.model.ids import new_id
@@ -131,7 +131,10 @@ def _extended(saved: Pages, topic: Source | None) -> Pages:
     for _, data in relayed:
         position += 1
         whole.append((catalog.name_of(data, position), data))
-        if len(whole) % 10_000 == 0 and (count := whole_commands(whole)):
+        if is_pause(data):  # The restored ledger finishes that command, if the topic does not.
+            yield whole
+            whole = []
+        elif len(whole) % 10_000 == 0 and (count := whole_commands(whole)):
             yield whole[:count]
             del whole[:count]
     yield whole[: (count := whole_commands(whole))]

@@ -37,6 +37,9 @@ class RemoteEngine:
             results += (unrecorded(r.command.id, Code.UNAVAILABLE, str(error)) for r in untold)
         return results
 
+    def finish_erasures(self, results: list[Result]) -> list[Result]:
+        return results  # The server has done that.
+
     def look_up[T](
         self, lookup: Callable[..., T], terms: dict[str, Any], caller: Caller | None
     ) -> T:

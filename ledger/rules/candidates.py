@@ -33,6 +33,7 @@ from ledger.model.events import (
 from ledger.model.instants import MILLISECOND, Instant
 from ledger.rules import guards
 from ledger.rules.endings import discard_live
+from ledger.rules.waves import discard_run
 from ledger.state.records import LIVE_STATES, Outstanding
 from ledger.state.view import State
 
@@ -51,7 +52,7 @@ def set_plan(state: State, command: SetPlan, now: Instant) -> Iterator[Event]:
 
     yield PlanSet(command.run, command.revision, command.principal)
     if run is not None:
-        yield from discard_live(state.live_tickets_of(run), command.op)
+        yield from discard_run(state, command.op, command.run, run)
 
 
 def set_versions(state: State, command: SetVersions, now: Instant) -> Iterator[Event]:

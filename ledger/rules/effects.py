@@ -43,7 +43,7 @@ def claim_effect(state: State, command: ClaimEffect, now: Instant) -> Iterator[E
     if effect.must_wait:
         raise Refusal(Code.OUT_OF_ORDER, f"an effect that comes before {effect.id} is not applied")
 
-    yield EffectClaimed(effect.id, effect.attempts + 1, now + command.lease_ms * MILLISECOND)
+    yield EffectClaimed(effect.id, state.attempts(effect) + 1, now + command.lease_ms * MILLISECOND)
 
 
 def record_effect(state: State, command: RecordEffect, now: Instant) -> Iterator[Event]:
@@ -60,11 +60,12 @@ def record_effect(state: State, command: RecordEffect, now: Instant) -> Iterator
             raise Refusal(Code.EFFECT_CLOSED, f"{effect.id} is already {effect.state}{amount}")
         yield CommandRepeated(command.op, effect.id)
         return
-    if command.outcome == "failed" and effect.attempts and command.attempt != effect.attempts:
+    attempts = state.attempts(effect)
+    if command.outcome == "failed" and attempts and command.attempt != attempts:
         raise Refusal(
             Code.CLAIMED,
             f"{effect.id} may have been sent: only the downstream's refusal of "
-            f"attempt {effect.attempts} can fail it",
+            f"attempt {attempts} can fail it",
         )
 
     if command.outcome == "applied":
@@ -77,7 +78,7 @@ def record_pending(state: State, command: RecordPending, now: Instant) -> Iterat
     effect = find_effect(state, command.effect)
     if effect.has_ended:
         raise Refusal(Code.EFFECT_CLOSED, f"{effect.id} is already {effect.state}")
-    if not effect.attempts:
+    if not state.attempts(effect):
         raise Refusal(Code.BAD_TRANSITION, f"{effect.id} was never claimed, so it was not sent")
 
     yield (
@@ -107,7 +108,7 @@ def fail(state: State, effect: Effect, ref: str | None, attempt: int | None) -> 
 
 
 def undos_of(state: State, effect: Effect) -> Iterator[Effect]:
-    return (state.effects[f"{effect.id}/undo/{n + 1}"] for n in range(effect.undo_count))
+    return (state.effects[id] for id in effect.undos)
 
 
 def resume_effect(state: State, command: ResumeEffect, now: Instant) -> Iterator[Event]:
@@ -115,7 +116,8 @@ def resume_effect(state: State, command: ResumeEffect, now: Instant) -> Iterator
     if effect.state != "withheld":
         raise Refusal(Code.NOT_WITHHELD, f"{effect.id} is {effect.state}, not withheld")
 
-    yield EffectResumed(effect.id, command.reason, "unknown" if effect.attempts else "pending")
+    may_have_been_sent = state.attempts(effect) > 0
+    yield EffectResumed(effect.id, command.reason, "unknown" if may_have_been_sent else "pending")
 
 
 def find_effect(state: State, id: str) -> Effect:
@@ -138,5 +140,5 @@ def _later_than(state: State, effect: Effect) -> Iterator[Effect]:
 
 def _fail_unsent(state: State, effects: Iterable[Effect], cause: Effect) -> Iterator[Event]:
     for effect in effects:
-        if not effect.has_ended and not effect.attempts:
+        if not effect.has_ended and not state.attempts(effect):
             yield from _fail_one(state, effect, EffectFailed(effect.id, None, None, cause.id))

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 from ledger.model.events import Event, HoldExpired, ReleaseAsked, TicketDiscarded, TicketExpired
-from ledger.model.instants import Instant
 from ledger.state.records import Hold, Ticket
 from ledger.state.view import State
 
@@ -20,7 +19,9 @@ def ask_release(ticket: Ticket, cause: str) -> Iterator[Event]:
         yield ReleaseAsked(ticket.id, cause)
 
 
-def expire_ticket(state: State, ticket: Ticket, at: Instant) -> Iterator[Event]:
+def expire_ticket(state: State, ticket: Ticket) -> Iterator[Event]:
+    at = ticket.deadline
+    assert at is not None
     if ticket.is_live:
         yield TicketExpired(ticket.id, at)
     if (hold := ticket.hold) is not None and hold.held_until == at:
@@ -30,9 +31,9 @@ def expire_ticket(state: State, ticket: Ticket, at: Instant) -> Iterator[Event]:
         yield from ask_release(ticket, "ticket_expired")
 
 
-def expiry_name(ticket: Ticket, at: Instant) -> str:
+def expiry_name(ticket: Ticket) -> str:
     """A hold that outlasts its ticket expires by a command of its own."""
-    is_last = ticket.hold is None or ticket.hold.held_until == at
+    is_last = ticket.hold is None or ticket.hold.held_until == ticket.deadline
     return f"{ticket.id}/expired" if is_last else f"{ticket.id}/ticket-expired"
 
 

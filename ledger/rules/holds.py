@@ -15,9 +15,11 @@ from ledger.model.events import (
     ReleaseAsked,
     ReleaseOrdered,
     ReleaseReceipt,
+    Sweep,
 )
 from ledger.model.instants import Instant
 from ledger.rules.endings import closing_figures, discard_live
+from ledger.rules.waves import sweep
 from ledger.state.records import Hold, Ticket
 from ledger.state.view import State
 
@@ -63,7 +65,7 @@ def expire(state: State, command: Expire, now: Instant) -> Iterator[Event]:
 
 def reset_clock(state: State, command: ResetClock, now: Instant) -> Iterator[Event]:
     yield ClockReset(command.reason, was_at=now if state.head.time is None else state.head.time)
-    yield from discard_live(state.live_tickets(), command.op)
+    yield from sweep(state, command.op, Sweep("discard"))
 
 
 def _find_hold(state: State, id: str) -> tuple[Ticket, Hold]:

@@ -8,7 +8,6 @@ import msgspec
 from ledger.errors import Code, Refusal
 from ledger.model import commands
 from ledger.model.events import (
-    EffectWithheld,
     Event,
     Evidence,
     HoldTerms,
@@ -16,11 +15,12 @@ from ledger.model.events import (
     PolicyKept,
     PublishedTool,
     SpeculationPolicy,
+    Sweep,
     ViolationReported,
     quantity_list,
 )
 from ledger.model.instants import Instant
-from ledger.rules.endings import discard_live
+from ledger.rules.waves import sweep
 from ledger.state.view import State
 
 # The ref that `qualify` prints is this prefix, a digest, `/` and a hash. That evidence counts for
@@ -46,7 +46,7 @@ def publish_policy(state: State, command: commands.PublishPolicy, now: Instant) 
         yield PolicyKept(policy.generation)
         return
     yield _next_generation(state, tools, violation=None)
-    yield from discard_live(state.live_tickets(), command.op)
+    yield from sweep(state, command.op, Sweep("discard"))
 
 
 def report_violation(
@@ -68,10 +68,9 @@ def report_violation(
     yield ViolationReported(alias, digest, command.kind, command.detail, generation)
     others = entries if command.forbid_all and not was_shut else ()
     aliases, digests = {alias, *(t.tool for t in others)}, {digest, *(t.digest for t in others)}
-    for effect in state.running_effects_of(aliases=aliases, digests=digests):
-        if effect.undoes is None:
-            yield EffectWithheld(effect.id)
+    withholding = Sweep("withhold_tools", tools=sorted(aliases), tool_digests=sorted(digests))
     if was_shut:
+        yield from sweep(state, command.op, withholding)
         return
     tools = [
         msgspec.structs.replace(tool, tool_class="FORBIDDEN")
@@ -80,7 +79,7 @@ def report_violation(
         for tool in entries
     ]
     yield _next_generation(state, tools, violation=command.id)
-    yield from discard_live(state.live_tickets(), command.op)
+    yield from sweep(state, command.op, withholding, Sweep("discard"))
 
 
 def _check_evidence(tool: PublishedTool) -> None:

@@ -17,7 +17,8 @@ from ledger.model.events import (
 )
 from ledger.model.instants import Instant
 from ledger.rules import guards
-from ledger.rules.endings import closing_figures, discard_live
+from ledger.rules.endings import closing_figures
+from ledger.rules.waves import discard_run
 from ledger.state.records import Decision, Run, Ticket
 from ledger.state.view import State
 
@@ -71,7 +72,7 @@ def promote(state: State, command: Promote, now: Instant) -> Iterator[Event]:
     for ticket in winners:
         yield from promote_ticket(state, ticket, command.id, after=previous_effect)
         previous_effect = state.tickets[ticket.id].effect or previous_effect
-    yield from discard_live(state.live_tickets_of(run), command.op)
+    yield from discard_run(state, command.op, command.run, run)
 
 
 def promote_ticket(

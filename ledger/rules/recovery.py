@@ -1,29 +1,26 @@
 """What follows the loss of a store or of a key."""
 
 from collections.abc import Iterator
-from operator import attrgetter
 
 from ledger.errors import Code, Refusal
 from ledger.model.commands import RecordRestore, RotateKey, SettleFinding
-from ledger.model.events import EffectWithheld, Event, FindingSettled, KeyRotated, LedgerRestored
+from ledger.model.events import Event, FindingSettled, KeyRotated, LedgerRestored, Sweep
 from ledger.model.instants import Instant
-from ledger.rules.endings import discard_live
+from ledger.rules.waves import sweep
 from ledger.state.view import State
 
 
 def record_restore(state: State, command: RecordRestore, now: Instant) -> Iterator[Event]:
     """Stop all open work: a lost tail may have promoted a rival, or sent or withheld an effect."""
     yield LedgerRestored(command.source)
-    yield from discard_live(state.live_tickets(), command.op)
-    effects = state.effects.marked(lambda e: e.state != "withheld" and not e.imported)
-    for effect in sorted(effects, key=attrgetter("position")):
-        yield EffectWithheld(effect.id)
+    yield from sweep(state, command.op, Sweep("discard"), Sweep("withhold_all"))
 
 
 def settle_finding(state: State, command: SettleFinding, now: Instant) -> Iterator[Event]:
-    if state.upsets.get(command.receipt) is None:
+    if state.upsets.get(command.receipt) is None and not state.is_failed_undo(command.receipt):
         raise Refusal(
-            Code.NOT_FOUND, f"{command.receipt} is no restore, reset of the clock or late hold"
+            Code.NOT_FOUND,
+            f"{command.receipt} is no restore, reset of the clock, late hold or failed undo",
         )
 
     yield FindingSettled(command.receipt, command.reason)

@@ -88,7 +88,7 @@ def second_person_need(
 ) -> str | None:
     """Why one actor may not undo so much alone. All of a ticket's undos count together.
 
-    So do those that failed late, since one actor's word is enough to record that.
+    So do those that failed once accepted, since one actor's word is enough to record that.
     """
     total = (amount or 1) + ticket.undone_in_vain + (state.excess_undone.get(ticket.id) or 0)
     total += 0 if ticket.effect is None else state.effects[ticket.effect].undone
@@ -96,7 +96,10 @@ def second_person_need(
         is_its_own = tool.tool == ticket.tool or tool.digest == ticket.tool_digest
         alone = next((q.value for q in tool.second_person_above if q.name == unit), 0)
         if is_its_own and tool.second_person_above and total > alone:
-            return f"one actor may undo {alone} {unit or 'calls'} of {ticket.id}, not {total}"
+            failed = ticket.undone_in_vain
+            note = f", which counts {failed} that was accepted and then failed" if failed else ""
+            limit = f"{alone} {unit or 'calls'}"
+            return f"one actor may undo {limit} of {ticket.id}, not {total}{note}"
     return None
 
 
@@ -143,7 +146,7 @@ def _queued(
     terms = undo.ticket, state.tickets[undo.ticket].commits_with, undo.amount, undo.unit, reason
     if undo.is_break:
         return BreakUndoQueued(id_for_break, undo.target, state.breaks[undo.target].subject, *terms)
-    number = state.effects[undo.target].undo_count + 1
+    number = state.effects[undo.target].next_undo
     return UndoQueued(f"{undo.target}/undo/{number}", undo.target, *terms)
 
 

@@ -38,7 +38,7 @@ def release_task(state: State, hold: str) -> Task | None:
 
 
 def is_deliverable(effect: Effect) -> bool:
-    return effect.state in ("pending", "unknown") and not (effect.must_wait or effect.imported)
+    return effect.is_running and not (effect.must_wait or effect.imported)
 
 
 def is_open(state: State, id: str) -> bool:

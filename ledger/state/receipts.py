@@ -1,8 +1,9 @@
 """Where each command's main event is, by the command's id. It is the state's largest table."""
 
-import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
+import apsw
 import msgspec
 
 from ledger.state.saving import Change
@@ -15,7 +16,9 @@ _INSERT = "INSERT OR IGNORE INTO receipts SELECT key, value FROM json_each(?) OR
 
 
 class Receipts:
-    def __init__(self, database: sqlite3.Connection) -> None:
+    name = "receipts"
+
+    def __init__(self, database: apsw.Connection) -> None:
         self._cursor = database.cursor()
         self.new: dict[str, int] = {}
         self._saving: dict[str, int] = {}
@@ -26,6 +29,11 @@ class Receipts:
             for id in unsaved.keys() & ids:
                 found[id] = unsaved[id]
         return found
+
+    def contents(self) -> Iterator[tuple[object, ...]]:
+        newer = self._saving | self.new
+        stored = self._cursor.execute("SELECT id, position FROM receipts")
+        return chain((row for row in stored if row[0] not in newer), newer.items())
 
     def recreate(self) -> None:
         self._cursor.execute("DROP TABLE IF EXISTS receipts")

@@ -8,7 +8,7 @@ from ledger.model.events import Downstream, HoldState, ProposedUndo, PublishedTo
 from ledger.model.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 10
+LAYOUT = 11
 
 type TicketState = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
@@ -44,6 +44,8 @@ class Head(Record):
     # The id of the latest restore. Two restores of one backup have the same position.
     restore: str | None = None
     last_imported_position: int = 0
+    # The latest `CommandPaused`.
+    paused_position: int | None = None
 
 
 class Policy(Record):
@@ -113,7 +115,7 @@ class Ticket(Record):
     effect: str | None = None
     erased: bool = False
     has_call_ended: bool = False
-    # What its undos had given back before they failed late.
+    # The total of its undos that failed after the downstream had accepted them.
     undone_in_vain: int = 0
     # The ticket that stored a body before this one did, for its run and for its principal.
     earlier_bodies: dict[Owner, str | None] | None = None
@@ -187,6 +189,14 @@ class Break(Record):
     accepted_until: Instant | None = None
 
 
+class FailedUndo(Record):
+    """A ticket's latest undo that the downstream did not carry out. Someone may be owed money."""
+
+    id: str
+    position: int
+    is_open: bool = True
+
+
 class Shortfall(Record):
     """The files that a source lacked at its latest reconciliation."""
 
@@ -231,13 +241,18 @@ class Effect(Record):
     is_pending: bool = False
     # It was applied, and failed afterwards.
     is_reversed: bool = False
-    undo_count: int = 0
+    undos: list[str] = []
+    next_undo: int = 1
     # What the undos that have not failed add up to. With no hold, the whole counts as 1.
     undone: int = 0
 
     @property
     def has_ended(self) -> bool:
         return self.state in ("applied", "failed")
+
+    @property
+    def is_running(self) -> bool:
+        return self.state in ("pending", "unknown")
 
     @property
     def is_holds_own(self) -> bool:

@@ -1,17 +1,17 @@
 """Putting changed rows into the snapshot's file, at once or on a thread."""
 
 import logging
-import sqlite3
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
+import apsw
+
+from ledger.state import snapshot_file
 from ledger.state.records import LAYOUT
 
 # Writes one table's changed rows. It shares nothing with the state, so any thread can call it.
-type Change = Callable[[sqlite3.Connection], object]
-
-_CHECKPOINT_WAIT_MS = 200
+type Change = Callable[[apsw.Connection], object]
 
 _logger = logging.getLogger("specledger")
 
@@ -20,28 +20,32 @@ class Save(NamedTuple):
     tables: list[Change]
     head: bytes
 
-    def write(self, database: sqlite3.Connection) -> None:
+    def write(self, database: apsw.Connection) -> None:
         for change in self.tables:
             change(database)
         database.execute("INSERT OR REPLACE INTO head VALUES (1, ?, ?)", (LAYOUT, self.head))
         database.execute("COMMIT")
+        snapshot_file.empty_write_ahead_log(database)
 
 
-def stored_head(database: sqlite3.Connection) -> bytes | None:
+def stored_head(database: apsw.Connection) -> bytes | None:
     try:
-        row = database.execute("SELECT value FROM head WHERE layout = ?", (LAYOUT,)).fetchone()
-    except sqlite3.OperationalError as error:
+        query = "SELECT value FROM head WHERE layout = ?"
+        value: bytes | None = database.execute(query, (LAYOUT,)).get
+    except apsw.SQLError as error:
         if "no such table" in str(error):
             return None
         raise
-    return row[0] if row else None
+    return value
 
 
 class Saver:
     """A connection for saves on a thread. SQLite works without the GIL, so commands go on."""
 
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: apsw.Connection) -> None:
         self._database = database
+        # What a save found wrong with the file, in a page that no command may ever read.
+        self.damage: str | None = None
         # Ctrl-C can make us lose track of a thread, and two threads would tear one transaction.
         self._in_use = threading.Lock()
 
@@ -51,31 +55,20 @@ class Saver:
             database, is_saved = self._database, False
             try:
                 database.execute("BEGIN IMMEDIATE")
-                with database:
-                    if stored_head(database) == base:
-                        save.write(database)
-                        is_saved = True
-                        self._reuse_write_ahead_log()
-            except sqlite3.Error as error:
+                if stored_head(database) == base:
+                    save.write(database)
+                    is_saved = True
+            except apsw.Error as error:
                 # The log has the events, so their results stand. A later command meets the fault.
                 _logger.warning("cannot write the state's snapshot: %s", error)
+                self.damage = snapshot_file.damage_in(error)
+            finally:
+                snapshot_file.roll_back(database)
             return is_saved
 
     def close(self) -> None:
         with self._in_use:
             self._database.close()
-
-    def _reuse_write_ahead_log(self) -> None:
-        """Wait briefly to restart the write-ahead log.
-
-        Our own commands keep reading during a save, so that log would otherwise only grow.
-        """
-        (patience_ms,) = self._database.execute("PRAGMA busy_timeout").fetchone()
-        self._database.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
-        try:
-            self._database.execute("PRAGMA wal_checkpoint(RESTART)")
-        finally:
-            self._database.execute(f"PRAGMA busy_timeout = {patience_ms}")
 
 
 class BackgroundSave:

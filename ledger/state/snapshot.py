@@ -1,19 +1,21 @@
 """Keeping a state level with the log, and writing it behind so that start-up stays quick."""
 
-import sqlite3
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+import apsw
 import msgspec
 
 from ledger.errors import BrokenLog
 from ledger.log import catalog, codec
 from ledger.log.chain import Chain, event_hash
+from ledger.model.events import CommandPaused
 from ledger.state.fold import fold
 from ledger.state.records import Head
 from ledger.state.saving import BackgroundSave, Save, Saver, stored_head
 from ledger.state.view import State
+from ledger.stores.interfaces import Disconnected
 
 # (after, limit) -> the stored events that follow that position.
 type ReadEvents = Callable[[int, int], Sequence[bytes]]
@@ -30,7 +32,7 @@ _PAGE_EVENTS = 1_000
 class Snapshot:
     """Processes share the file: attach and catch up in one transaction."""
 
-    def __init__(self, database: sqlite3.Connection, read_events: ReadEvents) -> None:
+    def __init__(self, database: apsw.Connection, read_events: ReadEvents) -> None:
         self.state = State(database)
         self._database = database
         self._read_events = read_events
@@ -53,6 +55,8 @@ class Snapshot:
 
     def is_due(self, commands_at_once: int) -> bool:
         """Commands wait for the save that is under way only once the tail is at its longest."""
+        if self.state.is_heavy:
+            return True
         if (tail := self.tail_bytes) < TAIL_BYTES_MAX:
             return False
         is_idle = self._thread is None or self._thread.ended.is_set()
@@ -81,9 +85,10 @@ class Snapshot:
                 catalog.require_known(name, head.position)
             for table in self.state.tables:
                 table.forget()
+            self.state.weight.loaded_bytes = self.state.weight.cached_bytes = 0
             self.state.head = head
             self._base, self._saving, self._saved_bytes = stored, None, head.log_bytes
-            self.state.forget_deadlines()
+            self.state.deadlines.forget()
         return True
 
     def start_afresh(self) -> None:
@@ -92,10 +97,16 @@ class Snapshot:
             table.forget()
         self._database.execute("CREATE TABLE IF NOT EXISTS head (id PRIMARY KEY, layout, value)")
         self.state.head, self._saving = Head(), None
-        self.state.forget_deadlines()
+        self.state.deadlines.forget()
         self.write()
 
-    def catch_up(self, *, write_behind: bool, until: int = sys.maxsize) -> None:
+    def catch_up(
+        self,
+        *,
+        write_behind: bool,
+        until: int = sys.maxsize,
+        progress: Callable[[], object] = lambda: None,
+    ) -> None:
         """A reader has no lock, so it gives `until`, or it could chase a writer for ever."""
         head = self.state.head
         is_whole = True
@@ -111,9 +122,12 @@ class Snapshot:
                     raise BrokenLog(chain.position, message) from None
                 head.hash = chain.head
                 head.log_bytes += len(data)
-                is_whole = event.ends_command
-                if write_behind and is_whole and self.tail_bytes >= BULK_TAIL_BYTES_MAX:
+                is_whole = event.ends_command or type(event) is CommandPaused
+                is_due = self.tail_bytes >= BULK_TAIL_BYTES_MAX or self.state.is_heavy
+                if write_behind and is_whole and is_due:
                     self.write()
+            if len(page) == _PAGE_EVENTS:
+                progress()
         if not is_whole:
             raise BrokenLog(head.position + 1, f"the log ends mid-command at {head.position}")
 
@@ -123,12 +137,12 @@ class Snapshot:
             return
         try:
             self._database.execute("UPDATE head SET id = id")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
-                return
-            raise
+        except apsw.BusyError:
+            return
         (save := self._take_changes()).write(self._database)
         self._database.execute("BEGIN")
+        if stored_head(self._database) != save.head:
+            raise Disconnected("another process saved the state while this one was catching up")
         self._note_saved(save.head)
 
     def write_later(self, saver: Saver) -> None:
@@ -143,17 +157,21 @@ class Snapshot:
 
     def settle(self) -> None:
         """Outside any transaction: wait for the save that is under way."""
-        if self._thread is not None:
-            self._thread.ended.wait()
+        self.wait_for_save()
         if (saving := self._saving) is not None:
             if saving.has_failed:
                 self.forget()
             else:
                 self._note_saved(saving.head)
 
+    def wait_for_save(self) -> None:
+        if self._thread is not None:
+            self._thread.ended.wait()
+
     def _take_changes(self) -> Save:
         head = self.state.head
         self._saved_bytes, self._saved_position = head.log_bytes, head.position
+        self.state.weight.loaded_bytes = 0
         tables = [table.take_changes() for table in self.state.tables]
         return Save(tables, msgspec.msgpack.encode(head))
 
@@ -161,7 +179,8 @@ class Snapshot:
         self._base, self._saving = stored, None
         for table in self.state.tables:
             table.note_saved()
-        self.state.forget_deadlines(until=self._saved_position)
+        self.state.trim()
+        self.state.deadlines.forget(until=self._saved_position)
 
     def _log_has(self, head: Head) -> bool:
         return [event_hash(data) for data in self._read_events(head.position - 1, 1)] == [head.hash]

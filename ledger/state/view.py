@@ -1,19 +1,20 @@
 """The state as the rules see it."""
 
-import heapq
-import sqlite3
-import sys
-from itertools import chain
+from collections.abc import Iterator
 from operator import attrgetter
+
+import apsw
 
 from ledger.model import instants
 from ledger.model.bodies import AHEAD
-from ledger.model.instants import Instant
+from ledger.model.instants import BEFORE_ALL, Instant
+from ledger.state.deadlines import Deadlines
 from ledger.state.receipts import Receipts
 from ledger.state.records import (
     Break,
     DirectCall,
     Effect,
+    FailedUndo,
     Head,
     JobRun,
     Outstanding,
@@ -26,16 +27,21 @@ from ledger.state.records import (
     Shortfall,
     Ticket,
 )
-from ledger.state.table import Table, compound
+from ledger.state.table import Table, Weight, compound
 
 POLICY_KEY = "in force"
 
-_BEFORE_ALL = -(2**63)
-_by_position = attrgetter("position")
+# Both count rows by their encoded size. As objects they take up to 17 times as much.
+CACHED_BYTES_MAX = 6 * 2**20
+LOADED_BYTES_MAX = 4 * 2**20
 
 
-def _position_if_open(row: Release | Break | Shortfall) -> int | None:
+def _position_if_open(row: Release | Break | Shortfall | FailedUndo) -> int | None:
     return row.position if row.is_open else None
+
+
+def _change_if_running(effect: Effect) -> int | None:
+    return effect.changed_position if effect.is_running else None
 
 
 def owner_key(owner: Owner, name: str) -> bytes:
@@ -43,37 +49,63 @@ def owner_key(owner: Owner, name: str) -> bytes:
 
 
 class State:
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: apsw.Connection) -> None:
+        self.weight = Weight()
+        shared = database, self.weight
         self.head = Head()
         self.receipts = Receipts(database)
-        self.policies = Table(database, "policies", Policy)
-        self.aliases = Table(database, "aliases", str)  # Each digest's alias, as last published.
+        self.policies = Table(*shared, "policies", Policy)
+        self.aliases = Table(*shared, "aliases", str)  # Each digest's alias, as last published.
         # The latest report against each name, or "" once the name is reinstated.
-        self.shutdowns = Table(database, "shutdowns", str)
-        self.runs = Table(database, "runs", Run)
-        self.earlier_generations = Table(database, "earlier_generations", int)
-        self.versions = Table(database, "versions", ReportedVersion)
-        self.totals = Table(database, "totals", Outstanding)
-        self.tickets = Table(database, "tickets", Ticket, mark=attrgetter("deadline"))
-        self.effects = Table(
-            database, "effects", Effect, mark=lambda e: None if e.has_ended else e.changed_position
+        self.shutdowns = Table(*shared, "shutdowns", str)
+        self.runs = Table(*shared, "runs", Run)
+        self.earlier_generations = Table(*shared, "earlier_generations", int)
+        self.versions = Table(*shared, "versions", ReportedVersion)
+        self.totals = Table(*shared, "totals", Outstanding)
+        self.tickets = Table(
+            *shared, "tickets", Ticket, attrgetter("deadline"), attrgetter("is_live")
         )
-        self.releases = Table(database, "releases", Release, mark=_position_if_open)
-        self.breaks = Table(database, "breaks", Break, mark=_position_if_open)
+        self.effects = Table(
+            *shared, "effects", Effect, _change_if_running, attrgetter("is_running")
+        )
+        self.releases = Table(*shared, "releases", Release, mark=_position_if_open)
+        self.breaks = Table(*shared, "breaks", Break, mark=_position_if_open)
         # The total of the undos of each ticket's breaks. It is kept by ticket, since two sources
         # can report one fault.
-        self.excess_undone = Table(database, "excess_undone", int)
+        self.excess_undone = Table(*shared, "excess_undone", int)
         # The newest ticket that stored a body, for each run and each principal.
-        self.latest_bodies = Table(database, "latest_bodies", str)
-        self.shortfalls = Table(database, "shortfalls", Shortfall, mark=_position_if_open)
-        self.calls = Table(database, "calls", DirectCall)
-        self.proposals = Table(database, "proposals", Proposal)
+        self.latest_bodies = Table(*shared, "latest_bodies", str)
+        self.shortfalls = Table(*shared, "shortfalls", Shortfall, mark=_position_if_open)
+        self.failed_undos = Table(*shared, "failed_undos", FailedUndo, mark=_position_if_open)
+        self.calls = Table(*shared, "calls", DirectCall)
+        self.proposals = Table(*shared, "proposals", Proposal)
         # The receipts that can leave a finding: restores, resets, and holds that came late.
-        self.upsets = Table(database, "upsets", int)
-        self.jobs = Table(database, "jobs", JobRun)
+        self.upsets = Table(*shared, "upsets", int)
+        self.jobs = Table(*shared, "jobs", JobRun)
         self.tables = [t for t in vars(self).values() if isinstance(t, Table | Receipts)]
-        self._new_deadlines: list[tuple[Instant, str, int]] = []
-        self.forget_deadlines()
+        self.deadlines = Deadlines(self.tickets)
+
+    @property
+    def is_paused(self) -> bool:
+        """The log ends inside a command, which must be finished before any other is judged."""
+        return self.head.paused_position == self.head.position
+
+    @property
+    def is_in_wave(self) -> bool:
+        return self.is_paused or self.head.expiries_since_command > 0
+
+    @property
+    def is_heavy(self) -> bool:
+        """So many rows were read that the changes should be saved, and the memory freed."""
+        return self.weight.loaded_bytes > LOADED_BYTES_MAX
+
+    def trim(self) -> None:
+        """Only between commands: a rule expects the rows that it holds to show later edits."""
+        if self.weight.cached_bytes > CACHED_BYTES_MAX:
+            self.weight.cached_bytes = 0
+            for table in self.tables:
+                if isinstance(table, Table):
+                    table.empty_cache()
 
     @property
     def policy(self) -> Policy:
@@ -98,77 +130,47 @@ class State:
     def outstanding(self, resource: str, unit: str) -> Outstanding:
         return self.totals.get(compound(resource, unit)) or Outstanding(0, 0)
 
-    def live_tickets(self) -> list[Ticket]:
-        if not self.head.live_tickets:
-            return []
-        return sorted(self.tickets.marked(attrgetter("is_live")), key=_by_position)
+    def live_tickets(self, position: int = 0) -> Iterator[Ticket]:
+        """Those that were issued from that position on, oldest first."""
+        return self.tickets.active_from(position) if self.head.live_tickets else iter(())
 
-    def live_tickets_of(self, run: Run) -> list[Ticket]:
-        newest = (self.tickets[id] for steps in run.branches.values() for id in steps.values())
-        return [ticket for ticket in newest if ticket.is_live]
+    def live_tickets_of(self, run: Run) -> Iterator[Ticket]:
+        for steps in run.branches.values():
+            for id in steps.values():
+                if (ticket := self.tickets.peek(id)).is_live:
+                    yield ticket
 
-    def running_effects_of(self, *, aliases: set[str], digests: set[str]) -> list[Effect]:
-        """The pending and unknown effects of tickets issued under these aliases or digests."""
+    def latest_with_bodies(self, owner: Owner, name: str) -> str | None:
+        return self.latest_bodies.get(owner_key(owner, name)) or None
 
-        def matches(effect: Effect) -> bool:
-            ticket = self.tickets[effect.ticket]
-            is_named = ticket.tool in aliases or ticket.tool_digest in digests
-            return is_named and effect.state != "withheld"
-
-        if not any(map(self.head.effects_by_state.get, ("pending", "unknown"))):
-            return []
-        return sorted(self.effects.marked(matches), key=_by_position)
-
-    def tickets_with_bodies(self, owner: Owner, name: str) -> list[Ticket]:
-        """The tickets of a run or a principal that still have stored bodies, oldest first."""
-        found = []
-        id = self.latest_bodies.get(owner_key(owner, name))
+    def tickets_with_bodies(self, owner: Owner, id: str | None) -> Iterator[Ticket]:
+        """The tickets of a run or a principal that still have stored bodies, back from that one."""
         while id:
-            ticket = self.tickets[id]
+            ticket = self.tickets.peek(id)
             assert ticket.earlier_bodies is not None
-            found.append(ticket)
+            if ticket.keeps_bodies:
+                yield ticket
             id = ticket.earlier_bodies[owner]
-        return [ticket for ticket in reversed(found) if ticket.keeps_bodies]
+
+    def is_failed_undo(self, id: str) -> bool:
+        """It failed there, and since then nobody has made another or settled it."""
+        undo = self.effects.get(id)
+        failed = undo and self.failed_undos.get(undo.ticket)
+        return failed is not None and failed.is_open and failed.id == id
+
+    def attempts(self, effect: Effect) -> int:
+        """If it was open at a restore, the events that were lost may have made one attempt."""
+        was_restored = effect.position < self.head.restored_position
+        return effect.attempts or int(was_restored and not (effect.has_ended or effect.imported))
 
     def lease_end(self, effect: Effect) -> Instant:
         was_ended = effect.claim_position <= self.head.leases_ended_position
-        return _BEFORE_ALL if was_ended else effect.lease_ends_at
+        return BEFORE_ALL if was_ended else effect.lease_ends_at
 
     def now(self) -> Instant:
         """The ledger's time by the system's clock, for readers. Rules are passed their `now`."""
         return max(instants.now(), self.head.time or 0)
 
-    def watch_deadline(self, ticket: str, deadline: Instant) -> None:
-        heapq.heappush(self._new_deadlines, (deadline, ticket, self.head.position))
-
-    def forget_deadlines(self, until: int = sys.maxsize) -> None:
-        """Call this whenever the snapshot has saved the tickets up to the position `until`."""
-        self._new_deadlines = sorted(entry for entry in self._new_deadlines if entry[2] > until)
-        self._next_stored_deadline: Instant | None = _BEFORE_ALL
-
     def has_due(self, now: Instant) -> bool:
-        new = (id for deadline, id, _ in self._new_deadlines if deadline <= now)
-        ids = chain(new, self.tickets.stored_keys_marked(_BEFORE_ALL, now))
-        return any(_expiries(self.tickets[id], now) for id in ids)
-
-    def take_due(self, now: Instant) -> list[tuple[Instant, Ticket]]:
-        """The expiries that are due by `now`, earliest first. Each is handed out once."""
-        ids = []
-        while self._new_deadlines and self._new_deadlines[0][0] <= now:
-            ids.append(heapq.heappop(self._new_deadlines)[1])
-        if self._next_stored_deadline is not None and self._next_stored_deadline <= now:
-            ids += self.tickets.stored_keys_marked(self._next_stored_deadline, now)
-            self._next_stored_deadline = self.tickets.stored_mark_above(now)
-        if not ids:
-            return []
-        # A save that has just ended can have put a new deadline among the stored ones too.
-        tickets = (self.tickets[id] for id in set(ids))
-        due = ((at, ticket) for ticket in tickets for at in _expiries(ticket, now))
-        return sorted(due, key=lambda expiry: (expiry[0], expiry[1].position))
-
-
-def _expiries(ticket: Ticket, now: Instant) -> set[Instant]:
-    if (deadline := ticket.deadline) is None or deadline > now:
-        return set()
-    hold = ticket.hold
-    return {deadline} if hold is None or hold.held_until > now else {deadline, hold.held_until}
+        """Whether the next write would first record something that is owed."""
+        return self.is_paused or self.deadlines.first_due(now) is not None

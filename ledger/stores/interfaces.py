@@ -22,6 +22,10 @@ class Disconnected(Unavailable):
     """The connection was lost before anything was written, so the work can be done again."""
 
 
+class LockHeld(Unavailable):
+    """Another host had the writer's lock for all the time that we may wait."""
+
+
 class Lock(Protocol):
     """Between all processes, on every host. Entering waits for a time, and raises Unavailable."""
 
@@ -39,6 +43,7 @@ class Store(Protocol):
     """The writer's side. It is used under the home's own writer lock."""
 
     is_shared: bool  # With the writers of other homes.
+    has_remnants: bool  # Of the bodies that this connection has deleted.
 
     def exclusively(self) -> AbstractContextManager[object]:
         """Keep out the writers of other homes, until `append` or the end."""
@@ -62,8 +67,14 @@ class Store(Protocol):
     def abandon(self) -> None:
         """Roll back whatever an interruption has left open."""
 
-    def scrub(self) -> None:
-        """Leave no copy of any deleted body in the store's own files."""
+    def scrub(self) -> bool:
+        """Leave no copy of any deleted body in the store's own files.
+
+        Return False, and soon, if a reader is in the way.
+        """
+
+    def drop_remnants(self) -> None:
+        """As much of `scrub` as costs little. It never fails."""
 
     def close(self) -> None: ...
 

@@ -20,6 +20,9 @@ _SIGNATURE_BYTES = 16
 _CLAIM = struct.Struct("dd")
 _NO_CLAIM = bytes(_CLAIM.size)
 _CLAIM_SECONDS = 0.1  # After that, its waiter has died or been stopped.
+# Last comes a mark that the holder changes during long work.
+_PROGRESS_AT = _SIGNATURE_BYTES + _CLAIM.size
+_PROGRESS_BYTES = 8
 
 
 class Turnstile:
@@ -34,13 +37,28 @@ class Turnstile:
             raise Unavailable(f"cannot write to {folder}: {error.strerror}") from error
 
     def __enter__(self) -> None:
-        now = time.monotonic()
-        if not (now < self._turn_ends and self.try_take()):
-            self._wait_in_line(came=now)
-            self._turn_ends = time.monotonic() + _TURN_SECONDS
+        if not self.take_within(self._timeout_seconds):
+            raise Unavailable(
+                f"waited {self._timeout_seconds:g} s for {self._description}, "
+                "which other processes hold"
+            )
 
     def __exit__(self, *_: object) -> None:
         self.release()
+
+    def take_within(self, seconds: float) -> bool:
+        """The time starts again whenever the holder shows progress."""
+        now = time.monotonic()
+        if not (now < self._turn_ends and self.try_take()):
+            if not self._wait_in_line(now, seconds):
+                return False
+            self._turn_ends = time.monotonic() + _TURN_SECONDS
+        return True
+
+    def show_progress(self) -> None:
+        """While it is held: tell the waiters that long work, which has an end, is going on."""
+        with suppress(OSError):
+            os.pwrite(self._lock, os.urandom(_PROGRESS_BYTES), _PROGRESS_AT)
 
     def release(self) -> None:
         """It does nothing if we do not hold it."""
@@ -59,25 +77,25 @@ class Turnstile:
     def close(self) -> None:
         os.close(self._lock)
 
-    def _wait_in_line(self, came: float) -> None:
+    def _wait_in_line(self, came: float, seconds: float) -> bool:
         # A blocking flock cannot time out.
+        progress = None
         while True:
             stored = os.pread(self._lock, _CLAIM.size, _SIGNATURE_BYTES)
             theirs_came, renewed = _CLAIM.unpack(stored.ljust(_CLAIM.size, b"\0"))
             now = time.monotonic()
             is_behind = any(stored) and theirs_came < came and 0 <= now - renewed < _CLAIM_SECONDS
-            is_late = now - came > self._timeout_seconds
+            if (shown := os.pread(self._lock, _PROGRESS_BYTES, _PROGRESS_AT)) != progress:
+                progress, deadline = shown, now + seconds
+            is_late = now > deadline
             if not is_behind:
                 if self.try_take():
                     if any(stored):
                         self._claim(_NO_CLAIM)
-                    return
+                    return True
                 self._claim(_NO_CLAIM if is_late else _CLAIM.pack(came, now))
             if is_late:
-                raise Unavailable(
-                    f"waited {self._timeout_seconds:g} s for {self._description}, "
-                    "which other processes hold"
-                )
+                return False
             time.sleep(_LATER_POLL_SECONDS if is_behind else _NEXT_POLL_SECONDS)
 
     def _claim(self, claim: bytes) -> None:

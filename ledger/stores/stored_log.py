@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from ledger.errors import BrokenLog
 from ledger.home import Home
-from ledger.log.chain import event_hash, header_of, whole_commands
+from ledger.log import catalog
+from ledger.log.chain import event_hash, header_of, is_pause, whole_commands
 from ledger.log.source import Bookmark, Page, checked
 from ledger.stores import require_ledger
 from ledger.stores.interfaces import PAGE_EVENTS
@@ -22,7 +23,13 @@ class StoredLog:
         return list(map(event_hash, self.events(bookmark.offset - 1, 1))) == [bookmark.hash]
 
     def end(self) -> int:
-        return self.reader.end()
+        """Short of a command that is being written in parts, and is not finished."""
+        if not (end := self.reader.end()):
+            return 0
+        for position, data in self.reader.page(end - 1, 1):
+            if is_pause(data):
+                return int(catalog.decode(data, position).record["first_position"]) - 1
+        return end
 
     def whole_end(self) -> int:
         """The last event that ends a command. Only in a damaged store is that not its last."""

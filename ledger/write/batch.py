@@ -10,6 +10,7 @@ from ledger.log.chain import event_hash
 from ledger.model.bodies import Body, Kind
 from ledger.model.events import (
     BodiesErased,
+    CommandPaused,
     Event,
     LedgerOpened,
     SchemaPublished,
@@ -20,6 +21,8 @@ from ledger.model.instants import Instant
 from ledger.state.fold import fold
 from ledger.state.view import State
 from ledger.stores.interfaces import LogReader, Store
+
+PART_EVENTS_MAX = 15_000
 
 _COME_BEFORE_THEIR_SCHEMAS = (SchemaPublished, LedgerOpened)
 _DELETE_BODIES = (TicketDiscarded, TicketExpired, BodiesErased)
@@ -40,8 +43,19 @@ class Batch:
         self, events: Iterable[Event], command: str, at: Instant, imported: bool, actor: str
     ) -> None:
         """One command's events. Each is folded before the next is asked for."""
+        first_position = self._state.head.position + 1
         self._append(events, command, at, imported, actor)
-        self._events[-1].ends_command = True
+        self._end(first_position)
+
+    def resume(self, paused: CommandPaused, events: Iterable[Event]) -> None:
+        """The next part of a command."""
+        self._append(events, paused.command, paused.at, paused.imported, paused.actor)
+        self._end(paused.first_position)
+
+    @property
+    def is_full(self) -> bool:
+        count = len(self._events)
+        return count >= PART_EVENTS_MAX or (count > 0 and self._state.is_heavy)
 
     def keep(self, ticket: str, generation: int, kind: Kind, content: bytes) -> str:
         """Store a body with this commit, and give its digest."""
@@ -64,6 +78,12 @@ class Batch:
     def commit(self) -> None:
         if self._events:
             self._store.append(self._after, self._chained(), self._bodies.values(), self._deleted)
+
+    def _end(self, first_position: int) -> None:
+        if type(last := self._events[-1]) is CommandPaused:
+            last.first_position = first_position
+        else:
+            last.ends_command = True
 
     def _append(
         self, events: Iterable[Event], command: str, at: Instant, imported: bool, actor: str
@@ -97,7 +117,6 @@ class Batch:
             encoded.append((name, data))
         head.hash = link
         head.log_bytes += size
-        self._events.clear()  # A wave has hundreds of thousands.
         return encoded
 
     def _delete_bodies(self, ticket: str) -> None:

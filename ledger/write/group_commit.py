@@ -12,6 +12,10 @@ from ledger.model.results import Result, unrecorded
 from ledger.write.writer import Writer
 
 
+class Busy(Exception):
+    """Another thread has the writer."""
+
+
 class _Job:
     __slots__ = ("outcome", "requests")
 
@@ -56,6 +60,16 @@ class GroupCommit:
         finally:
             self._end_turn()
 
+    def with_idle_writer[T](self, seconds: float, work: Callable[[Writer], T]) -> T:
+        """Raise `Busy` if other threads keep the writer for that long."""
+        self._check_caller()
+        try:
+            if not self._take_turn(deadline=time.monotonic() + seconds):
+                raise Busy
+            return work(self._open_writer())
+        finally:
+            self._end_turn()
+
     def close(self) -> None:
         if os.getpid() != self._process:
             return  # The locks and connections are the parent's.
@@ -83,14 +97,17 @@ class GroupCommit:
             raise job.outcome
         return job.outcome
 
-    def _take_turn(self, unless_done: _Job | None = None) -> bool:
+    def _take_turn(self, unless_done: _Job | None = None, deadline: float | None = None) -> bool:
         with self._mutex:
             while unless_done is None or unless_done.outcome is None:
                 if self._owner is None:
                     self._owner = threading.get_ident()
                     return True
                 self._is_awaited = True
-                self._turn_ended.wait()
+                if deadline is None:
+                    self._turn_ended.wait()
+                elif (left := deadline - time.monotonic()) <= 0 or not self._turn_ended.wait(left):
+                    break
         return False
 
     def _end_turn(self) -> None:

@@ -18,6 +18,7 @@ from ledger.model.commands import (
     SetPlan,
 )
 from ledger.model.events import (
+    CommandPaused,
     CommandRefused,
     Event,
     HoldTicket,
@@ -32,6 +33,7 @@ from ledger.rules import RULES
 from ledger.rules.endings import expire_ticket, expiry_name
 from ledger.rules.scope import check_command
 from ledger.rules.undos import check_second_person
+from ledger.rules.waves import sweep
 from ledger.state.view import State
 from ledger.write.batch import Batch
 
@@ -64,6 +66,15 @@ class Judge(msgspec.Struct):
     authorizer: Authorizer | None
 
     def judge(self, state: State, batch: Batch, requests: Sequence[Request]) -> list[Result]:
+        """Give the results of as many requests as fit in this commit, which may be none.
+
+        If the state is then paused, the last result stands once its command is finished.
+        """
+        if state.is_paused:
+            paused = batch.event_at(state.head.position)
+            assert isinstance(paused, CommandPaused)
+            batch.resume(paused, sweep(state, paused.op, *paused.sweeps))
+            return []
         ids, planned_runs = [], []
         for request in requests:
             ids.append((command := request.command).id)
@@ -80,24 +91,33 @@ class Judge(msgspec.Struct):
                     check_command(request.caller, state, request.command, self.read_clock())
                 if id in receipts:
                     outcomes.append(_replay(batch, request, batch.event_at(receipts[id])))
-                else:
-                    outcomes.append(main := self._record(state, batch, request))
-                    receipts[id] = main.position
+                    continue
+                if (main := self._record(state, batch, request)) is None:
+                    break
+                outcomes.append(main)
+                receipts[id] = main.position
+                if batch.is_full or state.is_paused:
+                    break
             except Refusal as refusal:
                 outcomes.append(unrecorded(id, refusal.code, refusal.message))
         return [found if isinstance(found, dict) else result_of(found) for found in outcomes]
 
-    def _record(self, state: State, batch: Batch, request: Request) -> Event:
-        """Return the command's main event, or raise a refusal that is not recorded."""
+    def _record(self, state: State, batch: Batch, request: Request) -> Event | None:
+        """Return the command's main event, or None if the expiries before it fill the commit.
+
+        A refusal that is not recorded is raised.
+        """
         command = request.command
         imported = request.imported_at is not None
         actor = self.actor if request.caller is None else request.caller.actor
         clock = self._checked_clock(state, request)
         last = state.head.time
         now = clock if last is None or clock > last else last
-        for due_at, ticket in state.take_due(now):
-            expiry = expire_ticket(state, state.tickets[ticket.id], due_at)
-            batch.record(expiry, expiry_name(ticket, due_at), now, imported, actor)
+        while (due := state.deadlines.first_due(now)) is not None:
+            if batch.is_full:
+                return None
+            expiry = expire_ticket(state, state.tickets[due.id])
+            batch.record(expiry, expiry_name(due), now, imported, actor)
 
         events = RULES[type(command)](state, command, now)
         try:

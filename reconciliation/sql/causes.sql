@@ -123,11 +123,11 @@ WITH undos AS (
                    is_covered(if(hold_state = 'promoted', changed_at, ended_at)),
                    if(hold_state = 'promoted', changed_at, ended_at) <= getvariable('cutoff'))
                -- Another capture, or the reversal of what was not captured, may be in the next file.
-               WHEN kind = 'amount_mismatch' AND getvariable('waits') AND applied_rows > 0
+               WHEN kind = 'amount_mismatch' AND undoes IS NULL AND getvariable('waits') AND applied_rows > 0
                 AND (over < 0 OR (is_in_our_unit AND applied_amount = hold_amount))
                    THEN is_complete
                -- Taking less than the hold is allowed, and may not have been recorded yet.
-               WHEN kind = 'amount_mismatch' AND effect_state = 'unknown' AND over < 0
+               WHEN kind = 'amount_mismatch' AND undoes IS NULL AND effect_state = 'unknown' AND over < 0
                    THEN changed_at <= getvariable('cutoff')
                -- A row with only a date stands for its whole day.
                WHEN kind = 'unknown_to_ledger' THEN coalesce("at" < getvariable('until'), true)

@@ -16,8 +16,8 @@ from ledger.delivery.link import Link
 from ledger.downstream import Entry
 from ledger.errors import Unavailable
 from ledger.rules import guards, promotion
+from ledger.state.deadlines import Deadlines
 from ledger.state.records import Decision
-from ledger.state.view import State
 from machine import program
 from reconciliation import reconcile
 from reconciliation.comparison import Comparison
@@ -76,7 +76,7 @@ def test_the_users_environment_is_ignored(tmp_path, monkeypatch, capfd, caplog):
 
 def test_a_second_promotion_is_seen(monkeypatch):
     monkeypatch.setattr(guards, "check_open_revision", nothing)
-    monkeypatch.setattr(promotion, "discard_live", nothing)
+    monkeypatch.setattr(promotion, "discard_run", nothing)
     assert "booked 2 of 2" in failure_of(promotions.double_promotion)
 
 
@@ -90,7 +90,7 @@ def test_a_promotion_of_the_first_choice_is_seen(monkeypatch):
 
 
 def test_a_ticket_that_outlives_its_time_is_seen(monkeypatch):
-    monkeypatch.setattr(State, "take_due", nothing)
+    monkeypatch.setattr(Deadlines, "first_due", lambda *_: None)
     assert "booked a hold whose ticket had expired" in failure_of(promotions.late_worker)
 
 

@@ -18,6 +18,8 @@ from scenario import (
     audit_of,
     cli,
     cli_json,
+    compensate,
+    confirm,
     decide,
     erase,
     hold,
@@ -26,6 +28,8 @@ from scenario import (
     plan,
     promote,
     ready,
+    record,
+    report_break,
     rows,
     store_bytes,
     stored_bytes,
@@ -236,3 +240,59 @@ def test_each_key_vouches_for_what_it_signed(scene, tmp_path):
 def test_a_key_is_not_rotated_from_afar(refusing_address):
     with pytest.raises(BadInput, match="server's own home"):
         rotate_key(Home(f"http://{refusing_address}"), "routine")
+
+
+def test_after_a_restore_the_downstream_is_asked_before_anything(scene, world, tmp_path):
+    names = ("sent", "unsent", "resent", "wanted")
+    scene.given(*map(booked, names))
+    world.place(*names)
+    back_up(Home(scene.home), tmp_path / "backup")
+    scene.given(record("p-unsent/unsent", "failed"), record("p-wanted/wanted", "failed"))
+    scene.given(confirm("unsent"), confirm("wanted"))
+    cli(scene.home, "worker", "--once")  # All of this is lost.
+    restore(Home(home := tmp_path / "again"), tmp_path / "backup", None)
+
+    def cancel(name, *options, status):
+        arguments = "effects", "cancel", f"p-{name}/{name}", "--reason", "r", *options
+        return cli(home, *arguments, status=status).stdout
+
+    assert "add --asked" in cancel("unsent", status=1)
+    world.bind(home)
+    world.intercept = lambda *_: (500, {})
+    assert "before the restore" in cancel("unsent", status=3)
+    world.intercept = lambda path, body, handle: handle()
+    cancel("unsent", status=0)
+    assert "inventory has it as applied" in cancel("sent", status=1)
+    cli(home, "effects", "resume", "p-resent/resent", "p-wanted/wanted", "--reason", "checked")
+    world.calls.clear()
+    cli(home, "worker", "--once")
+
+    assert [body["id"] for path, body in world.calls if path == "/apply"] == ["p-wanted/wanted"]
+    assert rows(home, "SELECT ticket, state, attempts FROM effects") == [
+        ("sent", "applied", 1),
+        ("unsent", "failed", 1),
+        ("resent", "applied", 1),
+        ("wanted", "applied", 2),
+    ]
+    cancelled = cli_json(home, "report", "manual-actions")
+    assert [row["subject"] for row in cancelled if row["action"] == "cancellation"] == [
+        "p-unsent/unsent"
+    ]
+
+
+def test_with_no_downstream_to_ask_the_operators_word_cancels(backup, tmp_path):
+    restore(Home(home := tmp_path / "again"), backup, None)
+
+    cli(home, "effects", "cancel", "p-early/early", "--reason", "the bank has none", "--asked")
+    assert rows(home, "SELECT state FROM effects") == [("failed",)]
+
+
+def test_a_new_refund_does_not_take_the_id_of_one_that_was_lost(scene):
+    scene.given(booked("paid"), record("p-paid/paid", "applied"))
+    scene.ledger.record_restore("a backup")
+    scene.given(report_break("paid", "unknown_refund", ticket="paid"))
+
+    first, second = (scene.given(compensate("p-paid/paid", amount=5))["effect"] for _ in range(2))
+
+    assert first == f"p-paid/paid/undo/{int(scene.clock.now.timestamp())}" != second
+    assert scene.code(compensate("p-paid/paid", amount=91)) == "over_limit"

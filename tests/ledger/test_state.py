@@ -4,12 +4,12 @@ import os
 import random
 import shutil
 import signal
-import sqlite3
 import threading
 import time
 from datetime import timedelta
 from operator import attrgetter
 
+import apsw
 import msgspec
 import pytest
 
@@ -51,7 +51,7 @@ def test_writers_that_take_turns_and_reopen_give_one_writers_log(
     start = scene.clock.now
     trail = wander(scene, seed, rounds=60)
     monkeypatch.setattr("ledger.state.snapshot.TAIL_BYTES_MAX", 3_000)
-    monkeypatch.setattr("ledger.state.table.CACHED_ROWS_MAX", 5)
+    monkeypatch.setattr("ledger.state.view.CACHED_BYTES_MAX", 500)
     rng, home, clock = random.Random(seed), tmp_path / "twin", Clock(start)
     writers = [Ledger.open(home, clock) for _ in range(3)]
     writers[0].apply_many([policy(id="policy"), plan("plan")])
@@ -140,7 +140,7 @@ def test_commands_go_on_while_a_save_waits_and_its_failure_loses_nothing(home, m
     def failing(*_):
         is_saving.set()
         may_fail.wait(60)
-        raise sqlite3.OperationalError("disk I/O error")
+        raise apsw.IOError("disk I/O error")
 
     with Ledger.open(home) as ledger:
         ledger.ask(questions.position)
@@ -180,7 +180,7 @@ def test_ctrl_c_while_waiting_for_a_save_tears_nothing(home, monkeypatch):
 
 
 def test_ids_of_any_spelling_are_found_once_they_are_saved(home, monkeypatch):
-    monkeypatch.setattr("ledger.write.writer._CLOSING_TAIL_BYTES_MAX", 0)
+    monkeypatch.setattr("ledger.write.kept_state._CLOSING_TAIL_BYTES_MAX", 0)
     ids = ['"', "\\", "\\u0041", "A", "a", "007", "7", "7.0", "é", "e\u0301", "𝄞", "$.a", "null"]
     commands = [plan(id, run=f"\0{id}") for id in ids]
     with Ledger.open(home) as ledger:
@@ -194,8 +194,8 @@ def test_ids_of_any_spelling_are_found_once_they_are_saved(home, monkeypatch):
 
 
 def test_anothers_save_that_ends_between_our_commits_expires_nothing_twice(scene, monkeypatch):
-    monkeypatch.setattr("ledger.write.writer._TRUST_SECONDS", 600)
-    monkeypatch.setattr("ledger.write.writer._CLOSING_TAIL_BYTES_MAX", 0)
+    monkeypatch.setattr("ledger.write.kept_state._TRUST_SECONDS", 600)
+    monkeypatch.setattr("ledger.write.kept_state._CLOSING_TAIL_BYTES_MAX", 0)
     may_save, save = threading.Event(), Saver.save
     monkeypatch.setattr(Saver, "save", lambda *given: may_save.wait(60) and save(*given))
     other = Ledger.open(scene.home, scene.clock)
@@ -212,7 +212,7 @@ def test_anothers_save_that_ends_between_our_commits_expires_nothing_twice(scene
 
 
 def test_a_writer_that_leaves_no_signature_is_never_written_over(scene, monkeypatch):
-    monkeypatch.setattr("ledger.write.writer._TRUST_SECONDS", 600)
+    monkeypatch.setattr("ledger.write.kept_state._TRUST_SECONDS", 600)
     scene.ledger.ask(questions.position)
     with monkeypatch.context() as older, Ledger.open(scene.home, scene.clock) as other:
         older.setattr(Turnstile, "sign", lambda _: False)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
@@ -21,5 +22,23 @@ def running_postgres():
         lacking("PostgreSQL is not installed")
     running = Postgres()
     running.start()
-    yield running
-    running.remove()
+    try:
+        yield running
+    finally:
+        running.kill()
+        running.remove()
+
+
+@contextmanager
+def primary_and_standby():
+    """Two servers of the test's own, and a URL that lists the standby first."""
+    with contextmanager(running_postgres)() as primary:
+        standby = Postgres(primary=primary)
+        standby.start()
+        primary.wait_for_standbys()
+        hosts = f"127.0.0.1:{standby.port},127.0.0.1:{primary.port}"
+        try:
+            yield primary, standby, f"postgresql://ledger@{hosts}/postgres"
+        finally:
+            standby.kill()
+            standby.remove()

@@ -10,6 +10,7 @@ import tempfile
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
+from unittest.mock import patch
 
 import msgspec
 
@@ -20,6 +21,7 @@ from ledger.log import catalog, codec
 from ledger.proofs.notes import VerifierKey
 from ledger.proofs.signing_key import new_key
 from ledger.reads import questions
+from ledger.rules import waves
 from ledger.settings import load_settings
 from ledger.stores import shelf_of
 from ledger.stores.stored_log import StoredLog
@@ -131,6 +133,7 @@ LIVE = [
     ),
     s.command("erase", principal="leaver", reason="they asked"),
     s.ticket("unsure", step="unsure", run="gone", principal="leaver"),
+    s.ticket("unsure-too", step="too", run="gone", principal="leaver"),
     s.command("record_restore", source="a backup"),
     timedelta(seconds=-30),
     s.command("reset_clock", "reset", reason="the clock ran ahead"),
@@ -173,7 +176,8 @@ def write_ledger(home):
                 with Ledger.open(home, clock, actor="second") as other:
                     trail.append((step, other.apply(step)))
             else:
-                trail.append((step, ledger.apply(step)))
+                with patch.object(waves, "PART_ROWS_MAX", 1):
+                    trail.append((step, ledger.apply(step)))
         end = len(s.stored_events(home))
         afterwards = s.command("record_reconciliation", ledger_position=end, **RECONCILED)
         trail.append((afterwards, ledger.apply(afterwards)))

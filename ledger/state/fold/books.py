@@ -19,7 +19,6 @@ from ledger.state.view import POLICY_KEY, State
 
 @on(
     e.KeyRotated,
-    e.FindingSettled,
     e.HoldTaken,
     e.CommandRepeated,
     e.ExpiriesChecked,
@@ -42,6 +41,11 @@ def _ledger_opened(state: State, event: e.LedgerOpened) -> None:
 @on(e.CommandRefused)
 def _refused(state: State, event: e.CommandRefused) -> None:
     move(state.head.refusals_by_code, None, event.code)
+
+
+@on(e.CommandPaused)
+def _paused(state: State, event: e.CommandPaused) -> None:
+    state.head.paused_position = event.position
 
 
 @on(e.LedgerRestored)
@@ -85,7 +89,7 @@ def _plan(state: State, event: e.PlanSet) -> None:
     for branch, steps in earlier.branches.items() if earlier else ():
         for step, id in steps.items():
             key = compound(event.run, branch, step)
-            state.earlier_generations.put(key, state.tickets[id].generation)
+            state.earlier_generations.put(key, state.tickets.peek(id).generation)
     state.runs.put(event.run, Run(event.principal, event.revision, earlier is not None))
 
 
@@ -135,7 +139,7 @@ def _ticket_issued(state: State, event: e.SpeculationTicket) -> None:
         if event.arguments_digest is not None:
             note_body(state, ticket, event.principal)
     state.tickets.put(ticket.id, ticket)
-    state.watch_deadline(ticket.id, ticket.expires_at)
+    state.deadlines.watch(ticket, ticket.expires_at, event.position)
     state.head.live_tickets += 1
     if commits_with is None:  # A direct hold is no step of its branch, which has already won.
         state.runs.edit(event.run).branches.setdefault(event.branch, {})[event.step] = ticket.id
@@ -215,7 +219,7 @@ def _end_ticket(state: State, id: str, ending: TicketState) -> Ticket:
     ticket.state = ending
     state.head.live_tickets -= 1
     if (hold := ticket.hold) is not None and hold.held_until > ticket.expires_at:
-        state.watch_deadline(id, hold.held_until)
+        state.deadlines.watch(ticket, hold.held_until, state.head.position)
     return ticket
 
 

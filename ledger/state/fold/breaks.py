@@ -1,6 +1,7 @@
 """Folding breaks and scheduled jobs."""
 
 from ledger.model import events as e
+from ledger.model.instants import SECOND
 from ledger.state.fold.registry import on
 from ledger.state.records import Break, JobRun, Shortfall
 from ledger.state.view import State
@@ -22,6 +23,11 @@ def _break_found(state: State, event: e.BreakFound) -> None:
         doubt=event.doubt,
     )
     state.breaks.put(event.key, found)
+    ticket = state.tickets.get(event.ticket or "") if event.kind == "unknown_refund" else None
+    if ticket is not None and ticket.effect and ticket.position < state.head.restored_position:
+        # It may be an undo that the restore lost. A new one under its id would never be paid.
+        effect = state.effects.edit(ticket.effect)
+        effect.next_undo = max(effect.next_undo, event.at // SECOND)
 
 
 @on(e.BreakClosed)

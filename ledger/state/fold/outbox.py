@@ -2,7 +2,7 @@
 
 from ledger.model import events as e
 from ledger.state.fold.registry import edit_hold, move, on
-from ledger.state.records import Effect, EffectState, Proposal, Release
+from ledger.state.records import Effect, EffectState, FailedUndo, Proposal, Release
 from ledger.state.view import State
 
 
@@ -37,7 +37,9 @@ def _effect_queued(state: State, event: e.EffectQueued) -> None:
 @on(e.UndoQueued)
 def _undo_queued(state: State, event: e.UndoQueued) -> None:
     undone = state.effects.edit(event.undoes)
-    undone.undo_count += 1
+    undone.undos.append(event.effect)
+    undone.next_undo = max(undone.next_undo, int(event.effect.rpartition("/")[2]) + 1)
+    _close_failure(state, event.ticket)
     undone.undone += event.amount or 1
     _queue(state, event).undoes = event.undoes
 
@@ -46,6 +48,7 @@ def _undo_queued(state: State, event: e.UndoQueued) -> None:
 def _break_undo_queued(state: State, event: e.BreakUndoQueued) -> None:
     undone = state.excess_undone.get(event.ticket) or 0
     state.excess_undone.put(event.ticket, undone + (event.amount or 1))
+    _close_failure(state, event.ticket)
     undo = _queue(state, event)
     undo.undoes, undo.is_for_break = event.undoes, True
 
@@ -92,8 +95,11 @@ def _effect_pending(state: State, event: e.EffectPending) -> None:
 def _effect_failed(state: State, event: e.EffectFailed | e.EffectReversed) -> None:
     effect = _move_effect(state, event.effect, "failed")
     effect.taken, effect.is_reversed = None, isinstance(event, e.EffectReversed)
-    if effect.is_reversed and effect.undoes is not None:
-        state.tickets.edit(effect.ticket).undone_in_vain += effect.amount or 1
+    if effect.undoes is not None:
+        if effect.is_reversed or effect.is_pending:
+            state.tickets.edit(effect.ticket).undone_in_vain += effect.amount or 1
+        if (effect.is_reversed or effect.attempts) and not event.imported:
+            state.failed_undos.put(effect.ticket, FailedUndo(effect.id, event.position))
     if effect.is_for_break:
         state.excess_undone.put(
             effect.ticket, state.excess_undone[effect.ticket] - (effect.amount or 1)
@@ -104,6 +110,12 @@ def _effect_failed(state: State, event: e.EffectFailed | e.EffectReversed) -> No
         edit_hold(state, effect.ticket).effect_failed = True
 
 
+@on(e.FindingSettled)
+def _finding_settled(state: State, event: e.FindingSettled) -> None:
+    if state.is_failed_undo(event.subject):
+        _close_failure(state, state.effects[event.subject].ticket)
+
+
 @on(e.EffectWithheld)
 def _effect_withheld(state: State, event: e.EffectWithheld) -> None:
     _move_effect(state, event.effect, "withheld")
@@ -112,6 +124,11 @@ def _effect_withheld(state: State, event: e.EffectWithheld) -> None:
 @on(e.EffectResumed)
 def _effect_resumed(state: State, event: e.EffectResumed) -> None:
     _move_effect(state, event.effect, event.state)
+
+
+def _close_failure(state: State, ticket: str) -> None:
+    if state.failed_undos.get(ticket) is not None:
+        state.failed_undos.edit(ticket).is_open = False
 
 
 def _set_downstream(state: State, id: str, status: e.Downstream) -> None:

@@ -12,15 +12,14 @@ from ledger.stores.interfaces import (
     PAGE_EVENTS,
     Copy,
 )
-from ledger.stores.postgres.link import Connection, PostgresLink
+from ledger.stores.postgres.link import PostgresLink
+from ledger.stores.postgres.session import Session
 from ledger.stores.postgres.tables import (
     EVENTS,
-    EXISTS,
-    KEEP,
     TABLES,
     body_of,
+    insert_bodies,
     insert_events,
-    row_of,
 )
 lazy from ledger.proofs.signing_key import founding_key
 
@@ -35,34 +34,40 @@ class PostgresArchive:
         pages = iter(pages)
         first = next(pages, [])
         with closing(self._link), self._link.connected() as connection, connection.transaction():
-            connection.execute("SELECT pg_advisory_xact_lock(%s)", [self._link.lock_key("writer")])
-            if connection.execute(EXISTS).fetchall()[0][0]:
+            connection.run("SELECT pg_advisory_xact_lock(%s)", [self._link.lock_key("writer")])
+            if connection.has_table("ledger_founding"):
                 if first:
                     raise BadInput(f"{self._link.name} has a ledger already")
                 return
+            if connection.default_ledger and not first and self._home.snapshot.exists():
+                raise BadInput(
+                    f"{self._link.name} has no ledger, though this home has used one, and the "
+                    f"schema {connection.default_ledger} has one. If that is this home's, name "
+                    f"it in `store`. To start a new ledger, delete {self._home.snapshot}"
+                )
             for statement in TABLES:
-                connection.execute(statement)
+                connection.run(statement)
             # Whichever host writes the first event, it must state this one's key.
             founding = ("", "") if first else founding_key(self._home)
-            connection.execute("INSERT INTO ledger_founding VALUES (%s, %s)", founding)
+            connection.run("INSERT INTO @ledger.ledger_founding VALUES (%s, %s)", founding)
             position = 0
             for page in filter(None, chain([first], pages)):
                 insert_events(connection, position, page)
                 position += len(page)
-            connection.cursor().executemany(KEEP, map(row_of, bodies))
+            insert_bodies(connection, bodies)
 
     def copy_out(self, copy: Copy) -> None:
-        def rows(connection: Connection, name: str, query: str) -> Iterator[list[Any]]:
+        def rows(connection: Session, name: str, query: str) -> Iterator[list[Any]]:
             with connection.cursor(name, binary=True) as cursor:
-                cursor.execute(query)
+                cursor.execute(connection.qualified(query))
                 yield from iter(lambda: cursor.fetchmany(PAGE_EVENTS), [])
 
         with closing(self._link), self._link.connected() as connection:
-            connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             # Before the snapshot: to an older one, a table that was scrubbed looks empty.
-            connection.execute("LOCK bodies IN ACCESS SHARE MODE")
+            connection.run("LOCK @ledger.bodies IN ACCESS SHARE MODE")
             events = rows(
                 connection, "events", f"SELECT topic, state {EVENTS} ORDER BY originator_version"
             )
-            bodies = chain.from_iterable(rows(connection, "bodies", "SELECT * FROM bodies"))
+            bodies = chain.from_iterable(rows(connection, "bodies", "SELECT * FROM @ledger.bodies"))
             copy(events, map(body_of, bodies))

@@ -11,24 +11,13 @@ from psycopg.conninfo import conninfo_to_dict
 
 from ledger.errors import BadInput, Unavailable
 from ledger.stores.interfaces import Disconnected
-
-Connection = psycopg.Connection[tuple[Any, ...]]
+from ledger.stores.postgres.session import NoAnswer, Session
 
 # A host that freezes with the writer's lock must not stop the others for ever.
-_FROZEN_MS_MIN = 60_000
-_SESSION = (
-    "SELECT set_config('lock_timeout', %s, false), set_config('statement_timeout', '0', false), "
-    "set_config('idle_in_transaction_session_timeout', %s, false), "
-    "set_config('default_transaction_isolation', 'read committed', false), "
-    "set_config('synchronous_commit', "
-    "replace(current_setting('synchronous_commit'), 'off', 'on'), false), "
-    # Or a host that vanished would keep the relay's lock for hours.
-    "set_config('tcp_keepalives_idle', '30', false), "
-    "set_config('tcp_keepalives_interval', '10', false), "
-    "set_config('tcp_keepalives_count', '3', false), "
-    # An error's context would put a body into the server's log.
-    "set_config('log_parameter_max_length_on_error', '0', false), current_schema()"
-)
+_FROZEN_MS_MIN = 12_000
+# How long a statement may take, beyond any wait for a lock.
+_WORK_MS_MIN = 10_000
+_REWRITE_FACTOR = 30
 
 
 class PostgresLink:
@@ -44,17 +33,21 @@ class PostgresLink:
             raise BadInput("in `store`, write a password's @ as %40, and its / as %2F")
         self.name += f" ({stated['options']})" if "options" in stated else ""
         self.timeout_ms = timeout_ms
+        self.frozen_ms = max(6 * timeout_ms, _FROZEN_MS_MIN)
         patience = {"connect_timeout": max(timeout_ms // 1000, 2), "tcp_user_timeout": timeout_ms}
         probes = {"keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 3}
+        # After a switchover, the first host that answers may be the read-only one.
+        is_cluster = "," in f"{stated.get('host')}{stated.get('hostaddr')}"
+        side = {"target_session_attrs": "read-write"} if is_cluster else {}
         self._parameters: dict[str, Any] = {
-            "application_name": "specledger", **patience, **probes, **stated
+            "application_name": "specledger", **patience, **probes, **side, **stated
         }  # fmt: skip
-        self._connection: Connection | None = None
-        self._schema = ""
+        self._connection: Session | None = None
+        self._schema: str | None = None
         self._turn = threading.RLock()
 
     @contextmanager
-    def connected(self) -> Iterator[Connection]:
+    def connected(self) -> Iterator[Session]:
         with self._turn:
             was_connected = self._connection is not None
             try:
@@ -63,13 +56,31 @@ class PostgresLink:
                 is_lost = was_connected and self._connection is not None and self._connection.broken
                 self.close()
                 words = error.diag.message_primary or " ".join(str(error).split())
-                kind = Disconnected if is_lost else Unavailable
+                kind = Disconnected if is_lost and type(error) is not NoAnswer else Unavailable
                 raise kind(f"cannot use the store {self.name}: {words}") from None
 
     def rows(self, statement: str, values: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
         with self.connected() as connection:
-            cursor = connection.execute(statement, values, binary=True)
-            return cursor.fetchall() if cursor.description else []
+            return connection.run(statement, values)
+
+    def has_table(self, name: str) -> bool:
+        try:
+            with self.connected() as connection:
+                return connection.has_table(name)
+        except Disconnected:
+            return self.has_table(name)
+
+    @contextmanager
+    def rewriting(self) -> Iterator[Session]:
+        """A transaction that may take long, since it copies a whole table."""
+        with self.connected() as connection:
+            usual = connection.patience_seconds
+            connection.patience_seconds *= _REWRITE_FACTOR
+            try:
+                with connection.transaction():
+                    yield connection
+            finally:
+                connection.patience_seconds = usual
 
     def rows_afresh(
         self, statement: str, values: Sequence[object] | None = None
@@ -94,8 +105,12 @@ class PostgresLink:
         if hasattr(self, "_connection"):
             self.close()
 
-    def _connect(self) -> Connection:
-        connection = self._connection = psycopg.connect(autocommit=True, **self._parameters)
-        timeouts = [str(self.timeout_ms), str(max(6 * self.timeout_ms, _FROZEN_MS_MIN))]
-        self._schema = connection.execute(_SESSION, timeouts).fetchall()[0][-1]
+    def _connect(self) -> Session:
+        connection = self._connection = Session.connect(autocommit=True, **self._parameters)
+        connection.patience_seconds = (self.timeout_ms + max(self.timeout_ms, _WORK_MS_MIN)) / 1000
+        connection.prepare_for_ledger(self.timeout_ms, self.frozen_ms)
+        if (schema := connection.schema) is None:
+            self.close()
+            raise BadInput(f"{self.name} has no such schema that this user may use: create it")
+        self._schema = schema
         return connection

@@ -3,7 +3,7 @@
 from ledger.log.source import Page
 from ledger.stores.interfaces import PAGE_BYTES, Founding
 from ledger.stores.postgres.link import PostgresLink
-from ledger.stores.postgres.tables import EVENTS, EXISTS
+from ledger.stores.postgres.tables import EVENTS
 
 _PAGE = (
     "SELECT originator_version, coalesce(state, '') FROM (SELECT originator_version, state, "
@@ -19,10 +19,10 @@ class PostgresReader:
         self.name = link.name
 
     def exists(self) -> bool:
-        return bool(self._link.rows_afresh(EXISTS)[0][0])
+        return self._link.has_table("ledger_founding")
 
     def founding(self) -> Founding:
-        ledger_id, key = self._link.rows_afresh("SELECT * FROM ledger_founding")[0]
+        ledger_id, key = self._link.rows_afresh("SELECT * FROM @ledger.ledger_founding")[0]
         return ledger_id, key
 
     def end(self) -> int:

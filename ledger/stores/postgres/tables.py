@@ -1,39 +1,43 @@
 """The tables of a PostgreSQL store, and their rows. The events' table is `eventsourcing`'s."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import batched
 from typing import Any
 
 from ledger.model.bodies import Body
 from ledger.model.events import STREAM
 from ledger.stores.interfaces import TOKENS_TABLE
-from ledger.stores.postgres.link import Connection
+from ledger.stores.postgres.session import Session
 
 TABLES = (
-    "CREATE TABLE stored_events (originator_id text NOT NULL, originator_version bigint NOT NULL, "
-    "topic text, state bytea, PRIMARY KEY (originator_id, originator_version))",
+    "CREATE TABLE @ledger.stored_events (originator_id text NOT NULL, "
+    "originator_version bigint NOT NULL, topic text, state bytea, "
+    "PRIMARY KEY (originator_id, originator_version))",
     # A ticket's id is bytes, since the database's encoding may not have its letters.
-    "CREATE TABLE bodies (ticket bytea, generation bigint, kind text, salt bytea, content bytea, "
-    "PRIMARY KEY (ticket, generation, kind))",
+    "CREATE TABLE @ledger.bodies (ticket bytea, generation bigint, kind text, salt bytea, "
+    "content bytea, PRIMARY KEY (ticket, generation, kind))",
     # Statistics keep samples of a column, where an erasure would not reach them.
-    "ALTER TABLE bodies ALTER content SET STATISTICS 0, ALTER salt SET STATISTICS 0",
-    "CREATE TABLE ledger_founding (ledger_id text NOT NULL, verifier_key text NOT NULL)",
-    TOKENS_TABLE,
+    "ALTER TABLE @ledger.bodies ALTER content SET STATISTICS 0, ALTER salt SET STATISTICS 0",
+    "CREATE TABLE @ledger.ledger_founding (ledger_id text NOT NULL, verifier_key text NOT NULL)",
+    TOKENS_TABLE.replace(" tokens ", " @ledger.tokens "),
 )
-EXISTS = "SELECT to_regclass('ledger_founding') IS NOT NULL"
-EVENTS = f"FROM stored_events WHERE originator_id = '{STREAM}'"
+EVENTS = f"FROM @ledger.stored_events WHERE originator_id = '{STREAM}'"
 _APPEND = (
-    f"INSERT INTO stored_events SELECT '{STREAM}', %s + place, type, data "
+    f"INSERT INTO @ledger.stored_events SELECT '{STREAM}', %s + place, type, data "
     "FROM unnest(%b::text[], %b::bytea[]) WITH ORDINALITY AS new (type, data, place)"
 )
-KEEP = "INSERT INTO bodies VALUES (%s, %s, %s, %s, %s)"
+_BODIES_AT_ONCE = 1_000
+_KEEP = "INSERT INTO @ledger.bodies VALUES (%s, %s, %s, %s, %s)"
 
 
-def insert_events(connection: Connection, after: int, events: Sequence[tuple[str, bytes]]) -> None:
-    connection.execute(_APPEND, (after, *map(list, zip(*events, strict=True))))
+def insert_events(connection: Session, after: int, events: Sequence[tuple[str, bytes]]) -> None:
+    connection.run(_APPEND, (after, *map(list, zip(*events, strict=True))))
 
 
-def row_of(body: Body) -> tuple[object, ...]:
-    return body.ticket.encode(), *body[1:]
+def insert_bodies(connection: Session, bodies: Iterable[Body]) -> None:
+    rows = ((body.ticket.encode(), *body[1:]) for body in bodies)
+    for some in batched(rows, _BODIES_AT_ONCE, strict=False):
+        connection.cursor().executemany(connection.qualified(_KEEP), some)
 
 
 def body_of(row: Sequence[Any]) -> Body:

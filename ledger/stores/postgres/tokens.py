@@ -11,4 +11,5 @@ class PostgresTokens:
         self._link = link
 
     def rows(self, statement: str, values: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        return self._link.rows_afresh(statement.replace("?", "%s"), values)
+        ours = statement.replace("?", "%s").replace(" tokens ", " @ledger.tokens ")
+        return self._link.rows_afresh(ours, values)

@@ -2,13 +2,11 @@
 
 import sqlite3
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 from eventsourcing.persistence import PersistenceError
-from eventsourcing.sqlite import (
-    SQLiteConnection,
-)
+from eventsourcing.sqlite import SQLiteConnection
 
 from ledger.errors import Unavailable
 from ledger.home import flush, publish
@@ -23,6 +21,7 @@ _PRAGMAS = (
     "fullfsync = ON",  # On macOS, a plain fsync leaves data in the drive's cache.
     "secure_delete = ON",
 )
+_READER_WAIT_MS = 100
 _KEEP = "INSERT INTO bodies VALUES (?, ?, ?, ?, ?)"
 _NO_OTHER_HOME = nullcontext()
 _DELETE = "DELETE FROM bodies WHERE ticket = ?"
@@ -34,8 +33,8 @@ class SqliteStore:
     is_shared = False
 
     def __init__(self, path: Path, timeout_ms: int) -> None:
-        self._path = path
-        self._has_deleted = False
+        self._path, self._timeout_ms = path, timeout_ms
+        self.has_remnants = False
         try:
             self._database = sqlite_files.connect(path, timeout_ms, *_PRAGMAS)
         except sqlite3.Error as error:
@@ -68,9 +67,7 @@ class SqliteStore:
             raise store._unavailable(error) from error
         finally:
             store.close()
-        sqlite_files.remove(
-            path
-        )  # A lost store's write-ahead log must not be replayed into this one.
+        sqlite_files.remove(path)  # A lost store's write-ahead log must not go into this one.
         publish(draft, path)
         flush(path.parent.parent)
 
@@ -98,7 +95,7 @@ class SqliteStore:
                 cursor.executemany(_DELETE, [(id,) for id in deleted])
         except (sqlite3.Error, PersistenceError) as error:
             raise self._unavailable(error) from error
-        self._has_deleted |= bool(deleted)
+        self.has_remnants |= bool(deleted)
 
     def read(self, after: int, limit: int) -> list[bytes]:
         try:
@@ -124,28 +121,34 @@ class SqliteStore:
     def abandon(self) -> None:
         self._database.rollback()
 
-    def scrub(self) -> None:
+    def scrub(self) -> bool:
         try:
+            if not self._empty_write_ahead_log():  # First, so that a reader costs no rewrite.
+                return False
             # Even with secure_delete, SQLite leaves rows behind when it rebalances pages.
             self._database.executescript(
                 f"BEGIN IMMEDIATE; CREATE TABLE kept {BODIES}; "
                 "INSERT INTO kept SELECT * FROM bodies; DROP TABLE bodies; "
                 "ALTER TABLE kept RENAME TO bodies; COMMIT"
             )
-            sqlite_files.empty_write_ahead_log(self._database)
+            return self._empty_write_ahead_log()
         except sqlite3.Error as error:
             raise self._unavailable(error) from error
 
+    def drop_remnants(self) -> None:
+        with suppress(sqlite3.Error):  # The last connection to close removes that log anyway.
+            self._empty_write_ahead_log()
+
     def close(self) -> None:
+        self._database.close()
+
+    def _empty_write_ahead_log(self) -> bool:
+        """Only under the writer's lock: up to SQLite 3.51.2, a commit beside it can be lost."""
+        self._database.execute(f"PRAGMA busy_timeout = {_READER_WAIT_MS}")
         try:
-            if self._has_deleted:
-                # A deleted body's bytes are still in the write-ahead log. Do not wait for readers.
-                self._database.execute("PRAGMA busy_timeout = 100")
-                sqlite_files.empty_write_ahead_log(self._database)
-        except sqlite3.Error:
-            pass  # The last connection to close removes that log anyway.
+            return sqlite_files.try_emptying_write_ahead_log(self._database)
         finally:
-            self._database.close()
+            self._database.execute(f"PRAGMA busy_timeout = {self._timeout_ms}")
 
     def _unavailable(self, error: Exception) -> Unavailable:
         return Unavailable(f"cannot use the store {self._path}: {error}")

@@ -9,7 +9,9 @@ WITH rules AS (
     FROM (SELECT ticket, coalesce(amount, 1) AS change, position FROM undos
           UNION ALL
           SELECT ticket, -coalesce(amount, 1), failed.position
-          FROM undos JOIN log.effect_failed AS failed USING (effect))
+          FROM undos JOIN log.effect_failed AS failed USING (effect)
+          -- One actor's word can fail an undo that the downstream has accepted, so it still counts.
+          ANTI JOIN log.effect_pending USING (effect))
 ), above AS (
     SELECT effect
     FROM undos JOIN totals USING (position)

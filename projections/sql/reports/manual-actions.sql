@@ -11,7 +11,11 @@ WITH actions AS (
     FROM log.break_undo_queued
     UNION ALL
     SELECT "at", actor, 'cancellation', effect, NULL, NULL, ref, command, position
-    FROM log.effect_failed WHERE attempt IS NULL AND caused_by IS NULL
+    FROM log.effect_failed WHERE caused_by IS NULL
+      AND (attempt IS NULL OR effect NOT IN (SELECT effect FROM log.effect_claimed))
+    UNION ALL
+    SELECT "at", actor, 'failure after acceptance', effect, NULL, NULL, ref, command, position
+    FROM log.effect_failed SEMI JOIN log.effect_pending USING (effect)
     UNION ALL
     SELECT "at", actor, 'late failure', effect, amount, unit, reason, command, position
     FROM log.effect_reversed

@@ -8,9 +8,17 @@ WITH latest AS (
 ), claims AS (
     SELECT effect, max(attempt) AS attempts, min("at") AS first_claimed_at
     FROM log.effect_claimed GROUP BY effect
+), open_at_restore AS (
+    -- The events that were lost may have made an attempt.
+    SELECT effect FROM effect_issues AS queued JOIN log.ledger_restored AS restored
+      ON queued.position < restored.position AND NOT queued.imported
+    ANTI JOIN (SELECT effect, position FROM log.effect_applied
+               UNION ALL SELECT effect, position FROM log.effect_failed) AS ended
+      ON ended.effect = queued.effect AND ended.position < restored.position
 )
 SELECT effect, state, queued.ticket, queued.tool, queued.amount, queued.unit,
-       if(state = 'applied', applied.amount, NULL) AS taken, coalesce(attempts, 0) AS attempts, latest.ref, undoes, break,
+       if(state = 'applied', applied.amount, NULL) AS taken, coalesce(attempts, (effect IN (FROM open_at_restore))::BIGINT) AS attempts,
+       latest.ref, undoes, break,
        base_versions, queued.command AS receipt, queued."at" AS queued_at, first_claimed_at,
        changed_at, queued.imported, queued.position,
        if(state IN ('applied', 'failed'), NULL, pending."at") AS pending_since, reversed."at" AS reversed_at

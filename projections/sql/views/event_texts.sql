@@ -96,6 +96,7 @@ FROM log.undos_proposed
 UNION ALL SELECT position, concat('proposal ', proposal, ' approved') FROM log.undos_approved
 UNION ALL SELECT position, concat('proposal ', proposal, ' rejected: ', reason) FROM log.undos_rejected
 UNION ALL SELECT position, concat(subject, ' settled by hand: ', reason) FROM log.finding_settled
+UNION ALL SELECT position, concat('one part of a large ', op, ' ends') FROM log.command_paused
 UNION ALL SELECT position, concat('effect ', effect, ' withheld') FROM log.effect_withheld
 UNION ALL SELECT position, concat('effect ', effect, ' resumed: ', reason) FROM log.effect_resumed
 UNION ALL
