@@ -13,6 +13,7 @@ from scenario import (
     TERMS,
     advance,
     audit_of,
+    claim,
     cli,
     cli_json,
     command,
@@ -28,6 +29,7 @@ from scenario import (
     record,
     reverse,
     secrets_in,
+    status_of,
     taken,
     tool,
     wait,
@@ -207,3 +209,33 @@ def test_a_pending_effect_is_no_fault_of_a_worker_and_is_not_stuck(scene, world)
     assert world.calls[0][1]["ref"] == "pi_1"
     cli(scene.home, "status", "--check")
     cli(scene.home, "reconcile", "--source", "inventory", "--grace", "0s")
+
+
+def test_a_refund_that_failed_needs_a_person_until_it_is_made_again_or_settled(scene):
+    def owed():
+        return [p.subject for p in status_of(scene.home).problems if p.kind == "failed_undo"]
+
+    scene.given(WON, record("p/h", "applied"), compensate("p/h"), record("p/h/undo/1", "failed"))
+    assert owed() == []  # That one was cancelled.
+    scene.given(compensate("p/h"), record("p/h/undo/2", "applied"), reverse("p/h/undo/2"))
+    assert owed() == ["p/h/undo/2"]
+    scene.given(compensate("p/h"), claim("p/h/undo/3"))
+    assert owed() == []
+    scene.given(record("p/h/undo/3", "failed", attempt=1))
+    assert "p/h/undo/3" in cli(scene.home, "status", "--check", status=1).stdout
+
+    cli(scene.home, "settle", "p/h/undo/2", "--reason", "paid by cheque", status=1)
+    cli(scene.home, "settle", "p/h/undo/3", "--reason", "paid by cheque")
+    assert owed() == []
+    assert audit_of(scene.home).ok
+
+
+def test_failing_an_accepted_refund_by_hand_does_not_get_round_the_second_person(scene):
+    careful = tool("seat", "BOUNDED_HOLD", second_person_above={"EUR": 40})
+    scene.given(policy(careful), WON, record("p/h", "applied"), compensate("p/h", amount=40))
+    scene.given(claim("p/h/undo/1"), command("record_pending", effect="p/h/undo/1"))
+    scene.given(record("p/h/undo/1", "failed", attempt=1))
+
+    assert scene.code(compensate("p/h", amount=40)) == "approval_required"
+    actions = [row["action"] for row in cli_json(scene.home, "report", "manual-actions")]
+    assert actions == ["compensation", "failure after acceptance"]

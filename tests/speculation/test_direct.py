@@ -17,6 +17,7 @@ from local_stripe import DECLINED, KEY, VISA
 from scenario import audit_of, cli, cli_json, rows, secrets_in, taken
 from speculation import HoldTool, NotApplied, ReadTool, speculate
 from speculation.recorder import Recorder
+from speculation.values import encoded_in_part
 from world import until, write_settings
 
 pytestmark = pytest.mark.anyio
@@ -261,6 +262,20 @@ async def test_a_ledger_that_answers_too_late_leaves_no_hold_outstanding(shop):
     assert shop.rows("SELECT net FROM net_effects") == [(shop.api.net(),)] == [(400,)]
 
 
+async def test_a_speculated_hold_that_is_recorded_too_late_is_withdrawn(shop):
+    async def work(branch):
+        with shop.ledger_down():
+            paying = asyncio.ensure_future(shop.pay(400)(branch))
+            await asyncio.sleep(0.4)  # Past the agent's patience, and short of the writer's.
+        await paying
+
+    await shop.run(work)
+
+    until(lambda: not any((shop.home / "backlog").iterdir()))
+    assert shop.rows("SELECT DISTINCT downstream FROM holds") == [("clear",)]
+    assert shop.rows("SELECT net FROM net_effects") == [(shop.api.net(),)] == [(400,)]
+
+
 async def test_a_kill_switch_stops_a_direct_capture_that_is_not_yet_sent(shop, monkeypatch):
     insist = Recorder.insist
 
@@ -283,12 +298,22 @@ async def test_a_function_runs_whatever_its_arguments_are(shop):
     assert (await shop.run(lambda branch: branch.call(bool, Awkward()))).result
 
 
+def test_an_argument_that_is_not_plain_data_hides_no_other_from_the_digest():
+    (loop := []).append(loop)
+
+    assert encoded_in_part({"args": ("PNR123", object()), "kwargs": {"why": 1}}) == (
+        b'{"args":["PNR123","<object>"],"kwargs":{"why":1}}'
+    )
+    assert encoded_in_part(loop) == b'[[[["<list>"]]]]'
+
+
 def test_a_record_that_the_ledger_refuses_is_kept(shop, caplog):
     with closing(shop.ledger.backlog.new_slip()) as slip:
         slip.add([{"op": "start_call", "id": "call"}])
 
     until(lambda: "a call is not recorded" in caplog.text)
     assert [path.suffix for path in (shop.home / "backlog").iterdir()] == [".refused"]
+    assert "Calls that are off the books: 1" in cli(shop.home, "status", "--check", status=1).stdout
 
 
 async def test_nothing_is_taken_if_the_ledger_goes_down_between_placing_and_taking(shop):
