@@ -10,10 +10,11 @@ from ledger.settings import load_settings
 lazy from ledger.remote.reader import RemoteReader
 lazy from ledger.remote.shelf import RemoteShelf
 lazy from ledger.stores.interfaces import Archive, Lock, LogReader, Shelf, Store, TokenTable
+lazy from ledger.stores.leases import FileLease
 lazy from ledger.stores.locks import Turnstile
 lazy from ledger.stores.postgres.archive import PostgresArchive
 lazy from ledger.stores.postgres.link import PostgresLink
-lazy from ledger.stores.postgres.locks import AdvisoryLock
+lazy from ledger.stores.postgres.locks import AdvisoryLease, AdvisoryLock
 lazy from ledger.stores.postgres.reader import PostgresReader
 lazy from ledger.stores.postgres.shelf import PostgresShelf
 lazy from ledger.stores.postgres.tokens import PostgresTokens
@@ -80,12 +81,18 @@ def shelf_of(home: Home) -> Shelf:
     return FolderShelf(home.statements)
 
 
-def lock_of(home: Home, name: str) -> Lock:
-    """Through a server, the lock keeps out only this host's processes."""
+def lock_of(home: Home, name: str, *, lapses: bool = False) -> Lock:
+    """Through a server, the lock keeps out only this host's processes.
+
+    One that `lapses` is lost after half of `lock_timeout_ms`, so a waiter outlasts a frozen holder.
+    """
+    lease_ms = _timeout_ms(home) // 2
     if server_of(home) is not None:
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     elif link := _postgres_link(home):
-        return AdvisoryLock(link, name)
+        return AdvisoryLease(link, name, lease_ms) if lapses else AdvisoryLock(link, name)
+    if lapses:
+        return FileLease(home.path, name, lease_ms)
     return Turnstile(home.path, name, _timeout_ms(home))
 
 
