@@ -19,6 +19,7 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from broker import Broker
 from ledger.home import Home
 from ledger.kafka.address import TopicAddress
+from ledger.kafka.client import Client
 from ledger.kafka.relay import Relay
 from ledger.kafka.topic import TopicLog
 from ledger.kafka.topic_setup import prepare_topic
@@ -77,7 +78,9 @@ def rebuild_by_rows(home: Path, events: int) -> float:
 
 
 def new_topic(broker: Broker) -> TopicAddress:
-    prepare_topic(address := TopicAddress(broker.address, uuid.uuid4().hex, 10_000))
+    address = TopicAddress(broker.address, uuid.uuid4().hex, 10_000)
+    with closing(Client(address)) as client, tempfile.TemporaryDirectory() as notes:
+        prepare_topic(client, Path(notes))
     return address
 
 

@@ -48,10 +48,20 @@ ssl.keystore.type=PEM
 ssl.keystore.location={keystore}
 ssl.truststore.type=PEM
 ssl.truststore.location={certificate}
-sasl.enabled.mechanisms=SCRAM-SHA-256,SCRAM-SHA-512
+sasl.enabled.mechanisms=SCRAM-SHA-256,SCRAM-SHA-512,PLAIN,OAUTHBEARER
 sasl.mechanism.inter.broker.protocol=SCRAM-SHA-512
 listener.name.client.scram-sha-256.sasl.jaas.config={login}
 listener.name.client.scram-sha-512.sasl.jaas.config={login}
+listener.name.client.plain.sasl.jaas.config=\\
+    org.apache.kafka.common.security.plain.PlainLoginModule required \\
+    user_{user}="{password}" user_guest="{password}";
+listener.name.client.oauthbearer.sasl.jaas.config=\\
+    org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required \\
+    unsecuredLoginStringClaim_sub="{user}";
+listener.name.client.oauthbearer.connections.max.reauth.ms=1000
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:{user};User:ANONYMOUS
+create.topic.policy.class.name=TopicPolicy
 """
 
 
@@ -144,7 +154,11 @@ class Broker:
 
 
 class SecureBroker(Broker):
-    """It speaks only TLS, and only to one user, who logs in with SCRAM."""
+    """Like a managed cluster, it has TLS, logins, ACLs and the rules of TopicPolicy.java.
+
+    The user may do anything. `guest` has the same password for PLAIN, and no rights.
+    Tokens need no signature, and a login with one lasts a second.
+    """
 
     protocol = "SASL_SSL"
 
@@ -156,10 +170,14 @@ class SecureBroker(Broker):
         keystore.write_text(key.read_text() + certificate.read_text())
         module = "org.apache.kafka.common.security.scram.ScramLoginModule"
         login = f'{module} required username="{user}" password="{password}";'
+        files = {"keystore": keystore, "certificate": certificate}
         with self._config.open("a") as config:
             config.write(
-                SECURE_PROPERTIES.format(keystore=keystore, certificate=certificate, login=login)
+                SECURE_PROPERTIES.format(**files, login=login, user=user, password=password)
             )
+        policy = POM.with_name("TopicPolicy.java")
+        subprocess.run(["javac", "-proc:none", *self._java[-2:], "-d", folder, policy], check=True)
+        self._java[-1] += f":{folder}"
         for bits in (256, 512):
             self._format_options += ["-S", f"SCRAM-SHA-{bits}=[name={user},password={password}]"]
 

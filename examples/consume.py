@@ -49,11 +49,13 @@ def commands(values: Iterable[bytes]) -> Iterator[list[Event]]:
     schemas: dict[bytes, tuple[str, Any]] = {}
     pending: list[bytes] = []
     for value in values:
+        if value and value[0] == 0:
+            value = value[5:]  # A schema registry's frame, which is no part of the event.
         if not value or value[:2] != b"\xc3\x01":
             raise ValueError(f"a foreign record follows event {position}")
         header = decode(value, HEADER)
         if header["position"] <= position:
-            continue  # A relay that was killed sent it again.
+            continue  # A relay that was killed or frozen sent it again.
         if (header["position"], header["previous_hash"]) != (position + 1, head):
             raise ValueError(f"the chain breaks after event {position}")
         position, head = position + 1, hashlib.sha256(b"\0" + value).digest()
@@ -78,6 +80,7 @@ def main(servers: str, topic: str) -> None:
         allow_auto_create_topics=False,
         auto_offset_reset="none",
         enable_auto_commit=False,
+        isolation_level="read_committed",
     )
     with closing(consumer):
         if not consumer.partitions_for_topic(topic):

@@ -29,7 +29,19 @@ class KafkaSettings(msgspec.Struct, forbid_unknown_fields=True):
     key_file: str | None = None
     username: str | None = None
     password: str | None = None
-    mechanism: Literal["SCRAM-SHA-256", "SCRAM-SHA-512"] = "SCRAM-SHA-512"
+    # By default OAUTHBEARER where a token's source is given, and otherwise SCRAM-SHA-512.
+    mechanism: Literal["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN", "OAUTHBEARER"] | None = None
+    token_url: str | None = None
+    token_ca_file: str | None = None
+    token_file: str | None = None
+    scope: str | None = None
+    extensions: dict[str, str] = {}
+    registry: str | None = None
+    registry_username: str | None = None
+    registry_password: str | None = None
+    registry_ca_file: str | None = None
+    registry_cert_file: str | None = None
+    registry_key_file: str | None = None
 
 
 class DownstreamSettings(msgspec.Struct, forbid_unknown_fields=True):
@@ -119,6 +131,7 @@ TEMPLATE = b"""\
 # [kafka]
 # servers = "127.0.0.1:9092"
 # topic = "specledger"
+# registry = "https://registry.example"
 # timeout_ms = 10000
 
 # [downstreams.inventory]

@@ -1,6 +1,8 @@
 """Publishing every event to Kafka, byte for byte and in order.
 
 The relay keeps no cursor. It asks the topic where it ends, so it can be killed at any point.
+A batch starts only where the topic already holds the event before it, so a late one can repeat
+events but never leave a gap. The lock only spares the topic those repeats, and so it can lapse.
 """
 
 import threading
@@ -8,16 +10,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 
-from kafka import KafkaProducer
-from kafka.errors import MessageSizeTooLargeError
-
 from ledger.complaints import Complaints
 from ledger.errors import Unavailable, UnsafeTopic
 from ledger.home import Home
 from ledger.kafka.address import TopicAddress
-from ledger.kafka.topic import TopicLog
+from ledger.kafka.client import Client, TopicGone
+from ledger.kafka.comparison import Comparison
+from ledger.kafka.framing import FRAME_BYTES, Framer
+from ledger.kafka.partition import Partition
+from ledger.kafka.producer import Producer, TooLarge
 from ledger.kafka.topic_setup import prepare_topic
-from ledger.log.chain import event_hash, header_of, whole_commands
+from ledger.log.chain import event_hash, whole_commands
 from ledger.log.source import START, Bookmark, Page
 from ledger.stores import lock_of
 from ledger.stores.stored_log import StoredLog
@@ -25,42 +28,23 @@ from ledger.stores.stored_log import StoredLog
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 2
 _RECHECK_SECONDS = 60
-_RECORD_OVERHEAD_BYTES = 32
+_RECORD_OVERHEAD_BYTES = 32 + FRAME_BYTES
 _BATCH_OVERHEAD_BYTES = 256
-# Only flush() may send a batch. See _send.
-_LINGER_MS = 24 * 3_600_000
-
-
-class _Producer(KafkaProducer):  # type: ignore[misc]
-    def flush(self, timeout: float | None = None) -> None:
-        # close() flushes first, and is left half done if that fails. What is unsent can be dropped.
-        if timeout != 0:
-            super().flush(timeout)
+_NEW_STARTS_MAX = 3
 
 
 class Relay:
     def __init__(self, home: Home, address: TopicAddress) -> None:
         self._address = address
+        self._notes = home.path / "topics"
         self._log = StoredLog(home)
-        self._end_offset: int | None = None
-        self._reached = START
+        self._framer = address.registry and Framer(address.registry(), self._log)
+        self._published = 0
         with ExitStack() as resources:
-            self._lock = lock_of(home, "relay")
-            resources.callback(self._lock.close)
-            self._batch_bytes = prepare_topic(address)
-            self._topic = resources.enter_context(closing(TopicLog(address)))
-            with address.reaching():
-                self._producer = _Producer(
-                    **address.client_config(),
-                    acks="all",
-                    enable_idempotence=True,
-                    allow_auto_create_topics=False,
-                    batch_size=self._batch_bytes,
-                    linger_ms=_LINGER_MS,
-                    delivery_timeout_ms=_LINGER_MS + address.timeout_ms,
-                    max_block_ms=address.timeout_ms,
-                )
-            resources.callback(self._producer.close, timeout=0)
+            self._lock = resources.enter_context(closing(lock_of(home, "relay", lapses=True)))
+            self._client = resources.enter_context(closing(Client(address)))
+            self._partition = Partition(self._client)
+            self._prepare()
             self._resources = resources.pop_all()
 
     @property
@@ -76,117 +60,84 @@ class Relay:
 
     def publish(self, progress: Callable[[int, int], None] = lambda done, total: None) -> int:
         """Publish what the store holds now and the topic lacks. Return how many events that was."""
-        published, total = 0, self._log.end()
-        pages: Iterator[Page] | None = None
+        self._published, total, new_starts = 0, self._log.end(), 0
         while True:
-            # Relays of one ledger take turns, and each notices what another has published.
-            with self._lock:
-                if (end_offset := self._topic.end()) != self._end_offset:
-                    self._resume(end_offset)
-                    pages = None
-                pages = pages or _in_whole_commands(self._log.read(self._reached))
-                if (page := next(pages, None)) is None:
-                    return published
-                for batch in self._batches(page):
-                    published += len(batch)
-                    if not self._send(batch):
-                        break
-            progress(self.position, total)
-            # Under load, two relays that take turns would each find more pages for ever.
-            if self._end_offset is not None and self.position >= total:
-                return published
-
-    def _resume(self, end_offset: int) -> None:
-        self._topic.check_beginning()
-        self._reached = START
-        if end_offset:
-            first = self._probe(0)
-            if first.position != 1:
-                raise self._unsafe("has lost its beginning")
-            self._reached = self._furthest(first, self._probe(end_offset - 1), first)
-        # The offset as the store has it.
-        self._reached = self._reached._replace(offset=self._reached.position)
-        self._end_offset = end_offset
-
-    def _furthest(self, low: Bookmark, high: Bookmark, furthest: Bookmark) -> Bookmark:
-        """Bisect to each place where offsets and positions fall out of step, and check it."""
-        if high.position - low.position != high.offset - low.offset:
-            if high.offset > low.offset + 1:
-                middle = self._probe((low.offset + high.offset) // 2)
-                return self._furthest(middle, high, self._furthest(low, middle, furthest))
-            if high.position > furthest.position + 1:
-                raise self._unsafe(f"has a gap after event {furthest.position}")
-        return max(furthest, high)
-
-    def _probe(self, offset: int) -> Bookmark:
-        """The topic's record at that offset, which must be one of this store's events."""
-        data = self._topic.record_at(offset)
-        if data is None or (header := header_of(data)) is None or header.position < 1:
-            raise self._unsafe(f"holds a foreign record at offset {offset}")
-        position = header.position
-        ours = self._log.events(position - 1, 1)
-        if ours == [data]:
-            return Bookmark(position, event_hash(data), offset)
-        if position == 1:
-            raise self._unsafe("holds another ledger's events")
-        if not ours:
-            raise self._unsafe(f"is ahead of this store, with event {position}")
-        raise self._unsafe(f"has another event {position}, of a fork or of another ledger")
-
-    def _unsafe(self, problem: str) -> UnsafeTopic:
-        return UnsafeTopic(f"{self._topic.name} {problem}: check --topic, or relay to a new one")
-
-    def _batches(self, page: Page) -> Iterator[list[bytes]]:
-        """A command is split only if it must be, so a restore finds the topic ending with one."""
-        start = 0
-        while start < len(page):
-            end, size = start, _BATCH_OVERHEAD_BYTES
-            # The first event goes alone, in case another ledger is claiming the topic too.
-            while end < len(page) and (end == start or self.position):
-                size += len(page[end][1]) + _RECORD_OVERHEAD_BYTES
-                if size > self._batch_bytes and end > start:
-                    break
-                end += 1
-            batch = page[start:end]
-            batch = batch[: whole_commands(batch) or None]
-            yield [data for _, data in batch]
-            start += len(batch)
-
-    def _send(self, batch: list[bytes]) -> bool:
-        """Send one Kafka batch, which lands whole or not at all, and wait for it.
-
-        With two in flight, the first could fail and the second land, leaving a gap for ever.
-        Return False if someone else has written to the topic, which then needs another look.
-        """
-        assert self._end_offset is not None
-        send, topic = self._producer.send, self._address.topic
-        with self._address.reaching():
-            futures = [send(topic, data, partition=0) for data in batch]
-            self._producer.flush(self._address.timeout_ms / 1000)
             try:
-                for future in futures:
-                    if not future.succeeded():
-                        future.get(self._address.timeout_ms / 1000)
-            except MessageSizeTooLargeError:
-                raise UnsafeTopic(
-                    f"event {self.position + 1} is too large for topic {topic}: "
-                    "raise its max.message.bytes to 1048576"
-                ) from None
-        if futures[0].value.offset != self._end_offset:
-            self._end_offset = None
-            return False
-        self._end_offset += len(batch)
-        position = self.position + len(batch)
-        self._reached = Bookmark(position, event_hash(batch[-1]), position)
+                if self._catch_up(total, progress):
+                    return self._published
+            except TopicGone:
+                if (new_starts := new_starts + 1) > _NEW_STARTS_MAX:
+                    raise
+                self._prepare()
+
+    def _prepare(self) -> None:
+        self._topic = prepare_topic(self._client, self._notes)
+        self._producer = Producer(self._client, self._topic.id)
+        self._comparison = Comparison(self._log, self._partition, str(self._address))
+        self._end_offset: int | None = None
+        self._reached = START
+
+    def _catch_up(self, total: int, progress: Callable[[int, int], None]) -> bool:
+        """False if someone else has written to the topic, which then needs another look."""
+        if (end_offset := self._topic_end()) != self._end_offset:
+            self._reached = self._comparison.furthest(end_offset)
+            self._end_offset = end_offset
+        if self.position >= total:
+            return True
+        for batch in self._batches():
+            values = list(map(self._framer.framed, batch)) if self._framer else batch
+            # All that is slow comes before the look, so that little can change after it.
+            with self._lock:
+                if self._topic_end() != self._end_offset or not self._send(values):
+                    return False
+            position = self.position + len(batch)
+            self._reached = Bookmark(position, event_hash(batch[-1]), position)
+            progress(position, total)
         return True
 
+    def _topic_end(self) -> int:
+        if self._client.attempt("Describe", self._client.describe).id != self._topic.id:
+            raise TopicGone(f"{self._address} was deleted and made again")
+        return self._partition.settled_end()
 
-def _in_whole_commands(pages: Iterator[Page]) -> Iterator[Page]:
-    rest: Page = []
-    for page in pages:
-        if count := whole_commands(page):
-            yield rest + page[:count]
-        rest = page[count:] if count else rest + page
+    def _batches(self) -> Iterator[list[bytes]]:
+        """A command is split only if it must be, so a restore finds the topic ending with one."""
+        waiting: Page = []
+        for page in self._log.read(self._reached):
+            waiting += page
+            while waiting:
+                fitting = self._fitting(waiting)
+                count = whole_commands(waiting[:fitting])
+                if not count and fitting == len(waiting):
+                    break  # The next page may end the command.
+                yield [data for _, data in waiting[: count or fitting]]
+                del waiting[: count or fitting]
+
+    def _fitting(self, events: Page) -> int:
+        # The first event goes alone, in case another ledger is claiming the topic too.
+        if not self.position:
+            return 1
+        size = _BATCH_OVERHEAD_BYTES
+        for count, (_, data) in enumerate(events):
+            size += len(data) + _RECORD_OVERHEAD_BYTES
+            if size > self._topic.batch_bytes:
+                return max(count, 1)
+        return len(events)
+
+    def _send(self, values: list[bytes]) -> bool:
+        """False if they did not land where the topic had ended."""
+        expected, self._end_offset = self._end_offset, None
+        try:
+            offset = self._producer.append(values)
+        except TooLarge:
+            raise UnsafeTopic(
+                f"event {self.position + 1} is too large for topic {self._address.topic}: "
+                "raise its max.message.bytes to 1048576"
+            ) from None
+        self._published += len(values)
+        if offset == expected:
+            self._end_offset = offset + len(values)
+        return offset == expected
 
 
 def follow(

@@ -6,14 +6,11 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 from contextlib import closing, contextmanager
 
 import avro.io
 import avro.schema
 import pytest
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.admin import ConfigResource, ConfigResourceType
 
 from ledger import Ledger
 from ledger.errors import UnsafeTopic
@@ -36,49 +33,8 @@ from scenario import (
     stored_bytes,
     stored_events,
 )
+from topics import FOREVER, Topic
 from wanderer import wander
-
-FOREVER = {"retention.ms": "-1", "retention.bytes": "-1"}
-
-
-class Topic:
-    """The test's own view of a topic, which shares no code with ours."""
-
-    def __init__(self, broker, name):
-        self.servers, self.name = broker.address, name
-        self.partition = TopicPartition(name, 0)
-
-    def admin(self):
-        return closing(KafkaAdminClient(bootstrap_servers=self.servers))
-
-    def create(self, configs=FOREVER, partitions=1):
-        layout = {"num_partitions": partitions, "replication_factor": 1, "configs": configs}
-        with self.admin() as admin:
-            admin.create_topics({self.name: layout}, wait_for_metadata=True)
-
-    def put(self, values):
-        with closing(KafkaProducer(bootstrap_servers=self.servers)) as producer:
-            for future in [producer.send(self.name, value) for value in values]:
-                future.get(30)
-
-    def length(self):
-        with closing(KafkaConsumer(bootstrap_servers=self.servers)) as consumer:
-            return consumer.end_offsets([self.partition])[self.partition]
-
-    def values(self):
-        length, values = self.length(), []
-        with closing(KafkaConsumer(bootstrap_servers=self.servers)) as consumer:
-            consumer.assign([self.partition])
-            consumer.seek(self.partition, 0)
-            while len(values) < length:
-                values += [record.value for record in consumer.poll(1000).get(self.partition, [])]
-        return values
-
-    def wait_for(self, length):
-        deadline = time.monotonic() + 90
-        while self.length() < length:
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
 
 
 @pytest.fixture
@@ -121,10 +77,8 @@ def test_the_topic_alone_gives_what_the_store_gives(scene, kafka, raw, nowhere):
 
 def test_the_relay_makes_a_topic_that_keeps_everything(scene, kafka, raw):
     cli(scene.home, "relay", *kafka, "--once")
-    with raw.admin() as admin:
-        resource = ConfigResource(ConfigResourceType.TOPIC, raw.name)
-        config = admin.describe_configs([resource], config_filter="all")["topic"][raw.name]
-    kept = [config[key]["value"] for key in ("retention.ms", "retention.bytes", "cleanup.policy")]
+    config = raw.settings()
+    kept = [config[key] for key in ("retention.ms", "retention.bytes", "cleanup.policy")]
     assert kept == ["-1", "-1", "delete"]
 
 
@@ -313,9 +267,7 @@ def test_the_example_consumer_gives_whole_commands_once_and_stops_at_a_gap(scene
     example = [sys.executable, ROOT / "examples/consume.py", raw.servers, raw.name]
     done = subprocess.run(example, capture_output=True, text=True, timeout=120)
 
-    decoded = [catalog.decode(data, n).record for n, data in enumerate(events[:whole], 1)]
-    expected = [
-        {"type": catalog.name_of(events[event["position"] - 1], 0), **event} for event in decoded
-    ]
+    decoded = [catalog.decode_as_written(data, n) for n, data in enumerate(events[:whole], 1)]
+    expected = [{"type": name, **event} for name, event in decoded]
     assert done.stdout.splitlines() == [json.dumps(e, default=bytes.hex) for e in expected]
     assert f"the chain breaks after event {whole + 1}" in done.stderr

@@ -1,19 +1,25 @@
-"""TLS and SCRAM, on a real broker that allows nothing else."""
+"""TLS, logins, ACLs and a policy for topics, on a real broker that insists on them."""
 
 import signal
 import socket
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
+from contextlib import closing
+from functools import partial
 
 import pytest
+from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
 from broker import SecureBroker, missing_tool
 from certificates import self_signed
-from ledger.errors import Unavailable
+from kafka_services import TokenIssuer, unsigned_token
+from ledger.errors import BadInput, Unavailable, UnsafeTopic
+from ledger.home import Home
 from ledger.kafka.address import TopicAddress
+from ledger.kafka.relay import Relay
 from ledger.settings import KafkaSettings
 from machine import lacking
 from scenario import cli, cli_json, hold, stored_bytes
+from topics import FOREVER, Topic, eventually, publish, read
 
 USER, PASSWORD, WRONG_PASSWORD = "books", "open-sesame", "open-barley"
 
@@ -72,50 +78,161 @@ def test_a_wrong_password_is_named_at_once(scene, secured, monkeypatch, job):
     assert f"refused the SCRAM-SHA-512 login of {USER}" in complaint(scene.home, *job, *secured)
 
 
-def address_of(broker, certificate, **changes):
-    settings = {"username": USER, "password": PASSWORD, "ca_file": str(certificate[0])} | changes
-    return TopicAddress.of(KafkaSettings(broker.address, "books", **settings))
+@pytest.fixture
+def address_with(secure_broker, certificate, topic):
+    def address(**changes):
+        settings = {"servers": secure_broker.address, "topic": topic, "timeout_ms": 60_000}
+        settings |= {"username": USER, "password": PASSWORD, "ca_file": str(certificate[0])}
+        return TopicAddress.of(KafkaSettings(**settings | changes))
+
+    return address
 
 
-def test_a_mechanism_that_the_broker_lacks_is_named(secure_broker, certificate):
-    address = address_of(secure_broker, certificate)
-    address = address._replace(security={**address.security, "sasl_mechanism": "PLAIN"})
+@pytest.fixture
+def owned(secure_broker, certificate):
+    """A view of a topic for the user who may do anything."""
+    return lambda name: Topic(
+        secure_broker,
+        name,
+        security_protocol="SASL_SSL",
+        ssl_cafile=str(certificate[0]),
+        sasl_mechanism="PLAIN",
+        sasl_plain_username=USER,
+        sasl_plain_password=PASSWORD,
+    )
+
+
+def test_plain_logs_in_and_names_a_wrong_password(scene, address_with):
+    publish(scene.home, address_with(mechanism="PLAIN"))
+    assert read(address_with(mechanism="PLAIN")) == stored_bytes(scene.home)
     with pytest.raises(Unavailable, match=f"refused the PLAIN login of {USER}"):
-        address.check_access()
+        read(address_with(mechanism="PLAIN", password=WRONG_PASSWORD))
 
 
-def test_a_refused_login_leaves_no_thread_behind(secure_broker, certificate):
-    before = set(threading.enumerate())
-    with pytest.raises(Unavailable, match="refused"):
-        address_of(secure_broker, certificate, password=WRONG_PASSWORD).check_access()
-    assert set(threading.enumerate()) <= before
+def test_a_mechanism_that_the_broker_lacks_is_named(address_with):
+    address = address_with()
+    address.security.login.mechanism = "GSSAPI"
+    with pytest.raises(Unavailable, match=r"check kafka\.mechanism, since it offers .*PLAIN"):
+        read(address)
 
 
-def test_a_login_without_tls_is_not_blamed_on_the_password(secure_broker, certificate):
-    address_of(secure_broker, certificate, tls=False).check_access()
+def test_oauth_gets_a_token_and_outlasts_the_brokers_sessions(scene, address_with, certificate):
+    secret = f"{PASSWORD}: +%"
+    with TokenIssuer(USER, secret, certificate) as issuer:
+        oauth = {"token_url": issuer.url, "token_ca_file": str(certificate[0]), "scope": "kafka"}
+        address = address_with(**oauth, password=secret, extensions={"logicalCluster": "lkc-1"})
+        with closing(Relay(Home(scene.home), address)) as relay:
+            relay.publish()
+            time.sleep(1.1)  # The broker hangs up at the next request.
+            scene.given(hold("h"))
+            relay.publish()
+        assert read(address) == stored_bytes(scene.home)
+        assert issuer.requests == [{"grant_type": "client_credentials", "scope": "kafka"}]
+
+        with pytest.raises(Unavailable, match="answered 401: check") as caught:
+            read(address_with(**oauth, password=WRONG_PASSWORD))
+        assert WRONG_PASSWORD not in str(caught.value)
 
 
-@pytest.mark.parametrize("tls", [True, False])
-def test_a_frozen_broker_times_out(secure_broker, certificate, tls):
-    secure_broker.process.send_signal(signal.SIGSTOP)
-    try:
-        with pytest.raises(Unavailable, match=r"no answer in 0\.5 s"):
-            address_of(secure_broker, certificate, tls=tls, timeout_ms=500).check_access()
-    finally:
-        secure_broker.process.send_signal(signal.SIGCONT)
+def test_a_token_file_is_read_for_each_login(scene, address_with, tmp_path):
+    file = tmp_path / "token"
+    address = address_with(token_file=str(file), username=None, password=None)
+    with pytest.raises(Unavailable, match=r"cannot read kafka\.token_file"):
+        publish(scene.home, address)
+    file.write_text(expired := unsigned_token(USER, seconds=-60))
+    with pytest.raises(Unavailable, match="refused the OAUTHBEARER login") as caught:
+        publish(scene.home, address)
+    assert expired not in str(caught.value)
+    file.write_text(unsigned_token(USER) + "\n")
+    assert publish(scene.home, address) == len(stored_bytes(scene.home))
 
 
-def test_a_slow_login_is_not_a_refused_one(secure_broker, certificate):
-    address = address_of(secure_broker, certificate, timeout_ms=60_000)
-    with ThreadPoolExecutor() as pool:
+def test_each_missing_acl_is_named_and_those_named_are_enough(scene, address_with, owned, topic):
+    def outcome(job):
+        try:
+            job()
+        except Unavailable as error:
+            return str(error)
+        return None
+
+    def grant_what_is_named(job, permissions):
+        for permission in permissions:
+            denial = outcome(job)
+            assert f"denied guest: it needs an ACL that allows {permission} on topic" in denial
+            operation = ACLOperation[permission.replace("Configs", "_Configs").upper()]
+            resource = ResourcePattern(ResourceType.TOPIC, topic)
+            with raw.admin() as admin:
+                allow = ACLPermissionType.ALLOW
+                admin.create_acls([ACL("User:guest", "*", operation, allow, resource)])
+            eventually(lambda denial=denial: outcome(job) != denial)
+        assert outcome(job) is None
+
+    raw, guest = owned(topic), address_with(mechanism="PLAIN", username="guest")
+    with pytest.raises(Unavailable, match="allows Describe on topic"):
+        read(guest)
+    relay = partial(publish, scene.home, guest)
+    grant_what_is_named(relay, ["Describe", "Create", "DescribeConfigs", "Write", "Read"])
+    raw.delete()
+    raw.create({})
+    grant_what_is_named(relay, ["AlterConfigs"])
+    assert read(guest) == stored_bytes(scene.home)
+
+
+@pytest.mark.parametrize("rule", ["managed", "strict"])
+def test_a_topic_is_made_with_what_a_policy_allows(scene, address_with, owned, topic, rule):
+    raw = owned(f"{rule}-{topic}")
+    publish(scene.home, address_with(topic=raw.name))
+    assert raw.values() == stored_bytes(scene.home)
+    assert FOREVER.items() <= raw.settings().items()
+
+
+def test_a_policy_that_forbids_keeping_history_is_quoted(scene, address_with, owned, topic):
+    raw = owned(f"closed-{topic}")
+    with pytest.raises(UnsafeTopic, match="Ask the platform team"):
+        publish(scene.home, address_with(topic=raw.name))
+    with raw.admin() as admin:
+        assert raw.name not in admin.list_topics()
+
+
+def test_a_login_without_tls_is_not_blamed_on_the_password(address_with):
+    with pytest.raises(Unavailable, match="cannot reach Kafka") as caught:
+        read(address_with(tls=False, timeout_ms=500))
+    assert "password" not in str(caught.value)
+
+
+def test_a_frozen_broker_ends_each_wait_over_tls(scene, secure_broker, address_with):
+    with closing(Relay(Home(scene.home), address_with(timeout_ms=3000))) as relay:
         secure_broker.process.send_signal(signal.SIGSTOP)
         try:
-            login = pool.submit(address._accepts_login, secure_broker.address)
-            with pytest.raises(TimeoutError):
-                login.result(2)
+            with pytest.raises(Unavailable, match="no answer in 3 s"):
+                relay.publish()  # On a connection that is open.
+            with pytest.raises(Unavailable, match=r"no answer in 0\.5 s"):
+                read(address_with(timeout_ms=500))  # In the handshake.
         finally:
             secure_broker.process.send_signal(signal.SIGCONT)
-        assert login.result()
+
+
+def test_a_server_that_is_silent_does_not_hide_one_that_is_up(scene, secure_broker, address_with):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        servers = f"127.0.0.1:{silent.getsockname()[1]},{secure_broker.address}"
+        assert publish(scene.home, address_with(servers=servers, timeout_ms=8000)) > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"mechanism": "PLAIN", "tls": False}, "kafka.tls must be on"),
+        ({"token_file": "token", "tls": False}, "kafka.tls must be on"),
+        ({"mechanism": "OAUTHBEARER"}, "either kafka.token_url or kafka.token_file"),
+        ({"mechanism": "PLAIN", "token_file": "token"}, "are for OAUTHBEARER"),
+        ({"token_url": "http://login.example/token"}, "must start with https://"),
+    ],
+)
+def test_a_secret_is_never_sent_in_the_clear_or_to_no_purpose(settings, words):
+    with pytest.raises(BadInput, match=words):
+        TopicAddress.of(
+            KafkaSettings("127.0.0.1:9092", "books", username=USER, password=PASSWORD, **settings)
+        )
 
 
 @each_client
