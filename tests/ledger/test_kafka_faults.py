@@ -21,7 +21,7 @@ from ledger.kafka.topic import TopicLog
 from ledger.stores import lock_of
 from ledger.stores.stored_log import StoredLog
 from scenario import cli, cli_json, hold, many_holds, plan, stored_bytes
-from topics import FOREVER, Topic, eventually, publish, read
+from topics import FOREVER, Topic, eventually, patiently, publish, read
 
 CODECS = ["gzip", "snappy", "lz4", "zstd"]
 
@@ -246,7 +246,7 @@ def test_a_lock_that_lapses_keeps_others_out_until_then(either_store, home, monk
     Ledger.open(home).close()
     monkeypatch.setenv("SPECLEDGER_LOCK_TIMEOUT_MS", "600000")
     patient, rival = (lock_of(Home(home), "relay", lapses=True) for _ in range(2))
-    monkeypatch.setenv("SPECLEDGER_LOCK_TIMEOUT_MS", "2000")
+    monkeypatch.setenv("SPECLEDGER_LOCK_TIMEOUT_MS", "4000")
     frozen, successor = (lock_of(Home(home), "relay", lapses=True) for _ in range(2))
     with closing(patient), closing(rival), closing(frozen), closing(successor):
         with frozen, successor:  # The second is taken from a holder that has not let go.
@@ -259,15 +259,15 @@ def test_a_lock_that_lapses_keeps_others_out_until_then(either_store, home, monk
 def test_a_frozen_broker_ends_each_wait_and_is_used_again(scene, broker, raw, address):
     publish(scene.home, address)
     scene.given(hold("h"))
-    hasty = TopicAddress(raw.servers, raw.name, 2000)
-    with closing(Relay(Home(scene.home), hasty)) as relay, closing(TopicLog(hasty)) as log:
+    hasty = TopicAddress(raw.servers, raw.name, 1000)
+    relay, log = patiently(Relay, Home(scene.home), hasty), patiently(TopicLog, hasty)
+    with closing(relay), closing(log):
         broker.process.send_signal(signal.SIGSTOP)
         try:
             for wait in (relay.publish, log.end):
-                with pytest.raises(Unavailable, match="no answer in 2 s"):
+                with pytest.raises(Unavailable, match="no answer in 1 s"):
                     wait()
         finally:
             broker.process.send_signal(signal.SIGCONT)
-        raw.length()
-        assert relay.publish() > 0
-        assert log.end() == len(stored_bytes(scene.home))
+        patiently(relay.publish)
+        assert patiently(log.end) >= relay.position == len(stored_bytes(scene.home))

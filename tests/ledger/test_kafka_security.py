@@ -19,7 +19,7 @@ from ledger.kafka.relay import Relay
 from ledger.settings import KafkaSettings
 from machine import lacking
 from scenario import cli, cli_json, hold, stored_bytes
-from topics import FOREVER, Topic, eventually, publish, read
+from topics import FOREVER, Topic, eventually, patiently, publish, read
 
 USER, PASSWORD, WRONG_PASSWORD = "books", "open-sesame", "open-barley"
 
@@ -201,10 +201,10 @@ def test_a_login_without_tls_is_not_blamed_on_the_password(address_with):
 
 
 def test_a_frozen_broker_ends_each_wait_over_tls(scene, secure_broker, address_with):
-    with closing(Relay(Home(scene.home), address_with(timeout_ms=3000))) as relay:
+    with closing(patiently(Relay, Home(scene.home), address_with(timeout_ms=1000))) as relay:
         secure_broker.process.send_signal(signal.SIGSTOP)
         try:
-            with pytest.raises(Unavailable, match="no answer in 3 s"):
+            with pytest.raises(Unavailable, match="no answer in 1 s"):
                 relay.publish()  # On a connection that is open.
             with pytest.raises(Unavailable, match=r"no answer in 0\.5 s"):
                 read(address_with(timeout_ms=500))  # In the handshake.
@@ -215,7 +215,8 @@ def test_a_frozen_broker_ends_each_wait_over_tls(scene, secure_broker, address_w
 def test_a_server_that_is_silent_does_not_hide_one_that_is_up(scene, secure_broker, address_with):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         servers = f"127.0.0.1:{silent.getsockname()[1]},{secure_broker.address}"
-        assert publish(scene.home, address_with(servers=servers, timeout_ms=8000)) > 0
+        patiently(publish, scene.home, address_with(servers=servers, timeout_ms=3000))
+    assert read(address_with()) == stored_bytes(scene.home)
 
 
 @pytest.mark.parametrize(

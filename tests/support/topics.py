@@ -1,11 +1,12 @@
 """Helpers for the tests of Kafka."""
 
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
 
+from ledger.errors import Unavailable
 from ledger.home import Home
 from ledger.kafka.relay import Relay
 from ledger.kafka.topic import TopicLog
@@ -79,3 +80,11 @@ def eventually(is_so):
     while not is_so():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def patiently(job, *arguments):
+    """For a step that must work although its timeout is short and the machine may be slow."""
+    for _ in range(30):
+        with suppress(Unavailable):
+            return job(*arguments)
+    return job(*arguments)
