@@ -23,7 +23,7 @@ class Refused(SpecledgerError):
 
 
 class Busy(Unavailable):
-    """Nothing was done, and the downstream wants no call for this many seconds."""
+    """The downstream wants no call for this many seconds."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__(seconds)

@@ -24,6 +24,7 @@ from ledger.stores.locks import try_lock
 from ledgerd import schedule
 
 _EARLIER_LOGS_KEPT = 14
+_STOP_SECONDS = 5
 
 _logger = logging.getLogger("specledger")
 
@@ -72,7 +73,13 @@ class JobRunner:
         """A job that is cut short is not recorded, so the next worker runs it again."""
         for running in self._running.values():
             running.process.terminate()
-            running.process.wait()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for running in self._running.values():
+            try:
+                running.process.wait(deadline - time.monotonic())
+            except subprocess.TimeoutExpired:
+                running.process.kill()
+                running.process.wait()
             running.locks.close()
 
     def _next_times(self, now: datetime) -> dict[str, datetime | None]:

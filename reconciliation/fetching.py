@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from ledger.delivery.link import Link
+from ledger.downstream import Busy
 from ledger.errors import BadInput, SpecledgerError, Unavailable
 from ledger.home import Home
 from ledger.settings import DownstreamSettings
@@ -28,6 +29,7 @@ LIVE_MAPPING = StatementMapping(
     columns=StatementColumns(time="at"), states=_LiveStates(ignored=["pending"]), journal=False
 )
 LIVE_SUFFIX = ".live.jsonl"
+_LIST_TRIES = 3
 
 
 class Statement:
@@ -76,11 +78,14 @@ def from_downstream(
 ) -> Statement:
     link, path = Link.configured(name, settings, home), scratch / f"statement{LIVE_SUFFIX}"
     try:
-        with path.open("wb") as file:
-            for entry in link.entries():
-                listed = msgspec.structs.asdict(entry)
-                del listed["action"]  # It may be a secret, and the file can be saved.
-                file.write(msgspec.json.encode(listed) + b"\n")
+        for tries_left in reversed(range(_LIST_TRIES)):
+            link.wait_turn()
+            try:
+                _write_list(link, path)
+                break
+            except Busy:
+                if not tries_left:
+                    raise
     except SpecledgerError as error:
         raise Unavailable(f"cannot list downstream {name}: {error}") from None
     return Statement(name, path, LIVE_MAPPING)
@@ -88,6 +93,14 @@ def from_downstream(
 
 def digest_of(path: Path) -> str:
     return _digest(path.open("rb"))
+
+
+def _write_list(link: Link, path: Path) -> None:
+    with path.open("wb") as file:
+        for entry in link.entries():
+            listed = msgspec.structs.asdict(entry)
+            del listed["action"]  # It may be a secret, and the file can be saved.
+            file.write(msgspec.json.encode(listed) + b"\n")
 
 
 def _signature(path: Path) -> tuple[int, int, int]:

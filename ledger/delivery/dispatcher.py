@@ -26,6 +26,7 @@ _logger = logging.getLogger("specledger")
 
 class _Route(NamedTuple):
     name: str
+    link: Link
     lane: Lane
     courier: Courier
     threads: ThreadPoolExecutor
@@ -63,10 +64,12 @@ class Dispatcher:
     def connect(self, name: str) -> _Route:
         if name not in self._routes:
             settings = self._settings.downstream(name)
+            link = Link.configured(name, settings, self._home)
             self._routes[name] = _Route(
                 name,
+                link,
                 Lane(settings, patient=self._patient),
-                Courier(self._ledger, Link.configured(name, settings, self._home)),
+                Courier(self._ledger, link),
                 ThreadPoolExecutor(settings.concurrency, f"specledger-{name}"),
             )
         return self._routes[name]
@@ -98,6 +101,8 @@ class Dispatcher:
 
     def close(self) -> None:
         """Let the calls in flight end, so that their answers are recorded."""
+        for route in self._routes.values():
+            route.link.stop_waiting()
         for route in self._routes.values():
             route.threads.shutdown()
         while not self._outcomes.empty():

@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import time
 from collections.abc import Iterator
 from urllib.parse import quote
 
@@ -10,11 +11,14 @@ import msgspec
 
 from ledger.downstream import Busy, Call, Entry, Hold, Refused
 from ledger.errors import BadInput, Unavailable
+from ledger.remote.deadlines import http_client, seconds_left, within
+from ledger.remote.retry_after import pause_asked
 from ledger.remote.urls import is_private
 from ledger.settings import DownstreamSettings
 
 ANSWER_BYTES_MAX = 32 * 2**20
 _REFUSED = 409
+_PAGE_TRIES = 4
 
 
 class _About(msgspec.Struct, omit_defaults=True):
@@ -49,15 +53,13 @@ class HttpDownstream:
         headers = {"Content-Type": "application/json"}
         if settings.token_env is not None:
             headers["Authorization"] = f"Bearer {_token(settings.token_env, url)}"
-        self._client = httpx.Client(
+        self._timeout_seconds = settings.timeout_ms / 1000
+        self._client = http_client(
             base_url=url,
             headers=headers,
-            timeout=settings.timeout_ms / 1000,
-            limits=httpx.Limits(
-                max_connections=None, max_keepalive_connections=settings.concurrency
-            ),
+            timeout=self._timeout_seconds,
             verify=ssl.create_default_context(),
-            trust_env=False,  # Intents go to the configured host, and not to some ambient proxy.
+            idle_connections=settings.concurrency,
         )
 
     def place(self, hold: Hold) -> Entry:
@@ -80,11 +82,22 @@ class HttpDownstream:
         cursor = None
         while cursor not in cursors:
             cursors.add(cursor)
-            page = self._post("list", {"cursor": cursor}, _Page)
+            page = self._page(cursor)
             yield from page.entries
             if (cursor := page.next) is None:
                 return
         raise Unavailable("/list gave the same cursor twice")
+
+    def _page(self, cursor: str | None) -> _Page:
+        """Wait out a short pause here, since an error would start the list again."""
+        for _ in range(_PAGE_TRIES - 1):
+            try:
+                return self._post("list", {"cursor": cursor}, _Page)
+            except Busy as busy:
+                if busy.seconds >= min(seconds_left(), self._timeout_seconds):
+                    raise
+                time.sleep(busy.seconds)
+        return self._post("list", {"cursor": cursor}, _Page)
 
     def _about(self, id: str, ref: str | None, hold: Hold | None) -> _About:
         return _About(id, ref, hold if self._is_provider else None)
@@ -93,7 +106,10 @@ class HttpDownstream:
         headers = {} if key is None else {"Idempotency-Key": quote(key)}
         answer = bytearray()
         request = msgspec.json.encode(body)
-        with self._client.stream("POST", path, content=request, headers=headers) as response:
+        with (
+            within(self._timeout_seconds),
+            self._client.stream("POST", path, content=request, headers=headers) as response,
+        ):
             for chunk in response.iter_bytes():
                 answer += chunk
                 if len(answer) > ANSWER_BYTES_MAX:
@@ -105,8 +121,8 @@ class HttpDownstream:
                 return msgspec.json.decode(answer, type=kind)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise Unavailable(f"/{path} answered {response.status_code}, but {error}") from None
-        if (pause := response.headers.get("Retry-After", "")).isdecimal():
-            raise Busy(int(pause[:9]))
+        if pause := pause_asked(response.headers):
+            raise Busy(pause)
         text = answer[:200].decode(errors="replace")
         raise Unavailable(f"/{path} answered {response.status_code}: {text}")
 

@@ -1,6 +1,7 @@
 """Calls to one downstream, within its limits, with its answers checked."""
 
 import inspect
+import math
 import pkgutil
 import sys
 import threading
@@ -13,14 +14,20 @@ from typing import Self
 
 import msgspec
 
+from ledger.delivery.slots import Slots
 from ledger.downstream import Busy, Call, Downstream, Entry, Guarantees, Hold, Refused, short_id
 from ledger.errors import BadInput, Unavailable
 from ledger.home import Home
+from ledger.remote.deadlines import within
+from ledger.remote.retry_after import PAUSE_SECONDS_MAX
 from ledger.settings import DownstreamSettings
 lazy from ledger.delivery.http import HttpDownstream
 
 _ENTRIES_PER_CALL = 100
-_PAUSE_SECONDS_MAX = 60
+# No caller sleeps through more of a pause than this.
+_WAIT_SECONDS_MAX = 60
+# A call that is only slow keeps its slot, so that we do not add to a downstream's load.
+_SLOT_TIMEOUTS = 3
 _METHODS = ("place", "look_up", "release", "apply", "undo", "entries")
 
 
@@ -46,9 +53,11 @@ class Link:
         self.name = name
         self.settings = settings
         self.timeout_seconds = settings.timeout_ms / 1000
-        self._slots = threading.Semaphore(settings.concurrency)
-        self._pace_lock, self._build_lock = threading.Lock(), threading.Lock()
-        self._next_turn = 0.0
+        self._slots = Slots(settings.concurrency, _SLOT_TIMEOUTS * self.timeout_seconds)
+        self._building = Slots(1, _SLOT_TIMEOUTS * self.timeout_seconds)
+        self._pace_lock = threading.Lock()
+        self._next_turn = self._paused_until = 0.0
+        self._is_ending = threading.Event()
         self._downstream: Downstream | None = None
         self._build = build
 
@@ -60,11 +69,25 @@ class Link:
             raise BadInput(f"downstream {name}: {error}") from None
 
     def wait_turn(self) -> None:
-        """Wait for the rate limit. This is apart from the calls, so no lease runs meanwhile."""
-        with self._pace_lock:
-            turn = max(self._next_turn, time.monotonic())
-            self._next_turn = turn + 1 / self.settings.calls_per_second
-        time.sleep(max(turn - time.monotonic(), 0))
+        """Wait for the rate limit, and for any pause that the downstream has asked for.
+
+        This is apart from the calls, so no lease runs meanwhile. Raise `Busy` if the pause is long.
+        """
+        while True:
+            if (pause := self._paused_until - time.monotonic()) > 0:
+                if pause > _WAIT_SECONDS_MAX or self._is_ending.wait(pause):
+                    raise Busy(math.ceil(pause))
+                continue
+            with self._pace_lock:
+                turn = max(self._next_turn, time.monotonic())
+                self._next_turn = turn + 1 / self.settings.calls_per_second
+            time.sleep(max(turn - time.monotonic(), 0))
+            if self._paused_until <= time.monotonic():
+                return
+
+    def stop_waiting(self) -> None:
+        """Make callers that wait out a pause give up, so that a worker can stop."""
+        self._is_ending.set()
 
     def place(self, hold: Hold) -> Entry:
         return self._entry_for(hold.id, self._call(lambda downstream: downstream.place(hold)))
@@ -100,8 +123,8 @@ class Link:
 
     def _pause(self, seconds: float) -> None:
         with self._pace_lock:
-            until = time.monotonic() + min(seconds, _PAUSE_SECONDS_MAX)
-            self._next_turn = max(self._next_turn, until)
+            until = time.monotonic() + min(seconds, PAUSE_SECONDS_MAX)
+            self._paused_until = max(self._paused_until, until)
 
     def _key(self, id: str) -> str:
         # Only the ledger's own names are shortened. The application places holds by their full ids.
@@ -114,33 +137,44 @@ class Link:
         return entry
 
     def _call[T](self, call: Callable[[Downstream], T]) -> T:
-        # A call that hangs cannot be stopped. We stop waiting, but it keeps its slot.
+        # Our own HTTP calls end at the deadline. A class's cannot be stopped, so we stop waiting.
         deadline = time.monotonic() + self.timeout_seconds
-        if not self._slots.acquire(timeout=self.timeout_seconds):
+        if (slot := self._slots.take(deadline)) is None:
             raise Unavailable(f"{self.settings.concurrency} earlier calls have still not returned")
         outcome: Future[T] = Future()
 
         def run() -> None:
             try:
-                with self._build_lock:
-                    if self._downstream is None:
-                        self._downstream = self._build()
-                if time.monotonic() < deadline:
-                    outcome.set_result(call(self._downstream))
+                downstream = self._built(deadline)
+                if (left := deadline - time.monotonic()) > 0:
+                    with within(left):
+                        outcome.set_result(call(downstream))
             except (Refused, Unavailable) as error:
                 if isinstance(error, Busy):
                     self._pause(error.seconds)
                 outcome.set_exception(error)
             except BaseException as error:
-                outcome.set_exception(Unavailable(f"{type(error).__name__}: {error}"))
+                if time.monotonic() < deadline:  # Or else the caller reports the timeout.
+                    outcome.set_exception(Unavailable(f"{type(error).__name__}: {error}"))
             finally:
-                self._slots.release()
+                self._slots.give_back(slot)
 
         threading.Thread(target=run, daemon=True).start()
         try:
             return outcome.result(deadline - time.monotonic())
         except TimeoutError:
             raise Unavailable(f"no answer in {self.timeout_seconds:g} s") from None
+
+    def _built(self, deadline: float) -> Downstream:
+        if self._downstream is None:
+            if (turn := self._building.take(deadline)) is None:
+                raise Unavailable("its class is still being built")
+            try:
+                if self._downstream is None:
+                    self._downstream = self._build()
+            finally:
+                self._building.give_back(turn)
+        return self._downstream
 
 
 def guarantees_of(kind: object) -> Guarantees:

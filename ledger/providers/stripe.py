@@ -7,8 +7,10 @@ lags, so only retrieving and listing show that something is absent.
 
 import logging
 import os
+import ssl
 import time
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -20,6 +22,8 @@ from msgspec.structs import replace
 
 from ledger.downstream import Busy, Call, Entry, Guarantees, Hold, Refused, short_id
 from ledger.errors import BadInput, Unavailable
+from ledger.remote.deadlines import http_client, within
+from ledger.remote.retry_after import pause_asked
 from ledger.remote.urls import is_private
 
 # The `stripe` preset reads this key from the reports.
@@ -30,6 +34,8 @@ _KEYS_LAST = timedelta(hours=23)
 _RATE_LIMITED_TRIES = 4
 _PAUSE_SECONDS_MAX = 2
 _PAGE = 100
+# The same as Stripe's own client. A downstream's `timeout_ms` shortens it.
+_REQUEST_SECONDS = 80
 # Ours to set. With another value, the PaymentIntent would not be this hold.
 _RESERVED = ("amount", "currency", "capture_method", "confirm")
 _HOLD_STATES = {
@@ -49,6 +55,38 @@ _IS_OURS = ContextVar("is_ours", default=False)
 logging.getLogger("stripe").addFilter(
     lambda line: line.levelno > logging.DEBUG or not _IS_OURS.get()
 )
+
+
+class _Transport(stripe.HTTPClient):
+    """Stripe's own transports limit each read, and not a whole request."""
+
+    name = "httpx"
+
+    def __init__(self) -> None:
+        super().__init__()
+        trusted = ssl.create_default_context(cafile=stripe.ca_bundle_path)
+        self._client = http_client(verify=trusted, timeout=_REQUEST_SECONDS, uses_proxies=True)
+        weakref.finalize(self, self._client.close)
+
+    def request(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str] | None,
+        post_data: Any = None,
+        *,
+        _usage: list[str] | None = None,
+    ) -> tuple[str, int, Mapping[str, str]]:
+        try:
+            with within(_REQUEST_SECONDS):
+                answer = self._client.request(method, url, headers=headers, content=post_data)
+        except httpx.HTTPError as error:
+            words = f"cannot reach Stripe: {error!r}"
+            raise stripe.APIConnectionError(words, should_retry=True) from None  # type: ignore[no-untyped-call]
+        # Stripe's client would try again at once, whatever the header says.
+        if answer.is_server_error and (pause := pause_asked(answer.headers)):
+            raise Busy(pause)
+        return answer.text, answer.status_code, answer.headers
 
 
 class Stripe:
@@ -71,7 +109,11 @@ class Stripe:
         self._list_days = list_days
         # One retry recovers most lost answers. The ledger does the rest, asking before it sends.
         self._api: Any = stripe.StripeClient(
-            key, stripe_account=account, base_addresses={"api": url}, max_network_retries=1
+            key,
+            stripe_account=account,
+            base_addresses={"api": url},
+            max_network_retries=1,
+            http_client=_Transport(),
         ).v1
 
     def place(self, hold: Hold) -> Entry:
@@ -229,8 +271,7 @@ def _send(request: Callable[..., Any], *arguments: object) -> Any:
         try:
             return request(*arguments)
         except stripe.RateLimitError as error:
-            asked = (error.headers or {}).get("Retry-After", "")
-            seconds = int(asked[:9]) if asked.isdecimal() else 1
+            seconds = pause_asked(error.headers or {}) or 1
             if seconds > _PAUSE_SECONDS_MAX or not tries_left:
                 raise Busy(seconds) from None
             time.sleep(seconds)

@@ -23,6 +23,8 @@ import httpx
 
 from ledger.errors import BadInput, Unavailable
 from ledger.home import Home
+from ledger.remote.deadlines import http_client, within
+from ledger.remote.retry_after import pause_asked
 from ledger.remote.urls import is_private
 from ledger.settings import AlertSettings
 
@@ -35,20 +37,23 @@ class Stopped(Unavailable):
     """We are shutting down, which is no fault of the receiver's."""
 
 
+class Declined(Unavailable):
+    """A webhook answered with a failure, and may have asked for a pause."""
+
+    def __init__(self, message: str, pause_seconds: float = 0) -> None:
+        super().__init__(message)
+        self.pause_seconds = pause_seconds
+
+
 class Webhook:
     def __init__(self, settings: AlertSettings, stop: threading.Event) -> None:
         self._url, self._key = _url(settings.url), _key(settings.secret_env)
         self._seconds, self._stop = settings.timeout_ms / 1000, stop
 
     def send(self, id: str, body: bytes) -> None:
-        answer: Future[int] = Future()
-        with httpx.Client(
-            timeout=self._seconds,
-            verify=ssl.create_default_context(),
-            follow_redirects=False,
-            trust_env=False,
-        ) as client:
-            # httpx limits each read, so on this thread a trickle of bytes could hold us for ever.
+        answer: Future[httpx.Response] = Future()
+        with http_client(timeout=self._seconds, verify=ssl.create_default_context()) as client:
+            # On a thread of its own, so that we can stop meanwhile.
             threading.Thread(
                 target=self._post, args=(client, id, body, answer), daemon=True
             ).start()
@@ -57,10 +62,13 @@ class Webhook:
             raise _too_slow("webhook", self._seconds)
         if error is not None:
             raise Unavailable(f"the webhook could not be reached ({_reason(error)})")
-        if not 200 <= answer.result() < 300:
-            raise Unavailable(f"the webhook answered with status {answer.result()}")
+        if not (response := answer.result()).is_success:
+            words = f"the webhook answered with status {response.status_code}"
+            raise Declined(words, pause_asked(response.headers) or 0)
 
-    def _post(self, client: httpx.Client, id: str, body: bytes, answer: Future[int]) -> None:
+    def _post(
+        self, client: httpx.Client, id: str, body: bytes, answer: Future[httpx.Response]
+    ) -> None:
         timestamp = str(int(time.time()))
         signature = hmac.digest(self._key, f"{id}.{timestamp}.".encode() + body, "sha256")
         headers = {
@@ -70,12 +78,14 @@ class Webhook:
             "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
         }
         try:
-            with client.stream("POST", self._url, content=body, headers=headers) as response:
-                status = response.status_code
+            with within(self._seconds):
+                request = client.build_request("POST", self._url, content=body, headers=headers)
+                response = client.send(request, stream=True)
+                response.close()  # Its body is of no use.
         except Exception as error:
             answer.set_exception(error)
         else:
-            answer.set_result(status)
+            answer.set_result(response)
 
 
 class Command:

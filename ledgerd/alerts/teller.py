@@ -78,7 +78,8 @@ class Teller:
             except (BadInput, Unavailable) as error:
                 pause = failure.pause_seconds * 2 if failure else _RETRY_SECONDS_MIN
                 pause = min(pause, _RETRY_SECONDS_MAX)
-                self.failures[name] = Failure(error, pause, time.monotonic() + pause)
+                asked = error.pause_seconds if isinstance(error, receivers.Declined) else 0
+                self.failures[name] = Failure(error, pause, time.monotonic() + max(pause, asked))
         return sent
 
     def _tell_one(self, name: receivers.Name, tracked_as: str, compose: _Compose) -> bool:
