@@ -149,10 +149,15 @@ class Ledger(TypedMethods):
         """For specledger's own use: raise Unavailable if a command could not be recorded now."""
         self._engine.check_writable()
 
-    async def submit_async(self, parsed: list[Request | Result]) -> list[Result]:
-        """For specledger's own use: apply parsed commands, and pass refusals through in place."""
+    async def submit_async(
+        self, parsed: list[Request | Result], *, is_urgent: bool = False
+    ) -> list[Result]:
+        """For specledger's own use: apply parsed commands, and pass refusals through in place.
+
+        Urgent commands have a line of their own, and so join the very next commit.
+        """
         requests = _requests_among(parsed)
-        return _in_place(parsed, await self._submit_async(requests) if requests else [])
+        return _in_place(parsed, await self._submit_async(requests, is_urgent) if requests else [])
 
     def close(self) -> None:
         self.backlog.close()
@@ -173,6 +178,10 @@ class Ledger(TypedMethods):
     def _async(self) -> AsyncCommit:
         return AsyncCommit(self._engine.submit)
 
+    @cached_property
+    def _urgent(self) -> AsyncCommit:
+        return AsyncCommit(self._engine.submit)
+
     def _apply_all(self, parsed: list[Request | Result]) -> list[Result]:
         return _in_place(parsed, self._submit(_requests_among(parsed)))
 
@@ -180,8 +189,8 @@ class Ledger(TypedMethods):
         results = self._engine.submit(requests)
         return self._engine.finish_erasures(results) if _has_erasure(results) else results
 
-    async def _submit_async(self, requests: list[Request]) -> list[Result]:
-        results = await self._async.submit(requests)
+    async def _submit_async(self, requests: list[Request], is_urgent: bool = False) -> list[Result]:
+        results = await (self._urgent if is_urgent else self._async).submit(requests)
         if _has_erasure(results):
             return await asyncio.to_thread(self._engine.finish_erasures, results)
         return results
