@@ -11,15 +11,35 @@ from ledgerd.status import LoopStatus
 
 _RESTART_SECONDS_MIN = 1
 _RESTART_SECONDS_MAX = 30
+SILENT_SECONDS_MAX = 300
+
+
+class _Pulse(Complaints):
+    def __init__(self) -> None:
+        super().__init__()
+        self.noted_at = time.monotonic()
+
+    def note(self, error: BaseException | None) -> None:
+        self.noted_at = time.monotonic()
+        super().note(error)
 
 
 class Loop:
-    """`body` runs until `stop` is set, and notes in `complaints` whether all is well."""
+    """`body` runs until `stop` is set, and notes in `complaints` whether all is well.
 
-    def __init__(self, name: str, body: Callable[[threading.Event, Complaints], None]) -> None:
+    One that `notes_often` counts as stuck once it has been silent for five minutes.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        body: Callable[[threading.Event, Complaints], None],
+        *,
+        notes_often: bool = False,
+    ) -> None:
         self.name = name
-        self._body = body
-        self._complaints, self._restarts = Complaints(), 0
+        self._body, self._notes_often = body, notes_often
+        self._complaints, self._restarts = _Pulse(), 0
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
 
@@ -32,7 +52,9 @@ class Loop:
             self._thread.join(seconds)
 
     def status(self) -> LoopStatus:
-        fault = self._complaints.fault
+        fault, silent = self._complaints.fault, time.monotonic() - self._complaints.noted_at
+        if fault is None and self._notes_often and silent > SILENT_SECONDS_MAX:
+            fault = f"it has not finished a round for {silent:.0f} s"
         return LoopStatus(
             self.name, fault is None and self._thread.is_alive(), self._restarts, fault
         )

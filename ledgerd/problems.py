@@ -26,6 +26,7 @@ type Kind = Literal[
     "failed_audit",
     "alerts_failing",
     "failing_loop",
+    "cannot_record",
 ]
 
 _STUCK_MINUTES = 5
@@ -124,6 +125,10 @@ def failing_loops(loops: Iterable[LoopStatus]) -> Iterator[Problem]:
         if not loop.ok:
             text = f"The server's {loop.name} loop is failing: {loop.fault or 'it has stopped'}"
             yield Problem("failing_loop", loop.name, text)
+
+
+def cannot_record(fault: str) -> Problem:
+    return Problem("cannot_record", None, f"The server cannot record commands: {fault}")
 
 
 def _shows_its_findings(run: Sequence[str]) -> bool:

@@ -20,6 +20,7 @@ from ledger.stores.stored_log import StoredLog
 from ledgerd import alerts, notes, problems, status
 from ledgerd.identities import Identities
 from ledgerd.loops import Loop, every
+from ledgerd.readiness import Readiness
 from ledgerd.tokens import Tokens
 from ledgerd.worker import Worker
 from projections.audit import Audit, audit
@@ -33,6 +34,8 @@ _PROJECT_EVENTS_MIN = 20_000
 _PROJECT_SECONDS_MAX = 60
 _CHECKPOINT_SECONDS = 60
 _DRAIN_SECONDS = 20
+# The projector keeps what it has done, so a long catch-up goes on in the next process.
+PROCESS_SECONDS_MAX = 600
 # An audit that took long is shown again for this many times as long.
 _AUDIT_REUSE_FACTOR = 100
 
@@ -49,11 +52,13 @@ class Service:
         self._projected_at, self._signed = 0.0, -1
         self._audit: tuple[Audit, float] | None = None
         self._auditing = threading.Lock()
+        self.downstreams = sorted(set(settings.live_downstreams_by_tool().values()))
         self.ledger = Ledger.open(home)
+        self.readiness = Readiness(home.path, self.ledger.check_writable, self.log.end)
         with closing(Worker(home, once=False, ledger=self.ledger, sends_alerts=False)):
             pass  # A mistake in the worker's settings stops the server now, not a loop later.
         self.loops = [
-            Loop("worker", self._work),
+            Loop("worker", self._work, notes_often=True),
             Loop("projector", every(_PROJECT_SECONDS, self._project)),
         ]
         if settings.alerts.is_on:
@@ -68,7 +73,8 @@ class Service:
             connect = partial(Relay, home, TopicAddress.of(settings.kafka))
             reached = partial(setattr, self, "relayed")
             self.relayed = 0
-            self.loops.append(Loop("relay", partial(follow, connect, reached=reached)))
+            relay = partial(follow, connect, reached=reached)
+            self.loops.append(Loop("relay", relay, notes_often=True))
 
     def start(self) -> None:
         for loop in self.loops:
@@ -76,15 +82,19 @@ class Service:
 
     def close(self) -> None:
         """Stop the loops, the relay last, so that it publishes the other loops' last events."""
+        self.readiness.close()
         deadline = time.monotonic() + _DRAIN_SECONDS
         for loop in self.loops:
             loop.stop(max(deadline - time.monotonic(), _DRAIN_SECONDS / 4))
         self.ledger.close()
 
     def status(self) -> status.Status:
+        self.readiness.refresh()
         found = status.status(self.home, self.ledger)
         found.loops = [loop.status() for loop in self.loops]
         found.problems += problems.failing_loops(found.loops)
+        if (fault := self.readiness.fault) is not None:
+            found.problems.append(problems.cannot_record(fault))
         return found
 
     def audit(self, as_of: AsOf = None) -> Audit:
@@ -126,7 +136,15 @@ class Service:
         """Run a CLI command in a low-priority process, so that requests do not wait for it."""
         program = ["nice", sys.executable, "-P", "-m", "ledger.cli"]
         command = [*program, "--home", os.fspath(self.home.path)]
-        done = subprocess.run([*command, *arguments], stdin=subprocess.DEVNULL, capture_output=True)
+        try:
+            done = subprocess.run(
+                [*command, *arguments],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=PROCESS_SECONDS_MAX,
+            )
+        except subprocess.TimeoutExpired:
+            raise Unavailable(f"{arguments[0]} took over {PROCESS_SECONDS_MAX:g} s") from None
         if done.returncode:
             words = done.stderr.decode(errors="replace").strip().removeprefix("specledger: ")
             raise Unavailable(words[-500:] or f"{arguments[0]} ended with status {done.returncode}")

@@ -61,11 +61,12 @@ class Tokens:
         self._insert(hash_of(token), terms.id, to_json(terms))
         return token
 
-    def find(self, hash: str) -> Token | None:
-        return next(iter(self._select("hash = ?", hash)), None)
+    def find(self, hashes: Sequence[str]) -> dict[str, Token]:
+        return self._select(f"hash IN ({', '.join('?' * len(hashes))})", *hashes)
 
     def all(self) -> list[Token]:
-        return sorted(self._select("hash != ?", _SEALING_KEY), key=lambda token: token.created_at)
+        tokens = self._select("hash != ?", _SEALING_KEY).values()
+        return sorted(tokens, key=lambda token: token.created_at)
 
     def revoke(self, name_or_id: str) -> list[Token]:
         """Revoke the tokens, and wait until no server's cache still accepts them."""
@@ -89,11 +90,11 @@ class Tokens:
     def _insert(self, *values: str) -> None:
         self._rows("INSERT INTO tokens VALUES (?, ?, ?, NULL) ON CONFLICT DO NOTHING", values)
 
-    def _select(self, condition: str, value: str) -> list[Token]:
-        rows = self._rows(f"SELECT terms, revoked_at FROM tokens WHERE {condition}", (value,))
-        return [
-            msgspec.structs.replace(
+    def _select(self, condition: str, *values: str) -> dict[str, Token]:
+        rows = self._rows(f"SELECT hash, terms, revoked_at FROM tokens WHERE {condition}", values)
+        return {
+            hash: msgspec.structs.replace(
                 msgspec.json.decode(terms, type=Token), revoked_at=revoked and to_datetime(revoked)
             )
-            for terms, revoked in rows
-        ]
+            for hash, terms, revoked in rows
+        }

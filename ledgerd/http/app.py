@@ -1,7 +1,5 @@
 """The routes, and what every response has in common."""
 
-import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
 
@@ -11,40 +9,37 @@ from starlette.types import Receive, Scope, Send
 
 from ledger.errors import Code, Refusal, SpecledgerError
 from ledger.remote.client import Problem
-from ledgerd import metrics
 from ledgerd.http import openapi
-from ledgerd.http.answers import json_response, problem_of
+from ledgerd.http.answers import TurnedAway, headers_for, json_response, problem_of
 from ledgerd.http.commands import Commands
-from ledgerd.http.limits import Lane, TurnedAway
+from ledgerd.http.health import Health
 from ledgerd.http.pages import Pages
-from ledgerd.http.reads import READERS, READS, Read
+from ledgerd.http.quotas import Lane
+from ledgerd.http.reads import READS, Read
 from ledgerd.http.shelf import ShelfChanges
 from ledgerd.service import Service
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
-_READY_SECONDS = 2
-
 
 class Api:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._responses: Counter[int] = Counter()
+        self._health = Health(service)
         self._quick = Lane(8, 512, "reads waiting")
         self._heavy = Lane(2, 32, "reports waiting")
         # SQL has a lane of its own, so that slow queries cannot hold up the other pages.
         self._sql = Lane(2, 8, "queries waiting")
-        self._probes = Lane(1, 16, "probes waiting")
         self._document = cache(openapi.document)
-        commands, pages = Commands(service), Pages(service, self._heavy, self._sql)
+        commands, pages = Commands(service), Pages(service, self._quick, self._heavy, self._sql)
         self.routes: dict[tuple[str, str], Endpoint] = {
             ("POST", "/v1/commands"): commands.answer,
             ("POST", "/v1/imports"): partial(commands.answer, imported=True),
-            ("POST", "/v1/shelf_changes"): ShelfChanges(service, self._quick).answer,
+            ("POST", "/v1/shelf_changes"): ShelfChanges(service).answer,
             **{("GET", read.path): partial(self._read, read) for read in READS},
-            ("GET", "/healthz"): self._health,
-            ("GET", "/readyz"): self._readiness,
-            ("GET", "/metrics"): self._metrics,
+            ("GET", "/healthz"): self._health.liveness,
+            ("GET", "/readyz"): self._health.readiness,
+            ("GET", "/metrics"): self._health.metrics,
             ("GET", "/openapi.json"): self._openapi,
             **{(verb, path): page for verb, path, page in pages.endpoints()},
         }
@@ -58,7 +53,8 @@ class Api:
         except (SpecledgerError, TurnedAway) as error:
             status, problem = problem_of(error)
             response = json_response(problem, status)
-        self._responses[response.status_code] += 1
+            response.headers.update(headers_for(error, status))
+        self._health.responses[response.status_code] += 1
         await response(scope, receive, send)
 
     async def _unrouted(self, request: Request) -> Response:
@@ -70,36 +66,11 @@ class Api:
         return response
 
     async def _read(self, read: Read, request: Request) -> Response:
-        identity = await self._service.identities.of_bearer(request.headers.get("authorization"))
+        identity = await self._service.identities.of_request(request)
         work = read.bound(self._service, identity.acting_as(read.roles), dict(request.query_params))
         heavy = self._sql if read.path == "/v1/query" else self._heavy
         lane = heavy if read.is_heavy else self._quick
-        return await lane.run(lambda: json_response(work()))
-
-    async def _health(self, _: Request) -> Response:
-        return json_response({"ok": True})
-
-    async def _readiness(self, _: Request) -> Response:
-        """Report each loop's health, but stay ready if one is down, since commands still work."""
-        service = self._service
-        try:
-            await asyncio.wait_for(self._probes.run(service.log.end), _READY_SECONDS)
-            has_store = True
-        except SpecledgerError, TurnedAway, TimeoutError:
-            has_store = False
-        is_ready = has_store and not service.is_draining
-        loops = {loop.name: loop.status().ok for loop in service.loops}
-        return json_response(
-            {"ok": is_ready, "store": has_store, "loops": loops}, 200 if is_ready else 503
-        )
-
-    async def _metrics(self, request: Request) -> Response:
-        identity = await self._service.identities.of_bearer(request.headers.get("authorization"))
-        identity.acting_as(READERS)
-        text = await self._quick.run(
-            partial(metrics.exposition, self._service, dict(self._responses))
-        )
-        return Response(text, media_type="text/plain; version=0.0.4")
+        return await lane.run(identity, lambda: json_response(work()))
 
     async def _openapi(self, _: Request) -> Response:
         return json_response(self._document())

@@ -1,83 +1,43 @@
-"""Bounds on what a client can make the server wait for, or hold."""
+"""Bounds on what a connection can make the server wait for, or hold."""
 
-import asyncio
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+import resource
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
-from starlette.requests import Request
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from ledgerd.identities import ACCOUNT
 
 BODY_BYTES_MAX = 4 * 2**20
 COMMANDS_MAX = 10_000
 CONNECTIONS_MAX = 2_000
 SLOW_SECONDS = 10
+# Well past the 5 s after which many clients drop an idle connection themselves.
+IDLE_SECONDS = 10
 _HEAD_BYTES_MAX = 64 * 2**10
 _PIPELINED_MAX = 64
 _SLICE_BYTES = 8 * 2**10
+_FILES_WANTED = 16_384
+# Choosing whom to drop takes a look at every connection, so several go at once.
+_DROPPED_AT_ONCE = 16
 
 
-class TurnedAway(Exception):
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
-        self.status, self.code = status, code
-
-
-class Budget:
-    """For the event loop. What does not fit is refused at once, and does not queue."""
-
-    def __init__(self, size: int, what: str) -> None:
-        self._left, self._what = size, what
-
-    def take(self, amount: int) -> None:
-        if amount > self._left:
-            raise TurnedAway(503, "unavailable", f"the server has too many {self._what}: try again")
-        self._left -= amount
-
-    def give_back(self, amount: int) -> None:
-        self._left += amount
-
-    @contextmanager
-    def holding(self, amount: int) -> Iterator[None]:
-        self.take(amount)
-        try:
-            yield
-        finally:
-            self.give_back(amount)
-
-
-class Lane:
-    """A few threads for blocking work, and a short line for them."""
-
-    def __init__(self, threads: int, line: int, what: str) -> None:
-        self._threads = ThreadPoolExecutor(threads, "specledger")
-        self._places = Budget(line, what)
-
-    async def run[T](self, work: Callable[[], T]) -> T:
-        with self._places.holding(1):
-            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
-
-
-async def read_body(request: Request, budget: Budget, limit: int = BODY_BYTES_MAX) -> bytes:
-    """Its length is then taken from the budget, for the caller to give back."""
-    too_large = int(request.headers.get("content-length", 0)) > limit
-    chunks: list[bytes] = []
-    size = 0
-    try:
-        while not too_large:
-            message = await request.receive()
-            if message["type"] != "http.request":
-                raise TurnedAway(408, "unavailable", "the body did not come")
-            budget.take(len(message["body"]))
-            chunks.append(message["body"])
-            size += len(message["body"])
-            if not (too_large := size > limit) and not message.get("more_body"):
-                return b"".join(chunks)
-        raise TurnedAway(413, "invalid", f"a request's body is at most {limit:,} bytes")
-    except BaseException:
-        budget.give_back(size)
-        raise
+@cache
+def make_room_for_connections() -> int:
+    """Return how many fit. The usual limit of 1,024 open files is raised, where it can be."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return CONNECTIONS_MAX
+    wanted = _FILES_WANTED if hard == resource.RLIM_INFINITY else min(hard, _FILES_WANTED)
+    if soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            soft = wanted
+    return min(CONNECTIONS_MAX, soft // 2)
 
 
 class BoundedProtocol(HttpToolsProtocol):
@@ -91,9 +51,11 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._waiting_since = self.loop.time()
+        self._waiting_since = self._made_at = self.loop.time()
         self._unsent = self._stalled_seconds = self._idle_seconds = 0
         self._watch = self.loop.call_later(1, self._check_pace)
+        if len(self.connections) > make_room_for_connections():
+            self._drop_some()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._watch.cancel()
@@ -131,6 +93,21 @@ class BoundedProtocol(HttpToolsProtocol):
         self._waiting_since, self._has_head, self._header_bytes = None, False, 0
         super().on_message_complete()
 
+    @property
+    def _account(self) -> str | None:
+        """That of its latest request, or None if that has shown no valid token."""
+        scope: Mapping[str, Any] = self.scope or {}
+        return scope.get(ACCOUNT)
+
+    def _drop_some(self) -> None:
+        """Drop the oldest connections of whoever has most. The newest may be an operator's."""
+        others = [c for c in self.connections if isinstance(c, BoundedProtocol) and c is not self]
+        [(account, count)] = Counter(other._account for other in others).most_common(1)
+        theirs = sorted((c for c in others if c._account == account), key=attrgetter("_made_at"))
+        for connection in theirs[: min(_DROPPED_AT_ONCE, max(count // 4, 1))]:
+            self.connections.discard(connection)
+            connection.transport.abort()
+
     def _check_pace(self) -> None:
         unsent = self.transport.get_write_buffer_size()
         self._stalled_seconds = self._stalled_seconds + 1 if 0 < self._unsent == unsent else 0
@@ -139,7 +116,7 @@ class BoundedProtocol(HttpToolsProtocol):
         # Any byte stops uvicorn's keep-alive timer, even one that starts no request.
         if self._waiting_since is None and self.cycle.response_complete and not unsent:
             self._idle_seconds += 1
-        if max(self._stalled_seconds, self._idle_seconds) > SLOW_SECONDS:
+        if self._stalled_seconds > SLOW_SECONDS or self._idle_seconds > IDLE_SECONDS:
             self.transport.abort()
         elif is_slow:
             self._turn_away(b"408 Request Timeout")

@@ -16,17 +16,17 @@ from ledger.model.access import Role
 from ledger.model.parsing import parse_or_refuse
 from ledger.model.results import require_ok
 from ledgerd.http import views
-from ledgerd.http.answers import headers_for, problem_of
-from ledgerd.http.limits import Budget, Lane, TurnedAway, read_body
+from ledgerd.http.answers import TurnedAway, headers_for, problem_of
+from ledgerd.http.bodies import read_small
+from ledgerd.http.quotas import Lane
 from ledgerd.http.reads import READERS
-from ledgerd.identities import SESSION_SECONDS, Identity
+from ledgerd.identities import ACCOUNT, SESSION_SECONDS, Identity
 from ledgerd.service import Service
 from projections.html.rendering import templates
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 _COOKIE = "specledger"
-_FORM_BYTES_MAX = 16 * 2**10
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
     "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -37,10 +37,10 @@ _HEADERS = {
 
 
 class Pages:
-    def __init__(self, service: Service, lane: Lane, sql_lane: Lane) -> None:
-        self._service, self._lane, self._sql_lane = service, lane, sql_lane
+    def __init__(self, service: Service, quick: Lane, heavy: Lane, sql: Lane) -> None:
+        self._service, self._heavy = service, heavy
+        self._lanes: dict[views.View, Lane] = {views.release: quick, views.sql: sql}
         self._templates = templates(Path(__file__).with_name("templates"))
-        self._forms = Budget(256 * _FORM_BYTES_MAX, "forms waiting")
 
     def endpoints(self) -> Iterator[tuple[str, str, Endpoint]]:
         for path, view in views.PAGES.items():
@@ -62,6 +62,7 @@ class Pages:
             page = "sign_in" if status == 401 or request.scope["path"] == "/sign-in" else "problem"
             values = {"message": problem["message"], "next": request.state.next}
             response = self._render(request, page, values, status)
+            response.headers.update(headers_for(error, status))
         response.headers.update(_HEADERS)
         return response
 
@@ -69,13 +70,15 @@ class Pages:
         identity = await self._identify(request)
         identity.acting_as([Role.OPERATOR] if view is views.release else READERS)
         query = _given(request)
-        return await (self._sql_lane if view is views.sql else self._lane).run(
-            lambda: self._render(request, view.__name__, view(self._service, query))
+        return await self._lanes.get(view, self._heavy).run(
+            identity, lambda: self._render(request, view.__name__, view(self._service, query))
         )
 
     async def _download(self, download: views.Download, request: Request) -> Response:
-        (await self._identify(request)).acting_as(READERS)
-        name, content = await self._lane.run(partial(download, self._service, _given(request)))
+        identity = await self._identify(request)
+        identity.acting_as(READERS)
+        work = partial(download, self._service, _given(request))
+        name, content = await self._heavy.run(identity, work)
         disposition = {"Content-Disposition": f'attachment; filename="{name}"'}
         return Response(content, headers=disposition, media_type="application/octet-stream")
 
@@ -90,7 +93,7 @@ class Pages:
         parsed = parse_or_refuse({"op": "release_hold", **fields}, imported=False)
         if isinstance(parsed, parsing.Request):
             parsed.caller = caller
-        [result] = await self._service.ledger.submit_async([parsed])
+        [result] = await self._service.ledger.submit_async([parsed], is_urgent=True)
         require_ok(result)
         return RedirectResponse(f"/show?{urlencode({'id': fields['receipt']})}", 303)
 
@@ -98,7 +101,7 @@ class Pages:
         form = await self._form(request)
         token, target = form.get("token", "").strip(), form.get("next", "")
         request.state.next = target if target.partition("?")[0] in views.PAGES else "/"
-        (await self._service.identities.of_bearer(f"Bearer {token}")).acting_as(READERS)
+        (await self._service.identities.of_secret(token)).acting_as(READERS)
         response = RedirectResponse(request.state.next, 303)
         is_secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
         session = self._service.identities.session_for(token)
@@ -116,9 +119,10 @@ class Pages:
     async def _identify(self, request: Request) -> Identity:
         identities = self._service.identities
         if "authorization" in request.headers:
-            identity = await identities.of_bearer(request.headers["authorization"])
+            identity = await identities.of_request(request)
         elif _COOKIE in request.cookies:
             identity = await identities.of_session(request.cookies[_COOKIE])
+            request.scope[ACCOUNT] = identity.account
         else:
             raise Refusal(Code.UNAUTHENTICATED, "")
         request.state.identity = identity
@@ -127,9 +131,7 @@ class Pages:
     async def _form(self, request: Request) -> dict[str, str]:
         if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
             raise Refusal(Code.FORBIDDEN, "this form came from another site")
-        body = await read_body(request, self._forms, _FORM_BYTES_MAX)
-        self._forms.give_back(len(body))
-        return dict(parse_qsl(body.decode(errors="replace")))
+        return dict(parse_qsl((await read_small(request)).decode(errors="replace")))
 
     def _form_key(self, request: Request) -> str:
         return self._service.identities.form_key(request.cookies.get(_COOKIE, ""))
@@ -146,7 +148,7 @@ class Pages:
             form_key=self._form_key(request),
             **values,
         )
-        return HTMLResponse(text, status, headers_for(status))
+        return HTMLResponse(text, status)
 
 
 def _given(request: Request) -> dict[str, str]:

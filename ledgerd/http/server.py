@@ -16,7 +16,7 @@ from ledger.errors import BadInput
 from ledger.home import Home
 from ledger.remote.urls import is_loopback
 from ledgerd.http.app import Api
-from ledgerd.http.limits import CONNECTIONS_MAX, BoundedProtocol
+from ledgerd.http.limits import IDLE_SECONDS, BoundedProtocol, make_room_for_connections
 from ledgerd.service import Service
 
 _DRAIN_SECONDS = 20
@@ -43,7 +43,7 @@ def configuration(application: Any, address: Address) -> uvicorn.Config:
         log_level="error",
         server_header=False,
         proxy_headers=False,
-        limit_concurrency=CONNECTIONS_MAX,
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
         ssl_certfile=address.certificate,
         ssl_keyfile=address.key,
@@ -58,6 +58,7 @@ def serve(home: Home, address: Address, announce: Callable[[str], None]) -> None
         raise BadInput(
             f"tokens would reach {address.host} in clear: give --tls-cert, or --behind-proxy"
         )
+    make_room_for_connections()
     with closing(Service(home)) as service, _listen(address) as listener:
         config = configuration(Api(service), address)
         try:

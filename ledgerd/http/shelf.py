@@ -11,7 +11,9 @@ from ledger.model.access import Role
 from ledger.remote.shelf import PartNumber, ShelfChange, ShelfName
 from ledger.stores import shelf_of
 from ledgerd.http.answers import json_response
-from ledgerd.http.limits import BODY_BYTES_MAX, Budget, Lane, read_body
+from ledgerd.http.bodies import Uploads
+from ledgerd.http.limits import BODY_BYTES_MAX
+from ledgerd.http.quotas import Lane
 from ledgerd.service import Service
 
 
@@ -26,18 +28,20 @@ def shelf_part(service: Service, name: ShelfName, part: PartNumber) -> bytes:
 
 
 class ShelfChanges:
-    def __init__(self, service: Service, lane: Lane) -> None:
-        self._service, self._lane = service, lane
-        self._bytes = Budget(4 * BODY_BYTES_MAX, "bytes of statements waiting")
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        # Its own threads, since a write can wait for the store where a read would not.
+        self._lane = Lane(2, 512, "statements waiting")
+        self._uploads = Uploads(4 * BODY_BYTES_MAX, "bytes of statements waiting")
 
     async def answer(self, request: Request) -> Response:
-        identity = await self._service.identities.of_bearer(request.headers.get("authorization"))
+        identity = await self._service.identities.of_request(request)
         identity.acting_as([Role.ADMIN])
-        body = await read_body(request, self._bytes)
+        body = await self._uploads.read(request, identity)
         try:
-            await self._lane.run(partial(self._change, body))
+            await self._lane.run(identity, partial(self._change, body))
         finally:
-            self._bytes.give_back(len(body))
+            self._uploads.forget(body, identity)
         return json_response({"ok": True})
 
     def _change(self, body: bytes) -> None:
