@@ -32,6 +32,7 @@ def _is_plain_policy(event: events.SpeculationPolicy) -> bool:
 _PLAIN: dict[type[Event], tuple[Callable[[Any], bool], str]] = {
     events.HoldTicket: (_is_plain_hold, "holdTicket.v1"),
     events.SpeculationPolicy: (_is_plain_policy, "speculationPolicy.v1"),
+    events.VersionsReported: (lambda event: not event.principals, "versionsReported.v1"),
 }
 
 

@@ -180,6 +180,7 @@ class PlanSet(Event):
 
 class VersionsReported(Event):
     versions: list[Version]
+    principals: list[str] = []
 
 
 class SpeculationTicket(Event):

@@ -130,9 +130,9 @@ def _staleness(state: State, ticket: Ticket, now: Instant) -> str | None:
     if ticket.fresh_until is not None and now >= ticket.fresh_until:
         return f"it was fresh until {to_text(ticket.fresh_until)}"
     for resource, bound in ticket.base_versions.items():
-        reported = state.versions.get(resource)
-        if reported is not None and reported.version != bound:
-            return f"{resource} has gone from {bound} to {reported.version}"
+        reports = state.reports_of(resource, state.runs[ticket.run].principal)
+        if reports and reports[0].version != bound:
+            return f"{resource} has gone from {bound} to {reports[0].version}"
     return None
 
 

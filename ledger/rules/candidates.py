@@ -81,9 +81,9 @@ def issue(state: State, command: IssueTicket, now: Instant) -> Iterator[Event]:
             Code.TTL_TOO_LONG, f"{tool.tool} allows {tool.max_ttl_ms} ms, not {command.ttl_ms}"
         )
     for resource, version in command.base_versions.items():
-        reported = state.versions.get(resource)
-        if reported is not None and reported.version != version:
-            raise Refusal(Code.BASE_CHANGED, f"{resource} is at {reported.version}, not {version}")
+        reports = state.reports_of(resource, run.principal)
+        if reports and (latest := reports[0].version) != version:
+            raise Refusal(Code.BASE_CHANGED, f"{resource} is at {latest}, not {version}")
 
     ticket = (
         command.id,

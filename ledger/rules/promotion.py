@@ -146,14 +146,14 @@ def _whole_branch(state: State, run: Run, command: Promote, decision: Decision) 
 def _check_base(state: State, ticket: Ticket, command: Promote) -> None:
     for resource, bound in ticket.base_versions.items():
         read = command.base_versions.get(resource)
-        reported = state.versions.get(resource)
+        reports = state.reports_of(resource, command.principal)
         if read is None:
             problem = "base_versions lacks it"
         elif read != bound:
             problem = f"base_versions has {read}"
-        elif reported is not None and reported.version != bound:
-            problem = f"{reported.version} has been reported"
-        elif reported is not None and reported.changed_position > ticket.position:
+        elif reports and reports[0].version != bound:
+            problem = f"{reports[0].version} has been reported"
+        elif any(report.last_against(bound) > ticket.position for report in reports):
             problem = "another version was reported in between"
         else:
             continue

@@ -39,6 +39,15 @@ def check_scope(caller: Caller, state: State, names: Mapping[str, Any], now: Ins
         raise _forbidden(f"{caller.actor} acts only for {', '.join(sorted(caller.principals))}")
 
 
+def principals_reached(caller: Caller | None) -> list[str]:
+    """Whom this caller's reports of versions count for. No names means everyone.
+
+    A resource belongs to no principal, so a confined caller cannot be refused one. Its report
+    could then void anyone's promotion, so the event says whom it speaks for.
+    """
+    return sorted(caller.principals) if caller is not None and caller.is_confined else []
+
+
 def _require_live(caller: Caller, state: State, now: Instant) -> None:
     ticket = state.tickets.get(caller.ticket or "")
     if ticket is None or not ticket.is_live or now >= ticket.expires_at:

@@ -8,7 +8,7 @@ from ledger.model.events import Downstream, HoldState, ProposedUndo, PublishedTo
 from ledger.model.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 11
+LAYOUT = 12
 
 type TicketState = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
@@ -161,8 +161,13 @@ class Outstanding(Record):
 
 class ReportedVersion(Record):
     version: str
-    # The position at which this version replaced a different one, or 0.
-    changed_position: int
+    # Of the latest report, and of the latest that gave a different version, or 0.
+    position: int
+    other_position: int
+
+    def last_against(self, version: str) -> int:
+        """The position of the latest report of any other version, or 0."""
+        return self.other_position if version == self.version else self.position
 
 
 class Release(Record):

@@ -61,6 +61,8 @@ class State:
         self.runs = Table(*shared, "runs", Run)
         self.earlier_generations = Table(*shared, "earlier_generations", int)
         self.versions = Table(*shared, "versions", ReportedVersion)
+        # Reports that count for one principal only.
+        self.own_versions = Table(*shared, "own_versions", ReportedVersion)
         self.totals = Table(*shared, "totals", Outstanding)
         self.tickets = Table(
             *shared, "tickets", Ticket, attrgetter("deadline"), attrgetter("is_live")
@@ -126,6 +128,11 @@ class State:
         if not run.has_earlier_revision:
             return 0
         return self.earlier_generations.get(compound(run_name, branch, step)) or 0
+
+    def reports_of(self, resource: str, principal: str) -> list[ReportedVersion]:
+        """What was last reported for everyone, and for this principal alone, the newer first."""
+        both = self.versions.get(resource), self.own_versions.get(compound(principal, resource))
+        return sorted(filter(None, both), key=attrgetter("position"), reverse=True)
 
     def outstanding(self, resource: str, unit: str) -> Outstanding:
         return self.totals.get(compound(resource, unit)) or Outstanding(0, 0)

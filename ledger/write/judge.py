@@ -25,13 +25,14 @@ from ledger.model.events import (
     PromotionReceipt,
     TicketPrepared,
     UndosApproved,
+    VersionsReported,
 )
 from ledger.model.instants import SECOND, Instant
 from ledger.model.parsing import Request
 from ledger.model.results import Result, result_of, unrecorded
 from ledger.rules import RULES
 from ledger.rules.endings import expire_ticket, expiry_name
-from ledger.rules.scope import check_command
+from ledger.rules.scope import check_command, principals_reached
 from ledger.rules.undos import check_second_person
 from ledger.rules.waves import sweep
 from ledger.state.view import State
@@ -145,6 +146,8 @@ class Judge(msgspec.Struct):
             main.arguments_digest = batch.keep(
                 main.ticket, main.generation, "arguments", request.arguments
             )
+        elif type(main) is VersionsReported:
+            main.principals = principals_reached(request.caller)
         main.content_hash = request.content_hash
 
         at = clock if type(command) is ResetClock else now

@@ -15,6 +15,7 @@ from unittest.mock import patch
 import msgspec
 
 import scenario as s
+from confined import apply_as
 from ledger import Ledger
 from ledger.home import Home
 from ledger.log import catalog, codec
@@ -62,6 +63,7 @@ LIVE = [
     s.policy(),
     s.plan(),
     s.versions(**{"café.txt": 7}),
+    CONFINED := s.versions(**{"café.txt": 8}),
     *s.ready(s.hold("seat", step="seat", **BOUND), intent={"name": "Ünï\n", "n": 2**70}),
     *s.ready(s.ticket("pay", tool_digest="#pay", budget={"tokens": 9}), 2, spent={"tokens": 3}),
     *s.ready(s.ticket("mail", step="mail"), intent={}),
@@ -172,6 +174,8 @@ def write_ledger(home):
         for step in LIVE:
             if isinstance(step, timedelta):
                 clock.now += step
+            elif step is CONFINED:
+                trail.append((step, apply_as(ledger, step, "leaver")))
             elif step is APPROVAL:
                 with Ledger.open(home, clock, actor="second") as other:
                     trail.append((step, other.apply(step)))

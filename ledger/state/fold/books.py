@@ -13,7 +13,7 @@ from ledger.state.records import (
     Ticket,
     TicketState,
 )
-from ledger.state.table import compound
+from ledger.state.table import Key, Table, compound
 from ledger.state.view import POLICY_KEY, State
 
 
@@ -96,12 +96,17 @@ def _plan(state: State, event: e.PlanSet) -> None:
 @on(e.VersionsReported)
 def _versions(state: State, event: e.VersionsReported) -> None:
     for reported in event.versions:
-        known = state.versions.get(reported.resource)
-        if known is None or known.version != reported.version:
-            changed_position = 0 if known is None else event.position
-            state.versions.put(
-                reported.resource, ReportedVersion(reported.version, changed_position)
-            )
+        if not event.principals:
+            _note_version(state.versions, reported.resource, reported.version, event.position)
+        for principal in event.principals:
+            key = compound(principal, reported.resource)
+            _note_version(state.own_versions, key, reported.version, event.position)
+
+
+def _note_version(table: Table[ReportedVersion], key: Key, version: str, position: int) -> None:
+    known = table.get(key) or ReportedVersion(version, 0, 0)
+    other_position = known.other_position if known.version == version else known.position
+    table.put(key, ReportedVersion(version, position, other_position))
 
 
 @on(e.SpeculationTicket, e.HoldTicket)

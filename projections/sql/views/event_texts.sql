@@ -20,6 +20,7 @@ UNION ALL
 SELECT position, concat('run ', run, ' at revision ', revision, ', for ', principal) FROM log.plan_set
 UNION ALL
 SELECT position, 'versions: ' || array_to_string([v.resource || ' at ' || v.version FOR v IN versions], ', ')
+    || if(len(principals) > 0, ', for ' || array_to_string(principals, ', '), '')
 FROM log.versions_reported
 UNION ALL
 SELECT position, concat('ticket ', ticket, ' issued for ', tool, ': branch ', branch, ', step ', step,
