@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ledger import BadInput, Unavailable
 from ledger.downstream import Busy, Call, Hold, Refused
-from ledger.providers.stripe import Stripe
+from ledger.providers.stripe import Stripe, _Transport
 from local_stripe import DECLINED, KEY, VISA
 from machine import program
 from scenario import cli_json
@@ -53,9 +53,7 @@ def stripe_mock(tmp_path, monkeypatch):
 
 def test_stripes_own_mock_accepts_every_request(stripe_mock, monkeypatch):
     """It keeps no state, so only the statuses of its answers mean anything."""
-    from stripe import RequestsClient
-
-    answered, send = [], RequestsClient.request
+    answered, send = [], _Transport.request
 
     def watched(client, method, url, *arguments, **keywords):
         answer = send(client, method, url, *arguments, **keywords)
@@ -63,7 +61,7 @@ def test_stripes_own_mock_accepts_every_request(stripe_mock, monkeypatch):
         answered.append((method, path, answer[1]))
         return answer
 
-    monkeypatch.setattr(RequestsClient, "request", watched)
+    monkeypatch.setattr(_Transport, "request", watched)
     stripe = Stripe(url=stripe_mock, list_days=3)
     saved_card = {**VISA, "customer": "cus_1", "off_session": True, "metadata": {"order": "7"}}
     with pytest.raises(Refused, match="the hold is failed"):  # That is its one sample's status.
@@ -113,7 +111,7 @@ def test_a_capture_and_a_refund_happen_once(stripe, stripe_api, are_keys_forgott
 @pytest.mark.parametrize("days_later", [0, 2])
 def test_a_hold_whose_answer_was_lost_is_found_and_released(stripe, stripe_api, days_later):
     stripe_api.planned = ["lost", "lost"]
-    with pytest.raises(Exception, match="Unexpected error communicating"):
+    with pytest.raises(Exception, match="cannot reach Stripe"):
         stripe.place(hold())
     for n in range(120):
         stripe.place(hold(f"other-{n}"))

@@ -40,7 +40,9 @@ def test_a_report_through_a_server_stops_only_its_own_promotion(scene):
     (ann_steps, ann_wins), (bob_steps, bob_wins) = candidate("ann", "a"), candidate("bob", "b")
     scene.given(ann_steps, bob_steps)
     with Server(scene.home) as server:
-        ann, bob, anyone = (server.acting_as("selector", principals=[p]) for p in ("ann", "bob", "*"))
+        ann, bob, anyone = (
+            server.acting_as("selector", principals=[p]) for p in ("ann", "bob", "*")
+        )
 
         def codes(client, *commands):
             return [r.get("code") for r in client.post("/v1/commands", json=commands).json()]
