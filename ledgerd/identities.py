@@ -5,6 +5,7 @@ import hmac
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from hashlib import blake2b
 from itertools import islice
@@ -16,6 +17,7 @@ from starlette.requests import Request
 from ledger.errors import Code, Refusal, Unavailable
 from ledger.model.access import OPS_BY_ROLE, Caller, Role
 from ledger.model.results import Result
+from ledgerd.http.headers import header
 from ledgerd.tokens import CACHED_SECONDS, PREFIX, Token, Tokens, hash_of
 
 SESSION_SECONDS = 12 * 3_600
@@ -62,16 +64,24 @@ class Identities:
         self._key = tokens.sealing_key()
         self._cached: dict[str, tuple[float, Identity]] = {}
         self._looking_up: dict[str, asyncio.Future[Identity]] = {}
+        # Not the loop's own threads, in which commands can wait.
+        self._thread = ThreadPoolExecutor(1, "specledger")
         self._reader: asyncio.Task[None] | None = None
 
     async def of_request(self, request: Request, seconds: float = _LOOK_UP_SECONDS) -> Identity:
-        identity = await self.of_secret(_secret_of(request), seconds)
+        if (secret := _secret_of(request)).startswith(PREFIX):
+            identity = await self._of_hash(hash_of(secret), seconds)
+        else:
+            identity = self._of_credential(secret)
         request.scope[ACCOUNT] = identity.account
         return identity
 
-    async def of_secret(self, secret: str, seconds: float = _LOOK_UP_SECONDS) -> Identity:
+    async def of_secret(self, secret: str) -> Identity:
         if secret.startswith(PREFIX):
-            return await self._of_hash(hash_of(secret), seconds)
+            return await self._of_hash(hash_of(secret), _LOOK_UP_SECONDS)
+        return self._of_credential(secret)
+
+    def _of_credential(self, secret: str) -> Identity:
         role = Role.HOLDER if secret.startswith(_HOLDER) else Role.WORKER
         # A credential from an earlier release names no issuer.
         ticket, generation, *issuer = self._unseal(
@@ -139,7 +149,7 @@ class Identities:
         while hashes := list(islice(self._looking_up, _HASHES_PER_QUERY)):
             started = time.monotonic()
             try:
-                tokens = await asyncio.to_thread(self._tokens.find, hashes)
+                tokens = await asyncio.wrap_future(self._thread.submit(self._tokens.find, hashes))
             except Exception as error:
                 for hash in hashes:
                     self._fail(hash, error)
@@ -178,7 +188,7 @@ class Identities:
 
 
 def _secret_of(request: Request) -> str:
-    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    scheme, _, secret = header(request, b"authorization").decode("latin-1").partition(" ")
     if scheme.lower() != "bearer" or not (secret := secret.strip()):
         raise _unauthenticated("send `Authorization: Bearer TOKEN`")
     return secret

@@ -32,8 +32,10 @@ class Readiness:
         self, folder: Path, check_writable: Callable[[], None], log_end: Callable[[], int]
     ) -> None:
         self._folder, self._check_writable, self._log_end = folder, check_writable, log_end
+        # Kept by whoever submits commands.
+        self.requests_waiting = 0
         self._fault: str | None = None
-        self._worked_at = self._refused_at = self._grew_at = -math.inf
+        self._worked_at = self._answered_at = self._refused_at = self._grew_at = -math.inf
         self._checking_since: float | None = None
         self._complaints = Complaints()
         self._is_watching = threading.Lock()
@@ -41,12 +43,13 @@ class Readiness:
 
     def note(self, result: Result) -> None:
         """Learn from a command. A replay writes nothing, and nor do some refusals."""
-        if result["ok"]:
-            if "replayed" not in result:
-                self._worked_at, self._fault = time.monotonic(), None
-        elif result["code"] == Code.UNAVAILABLE:
+        if not result["ok"] and result["code"] == Code.UNAVAILABLE:
             self._refused_at, self._fault = time.monotonic(), result["message"]
             self.refresh()
+        elif result["ok"] and "replayed" not in result:
+            self._worked_at, self._fault = time.monotonic(), None
+        else:
+            self._answered_at = time.monotonic()
 
     def refresh(self) -> None:
         """Start a check, if the evidence is old or bad."""
@@ -85,8 +88,7 @@ class Readiness:
         """Check until one passes, so that a fault that has ended is never reported."""
         try:
             while not self._is_closed.is_set():
-                # A check would only delay the next command, and can pass on a disk too full for it.
-                if time.monotonic() - self._refused_at >= FRESH_SECONDS:
+                if self._is_worth_checking():
                     self._check_beside_the_log()
                 if self._fault is None:
                     return
@@ -94,6 +96,15 @@ class Readiness:
         finally:
             self._checking_since = None
             self._is_watching.release()
+
+    def _is_worth_checking(self) -> bool:
+        now = time.monotonic()
+        # A check can pass on a disk that is too full for a command.
+        if now - self._refused_at < FRESH_SECONDS:
+            return False
+        # A command that is stuck will show when the fault ends. A check would delay the next one.
+        is_stuck = self.requests_waiting and now - self._answered_at >= FRESH_SECONDS
+        return self._fault is None or not is_stuck
 
     def _check_beside_the_log(self) -> None:
         """A check waits behind a wave of expiries, which shows as a log that grows."""

@@ -30,6 +30,8 @@ class Api:
         self._heavy = Lane(2, 32, "reports waiting")
         # SQL has a lane of its own, so that slow queries cannot hold up the other pages.
         self._sql = Lane(2, 8, "queries waiting")
+        # So has `status`, which is wanted most when look-ups are stuck.
+        self._own_lanes = {"/v1/query": self._sql, "/v1/status": Lane(2, 512, "reads waiting")}
         self._document = cache(openapi.document)
         commands, pages = Commands(service), Pages(service, self._quick, self._heavy, self._sql)
         self.routes: dict[tuple[str, str], Endpoint] = {
@@ -68,8 +70,7 @@ class Api:
     async def _read(self, read: Read, request: Request) -> Response:
         identity = await self._service.identities.of_request(request)
         work = read.bound(self._service, identity.acting_as(read.roles), dict(request.query_params))
-        heavy = self._sql if read.path == "/v1/query" else self._heavy
-        lane = heavy if read.is_heavy else self._quick
+        lane = self._own_lanes.get(read.path, self._heavy if read.is_heavy else self._quick)
         return await lane.run(identity, lambda: json_response(work()))
 
     async def _openapi(self, _: Request) -> Response:

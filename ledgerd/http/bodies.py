@@ -4,6 +4,7 @@ from starlette.requests import Request
 
 from ledger.errors import Code
 from ledgerd.http.answers import TurnedAway
+from ledgerd.http.headers import header
 from ledgerd.http.limits import BODY_BYTES_MAX
 from ledgerd.http.quotas import Budget
 from ledgerd.identities import Identity
@@ -18,19 +19,21 @@ class Uploads:
 
     async def read(self, request: Request, identity: Identity) -> bytes:
         """The body counts against the token until it is passed to `forget`."""
-        _check_size(int(request.headers.get("content-length", 0)), BODY_BYTES_MAX)
+        if int(header(request, b"content-length") or 0) > BODY_BYTES_MAX:
+            raise _too_large(BODY_BYTES_MAX)
         chunks: list[bytes] = []
         size = taken = 0
         try:
-            while True:
-                chunk, is_last = await _next_chunk(request)
-                _check_size(size := size + len(chunk), BODY_BYTES_MAX)
-                if size > SMALL_BYTES:
+            while (message := await request.receive())["type"] == "http.request":
+                chunks.append(message["body"])
+                if (size := size + len(message["body"])) > SMALL_BYTES:
+                    if size > BODY_BYTES_MAX:
+                        raise _too_large(BODY_BYTES_MAX)
                     self._budget.take(identity, size - taken)
                     taken = size
-                chunks.append(chunk)
-                if is_last:
+                if not message.get("more_body"):
                     return b"".join(chunks)
+            raise _cut_short()
         except BaseException:
             self._budget.give_back(identity, taken)
             raise
@@ -42,21 +45,19 @@ class Uploads:
 
 async def read_small(request: Request) -> bytes:
     """For a form, whose sender may have no token yet."""
-    _check_size(int(request.headers.get("content-length", 0)), SMALL_BYTES)
-    body, is_last = b"", False
-    while not is_last:
-        chunk, is_last = await _next_chunk(request)
-        _check_size(len(body := body + chunk), SMALL_BYTES)
-    return body
+    body = b""
+    while (message := await request.receive())["type"] == "http.request":
+        body += bytes(message["body"])
+        if len(body) > SMALL_BYTES:
+            raise _too_large(SMALL_BYTES)
+        if not message.get("more_body"):
+            return body
+    raise _cut_short()
 
 
-async def _next_chunk(request: Request) -> tuple[bytes, bool]:
-    message = await request.receive()
-    if message["type"] != "http.request":
-        raise TurnedAway(408, Code.UNAVAILABLE, "the body did not come")
-    return message["body"], not message.get("more_body")
+def _cut_short() -> TurnedAway:
+    return TurnedAway(408, Code.UNAVAILABLE, "the body did not come")
 
 
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise TurnedAway(413, Code.INVALID, f"a request's body is at most {limit:,} bytes")
+def _too_large(limit: int) -> TurnedAway:
+    return TurnedAway(413, Code.INVALID, f"a request's body is at most {limit:,} bytes")

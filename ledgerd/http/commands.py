@@ -54,18 +54,22 @@ class Commands:
     ) -> list[Result]:
         if len(commands) > COMMANDS_MAX:
             raise TurnedAway(413, Code.INVALID, f"an array has at most {COMMANDS_MAX:,} commands")
+        ops = list(map(_op_of, commands))
         # The kill switch must not wait behind agents' commands, even those of its own token.
-        is_urgent = identity.is_operator and all(_op_of(c) in _OPERATORS_OPS for c in commands)
+        is_urgent = identity.is_operator and _OPERATORS_OPS.issuperset(ops)
         budget = self._urgent if is_urgent else self._commands
         budget.take(identity, len(commands))
+        readiness = self._service.readiness
+        readiness.requests_waiting += 1
         try:
-            parsed = [_admitted(identity, command, imported) for command in commands]
+            parsed = [_admitted(identity, commands[n], op, imported) for n, op in enumerate(ops)]
             results = await self._service.ledger.submit_async(parsed, is_urgent=is_urgent)
         finally:
+            readiness.requests_waiting -= 1
             budget.give_back(identity, len(commands))
         # An erasure also fails when it cannot scrub, which says nothing about other commands.
-        if results and _op_of(commands[-1]) != "erase":
-            self._service.readiness.note(results[-1])
+        if results and ops[-1] != "erase":
+            readiness.note(results[-1])
         for index, item in enumerate(parsed):
             is_issue = isinstance(item, parsing.Request) and isinstance(item.command, IssueTicket)
             if is_issue and results[index]["ok"] and not imported:
@@ -81,8 +85,10 @@ def _op_of(command: object) -> str:
     return op if isinstance(op, str) else ""
 
 
-def _admitted(identity: Identity, command: object, imported: bool) -> parsing.Request | Result:
-    caller = identity.by_op.get(op := _op_of(command))
+def _admitted(
+    identity: Identity, command: object, op: str, imported: bool
+) -> parsing.Request | Result:
+    caller = identity.by_op.get(op)
     if caller is None and op in OPS:
         needed = " or ".join(role for role in TOKEN_ROLES if op in OPS_BY_ROLE[role])
         message = f"the role {identity.roles} cannot send {op}: that takes {needed}"

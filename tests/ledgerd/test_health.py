@@ -84,6 +84,18 @@ def test_a_failed_command_counts_at_once_and_until_something_is_recorded(tmp_pat
         assert fault_of(ready) is None
 
 
+def test_no_check_gets_in_line_with_commands_that_are_stuck(tmp_path, hurried):
+    checks = []
+    ready = Readiness(tmp_path, lambda: checks.append(1), int)
+    ready.requests_waiting = 1
+    ready.note({"ok": False, "code": "unavailable", "message": "locked"})
+    time.sleep(0.8)
+    assert (fault_of(ready), checks) == ("locked", [])
+    # Replays show that they move again, but not that the store can be written.
+    until(lambda: ready.note({"ok": True, "replayed": True}) or fault_of(ready) is None)
+    assert checks
+
+
 def test_a_wait_behind_a_log_that_grows_is_no_fault(tmp_path, hurried, monkeypatch):
     monkeypatch.setattr(readiness, "FRESH_SECONDS", 1.5)
     wave_ends, positions, is_stalled = threading.Event(), itertools.count(1), False

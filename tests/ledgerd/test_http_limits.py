@@ -142,6 +142,10 @@ def test_slow_clients_are_dropped_while_others_are_served(server):
         "slow body": ([post(server.token, "Content-Length: 99"), *[b" "] * 60], [408]),
         "slow refused body": ([post("wrong", "Content-Length: 99"), *[b" "] * 60], [401]),
         "idle after a refused body": ([post("wrong", "Content-Length: 1"), b" "], [401]),
+        "idle for longer than clients are": (
+            [HEALTH + b"\r\n", *[b""] * 6, HEALTH + b"Connection: close\r\n\r\n"],
+            [200, 200],
+        ),
         "blank lines": ([HEALTH + b"\r\n", *[b"\r\n"] * 60], [200]),
     }
     with ThreadPoolExecutor(len(cases)) as pool:

@@ -11,12 +11,14 @@ from datetime import UTC, datetime
 import pytest
 
 from ledger import Ledger
+from ledger.home import Home
 from ledger.model.access import Caller, Role
 from ledger.model.parsing import parse
 from ledgerd.http.answers import Overloaded
 from ledgerd.http.limits import BODY_BYTES_MAX
 from ledgerd.http.quotas import Budget, Lane
-from ledgerd.identities import Identity
+from ledgerd.identities import Identities, Identity
+from ledgerd.tokens import Tokens
 from scenario import SPECLEDGER, advance, hold, plan, policy, violation
 from serving import Server, token_for
 
@@ -136,6 +138,12 @@ def test_a_token_gains_no_room_by_its_credentials(server):
         worker = server.client(other["credential"])
         assert worker.post("/v1/commands", content=LARGE).status_code == 200
         assert worker.post("/v1/commands", json=advance("x", "RUNNING")).status_code == 200
+
+
+def test_a_credential_that_names_no_issuer_still_works(server):
+    server.acting_as("selector").post("/v1/commands", json=hold("old", branch="old", amount=1))
+    credential = Identities(Tokens(Home(server.home)))._seal("slh_", "old", 1)
+    assert server.client(credential).get("/v1/hold?hold=old").status_code == 200
 
 
 def test_a_flood_of_bad_tokens_keeps_no_good_one_waiting(server):
