@@ -126,7 +126,7 @@ class CommandRefused(Event):
 
 
 class Sweep(Struct):
-    action: Literal["withhold_all", "withhold_tools", "erase", "discard"]
+    action: str
     run: str | None = None
     tools: list[str] = []
     tool_digests: list[str] = []

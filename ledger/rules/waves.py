@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from ledger.errors import BrokenLog
 from ledger.model.events import BodiesErased, CommandPaused, EffectWithheld, Event, Sweep
 from ledger.rules import effects
 from ledger.rules.endings import discard_live
@@ -57,6 +58,8 @@ def _steps(state: State, op: str, each: Sweep) -> _Steps:
             for ticket in state.live_tickets(state.tickets[each.next].position if each.next else 0):
                 if each.run is None or (ticket.run == each.run and not ticket.is_direct):
                     yield ticket.id, discard_live([ticket], op)
+        case _:
+            raise BrokenLog(state.head.position, f"there is no sweep {each.action!r}")
 
 
 def _withholdings(state: State, each: Sweep) -> _Steps:

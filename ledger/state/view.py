@@ -162,7 +162,7 @@ class State:
     def is_failed_undo(self, id: str) -> bool:
         """It failed there, and since then nobody has made another or settled it."""
         undo = self.effects.get(id)
-        failed = undo and self.failed_undos.get(undo.ticket)
+        failed = None if undo is None else self.failed_undos.get(undo.ticket)
         return failed is not None and failed.is_open and failed.id == id
 
     def attempts(self, effect: Effect) -> int:
