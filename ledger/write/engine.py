@@ -54,7 +54,7 @@ class LocalEngine:
         return results
 
     def check_writable(self) -> None:
-        self._group.with_writer(Writer.check_writable)
+        self._group.check_writable()
 
     def close(self) -> None:
         self._group.close()

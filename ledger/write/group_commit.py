@@ -60,6 +60,16 @@ class GroupCommit:
         finally:
             self._end_turn()
 
+    def check_writable(self) -> None:
+        def check(writer: Writer) -> None:
+            try:
+                writer.check_writable()
+            except Unavailable as error:
+                self._fail_waiting(error)
+                raise
+
+        self.with_writer(check)
+
     def with_idle_writer[T](self, seconds: float, work: Callable[[Writer], T]) -> T:
         """Raise `Busy` if other threads keep the writer for that long."""
         self._check_caller()
@@ -133,15 +143,18 @@ class GroupCommit:
                 job.outcome = results[start : start + len(job.requests)]
                 start += len(job.requests)
         except Unavailable as error:
-            # The queued callers have waited as long, and must not each wait out another timeout.
-            while self._waiting:
-                jobs.append(self._waiting.popleft())
             _fail(jobs, error)
+            self._fail_waiting(error)
         except Exception as error:
             _fail(jobs, error)
         except BaseException:
             _fail(jobs, Unavailable("the commit was interrupted"))
             raise
+
+    def _fail_waiting(self, error: Unavailable) -> None:
+        """The queued callers have waited too, and must not each wait out another timeout."""
+        while self._waiting:
+            self._waiting.popleft().outcome = error
 
     def _gather(self) -> None:
         """Yield the GIL, so that threads that were just answered can queue their next commands."""

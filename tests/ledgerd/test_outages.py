@@ -1,11 +1,12 @@
-"""The drill: two servers, PostgreSQL and three brokers, with `kill -9` for each kind in turn."""
+"""The drill: two servers, PostgreSQL and three brokers, each kind killed and frozen in turn."""
 
 import itertools
+import signal
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager
 
 import httpx
 import pytest
@@ -13,12 +14,15 @@ from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from broker import Cluster, missing_tool
-from machine import lacking, running_postgres
+from machine import lacking, primary_and_standby
 from scenario import cli, cli_json, confirm, hold, plan, policy
 from serving import Server, token_for
 
 CLIENTS = 6
+IMPATIENT = "lock_timeout_ms = 2000"
 PATIENCE_SECONDS = 180
+# What the manual promises, for a URL with two hosts.
+ANSWER_SECONDS_MAX = 70
 
 
 @pytest.fixture
@@ -34,9 +38,10 @@ def cluster(tmp_path):
 
 
 @pytest.fixture
-def database():
-    """Not the shared one, since it gets killed."""
-    yield from running_postgres()
+def databases():
+    """Not the shared one, since they get killed."""
+    with primary_and_standby() as pair:
+        yield pair
 
 
 def wait_until(is_so, what):
@@ -53,6 +58,8 @@ class Load:
         self.acknowledged, self.retries = [], 0
         self._clients = [server.client(token) for server in servers]
         self._stop = threading.Event()
+        # The number of a server that is frozen, and so owes no answer.
+        self.frozen = None
 
     def __enter__(self):
         self._pool = ThreadPoolExecutor(CLIENTS)
@@ -67,6 +74,10 @@ class Load:
     def go_on(self):
         goal = len(self.acknowledged) + 150
         wait_until(lambda: self._check() or len(self.acknowledged) >= goal, "more commands")
+
+    def until_refused(self):
+        goal = self.retries + CLIENTS
+        wait_until(lambda: self._check() or self.retries >= goal, "the clients to be refused")
 
     def _check(self):
         for client in self._running:
@@ -84,9 +95,14 @@ class Load:
     def _send(self, command, first):
         deadline = time.monotonic() + PATIENCE_SECONDS
         for attempt in itertools.count(first):
-            client = self._clients[attempt % len(self._clients)]
-            with suppress(httpx.TransportError):
-                answer = client.post("/v1/commands", json=command)
+            number = attempt % len(self._clients)
+            seconds = 0.5 if number == self.frozen else ANSWER_SECONDS_MAX
+            try:
+                answer = self._clients[number].post("/v1/commands", json=command, timeout=seconds)
+            except httpx.TransportError as error:
+                is_late = isinstance(error, httpx.TimeoutException)
+                assert not is_late or seconds < ANSWER_SECONDS_MAX, f"server {number} hung"
+            else:
                 if answer.status_code != 503:
                     assert answer.status_code == 200, answer.text
                     self.acknowledged.append(command["id"])
@@ -99,7 +115,7 @@ class Load:
 def home_with(folder, store, cluster, topic):
     folder.mkdir()
     kafka = f'servers = "{cluster.address}"\ntopic = "{topic}"'
-    (folder / "specledger.toml").write_text(f'store = "{store}"\n[kafka]\n{kafka}\n')
+    (folder / "specledger.toml").write_text(f'store = "{store}"\n{IMPATIENT}\n[kafka]\n{kafka}\n')
     return folder
 
 
@@ -129,8 +145,22 @@ def wait_for_relay(client):
     wait_until(lambda: stored_and_relayed()[1] >= goal, "the relay")
 
 
-def test_nothing_acknowledged_is_lost_or_doubled(cluster, database, topic, tmp_path):
-    store = database.new_database()
+@contextmanager
+def frozen(send_signal):
+    send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send_signal(signal.SIGCONT)
+
+
+def is_ready(client):
+    return client.get("/readyz").status_code == 200
+
+
+@pytest.mark.server
+def test_nothing_acknowledged_is_lost_or_doubled(cluster, databases, topic, tmp_path):
+    primary, database, store = databases
     first, second = (home_with(tmp_path / name, store, cluster, topic) for name in "ab")
     kafka = ["--kafka", cluster.address, "--topic", topic]
     cli(first, "init")
@@ -149,16 +179,38 @@ def test_nothing_acknowledged_is_lost_or_doubled(cluster, database, topic, tmp_p
             servers[0].process.wait()
             load.go_on()
             assert load.retries
-            running.enter_context(Server(first, port=httpx.URL(servers[0].url).port))
+            servers[0] = running.enter_context(Server(first, port=httpx.URL(servers[0].url).port))
             load.go_on()
 
-            retries = load.retries
+            # It may well have the writer's lock or the relay's.
+            load.frozen = 0
+            load.go_on()
+            with frozen(servers[0].process.send_signal):
+                load.go_on()
+                wait_for_relay(admin)
+            load.frozen = None
+
+            for part in (primary, database):
+                with frozen(part.signal_all):
+                    wait_until(lambda: not is_ready(admin), "the server to say so")
+                    load.until_refused()
+                load.go_on()
+            wait_until(lambda: is_ready(admin), "the server to recover")
+
+            primary.kill()
+            load.until_refused()
+            database.run("SELECT pg_promote()")
+            load.go_on()
             database.kill()
-            wait_until(lambda: load.retries > retries, "a client to notice")
+            load.until_refused()
             database.start()
             load.go_on()
-            wait_for_relay(admin)
 
+            leader = cluster.brokers[describe(cluster, topic)[0]["leader_id"]]
+            with frozen(leader.process.send_signal):
+                load.go_on()
+                wait_for_relay(admin)
+            wait_until(lambda: len(describe(cluster, topic)[0]["isr_nodes"]) == 3, "its return")
             cluster.brokers[describe(cluster, topic)[0]["leader_id"]].kill()
             load.go_on()
         # The broker stays dead, so all that follows rests on the other two.
@@ -174,7 +226,7 @@ def test_nothing_acknowledged_is_lost_or_doubled(cluster, database, topic, tmp_p
     holds = sum(id.startswith("hold-") for id in load.acknowledged)
     assert f"{holds:,} issued = 0 promoted + {holds:,} released" in cli(first, "audit").stdout
 
-    database.run(f"DROP DATABASE {store.rpartition('/')[2]} WITH (FORCE)")
+    database.run("DROP TABLE stored_events")
     restored = home_with(tmp_path / "restored", database.new_database(), cluster, topic)
     assert cli_json(restored, "restore", *kafka)["position"] == position
     assert cli_json(restored, "audit", "--as-of", position) == before
