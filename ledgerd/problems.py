@@ -22,6 +22,8 @@ type Kind = Literal[
     "missed_job",
     "shut_tool",
     "withheld_effects",
+    "failed_undo",
+    "unrecorded_calls",
     "stuck_delivery",
     "failed_audit",
     "alerts_failing",
@@ -59,6 +61,10 @@ def problems_of(status: Status, jobs: Mapping[str, JobSettings]) -> Iterator[Pro
     if count := status.effects["withheld"]:
         text = f"Withheld effects: {count:,}. See `specledger effects list --state withheld`."
         yield Problem("withheld_effects", None, text)
+    yield from (failed_undo(undo.id) for undo in status.failed_undos)
+    if count := status.refused_records:
+        text = f"Calls that are off the books: {count:,}. See the home's backlog/*.refused."
+        yield Problem("unrecorded_calls", None, text)
     yield from stuck_deliveries(status.stuck)
     if status.last_audit is not None and not status.last_audit.ok:
         yield failed_audit(status.last_audit)
@@ -101,6 +107,11 @@ def missed_job(job: JobStatus) -> Problem:
 
 def shut_tool(tool: str, violation: str) -> Problem:
     return Problem("shut_tool", tool, f"Tool {tool} was shut by violation {violation}.")
+
+
+def failed_undo(id: str) -> Problem:
+    advice = "Compensate again, or `specledger settle` it."
+    return Problem("failed_undo", id, f"Undo {id} failed at its downstream. {advice}")
 
 
 def stuck_deliveries(errors: Iterable[DeliveryError]) -> Iterator[Problem]:

@@ -12,6 +12,7 @@ from ledger.reads import inspection, questions
 from ledger.settings import Settings, load_settings
 from ledger.stores import require_ledger, server_of
 from ledger.stores.delivery_errors import DeliveryError, read_errors
+from ledger.write import backlog
 from ledgerd import notes, schedule
 from ledgerd.problems import Problem, problems_of
 from ledgerd.schedule import JobStatus
@@ -47,6 +48,10 @@ class Status(msgspec.Struct):
     missing_files: list[questions.Shortfall] = []
     failing_sources: dict[str, datetime] = {}
     shut_tools: list[questions.ShutTool] = []
+    failed_undos: list[questions.FailedUndo] = []
+    # This home's records of calls that ran while the ledger was down.
+    waiting_records: int = 0
+    refused_records: int = 0
     last_audit: notes.AuditNote | None = None
     alerts_fault: notes.AlertsFault | None = None
     # What needs a person.
@@ -103,6 +108,9 @@ def survey(home: Home, ledger: Ledger | None = None) -> Survey:
             if name in settings.downstreams
         },
         shut_tools=found.shut_tools,
+        failed_undos=found.failed_undos,
+        waiting_records=len(backlog.waiting(home.backlog)),
+        refused_records=len(backlog.refused(home.backlog)),
         last_audit=notes.last_audit(home),
         alerts_fault=notes.alerts_fault(home) if settings.alerts.is_on else None,
     )

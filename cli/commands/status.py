@@ -53,6 +53,7 @@ def _print_status(found: Status) -> None:
             "holds": output.counts(found.holds),
             "unverified": f"{output.count(found.unverified, 'release')} asked for, not confirmed",
             "effects": output.counts(found.effects),
+            "backlog": f"{output.count(found.waiting_records, 'call')} waiting to be recorded",
             "expiries": "some are due: run `specledger expire`" if found.expiry_due else "none due",
             "breaks": output.counts(found.breaks),
         }

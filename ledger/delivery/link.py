@@ -45,6 +45,8 @@ class Link:
         kind: object = None,
     ) -> None:
         """`kind` is the downstream or its class, which may declare its `guarantees`."""
+        if settings.short_ids and getattr(kind, "needs_whole_ids", False):
+            raise BadInput("it reads the parts of our ids: unset short_ids")
         self.guarantees = guarantees_of(kind)
         if (ttl_ms := settings.provider_ttl_ms) is not None:
             self.guarantees = msgspec.structs.replace(

@@ -92,6 +92,7 @@ class _Transport(stripe.HTTPClient):
 class Stripe:
     # A card's authorisation lasts about seven days.
     guarantees = Guarantees(auto_expiry=False, provider_ttl_ms=7 * _DAY_MS)
+    needs_whole_ids = True
 
     def __init__(
         self,

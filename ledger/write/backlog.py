@@ -18,6 +18,7 @@ from ledger.home import flush
 from ledger.model.results import Result
 
 _SUFFIX = ".jsonl"
+_REFUSED_SUFFIX = ".refused"
 _RETRY_SECONDS = 1
 # So few that their commands share one commit, and nothing comes between a hold and its taking.
 _SLIPS_PER_COMMIT = 80
@@ -125,7 +126,7 @@ def _put_away(path: Path, commands: list[Any], results: list[Result]) -> None:
         return  # It is for another token.
     for command, result in zip(commands, results, strict=True):
         if not result["ok"] and (result["code"] == Code.INVALID or command["op"] in _ESSENTIAL):
-            kept = path.replace(path.with_suffix(".refused"))
+            kept = path.replace(path.with_suffix(_REFUSED_SUFFIX))
             _logger.error("a call is not recorded (%s): see %s", result["message"], kept)
             return
     path.unlink(missing_ok=True)
@@ -133,8 +134,16 @@ def _put_away(path: Path, commands: list[Any], results: list[Result]) -> None:
 
 def waiting(folder: Path) -> list[Path]:
     """The slips, oldest first."""
+    return _listed(folder, _SUFFIX)
+
+
+def refused(folder: Path) -> list[Path]:
+    return _listed(folder, _REFUSED_SUFFIX)
+
+
+def _listed(folder: Path, suffix: str) -> list[Path]:
     try:
-        return sorted(path for path in folder.iterdir() if path.suffix == _SUFFIX)
+        return sorted(path for path in folder.iterdir() if path.suffix == suffix)
     except OSError:
         return []
 

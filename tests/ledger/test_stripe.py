@@ -14,7 +14,7 @@ from ledger.downstream import Busy, Call, Hold, Refused
 from ledger.providers.stripe import Stripe, _Transport
 from local_stripe import DECLINED, KEY, VISA
 from machine import program
-from scenario import cli_json
+from scenario import cli, cli_json
 from world import write_settings
 
 STRIPE_MOCK = "github.com/stripe/stripe-mock@v0.208.0"
@@ -238,3 +238,10 @@ def test_it_passes_the_hold_contract_and_declares_its_own_schedule(scene, stripe
         604_800_000,
     )
     assert set(stripe_api.statuses()) == {"canceled"}
+
+
+def test_short_ids_are_refused_since_they_would_fail_every_refund(scene):
+    adapter = {"class": "ledger.providers.stripe:Stripe", "tools": ["seat"]}
+    write_settings(scene.home, "downstreams.stripe", short_ids=True, **adapter)
+
+    assert "unset short_ids" in cli(scene.home, "worker", "--once", status=2).stderr
