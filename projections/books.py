@@ -8,7 +8,6 @@ from pathlib import Path
 from ledger.errors import BadInput, BrokenLog, Code, Refusal
 from ledger.home import Home
 from ledger.inputs.moments import Period
-from ledger.log import catalog
 from ledger.log.source import Source
 from projections import columns
 from projections.cache.catching_up import projected
@@ -26,19 +25,15 @@ class Books(Database):
     """`position` is the last event that the views show. `fault` is set if the log breaks off."""
 
     def __init__(self, projector: Projector, scratch: Path, as_of: AsOf) -> None:
+        files = projector.tables()
         super().__init__(scratch)
         self.projector = projector
         self.fault: BrokenLog | None = projector.fault
-        files = {
-            name: [segment.file(name) for segment in projector.run if name in segment.event_types]
-            for name in catalog.types()
-        }
         self.files = [str(path) for paths in files.values() for path in paths]
         self.show_up_to(projector.position)
         rows = {
             name: f"{parquet_rows(paths)} WHERE position <= getvariable('last_position')"
-            for name, paths in files.items()
-            if paths
+            for name, paths in sorted(files.items())
         }
         self.create_log(rows)
         self._narrowable = {

@@ -1,7 +1,7 @@
 """Which periods were exported as closed. An export writes no event, so the shelf has these."""
 
 import logging
-from datetime import datetime
+from datetime import UTC, datetime
 from hashlib import sha256
 
 import msgspec
@@ -29,6 +29,14 @@ def note_export(home: Home, export: Export) -> None:
 
 def exports_of(home: Home) -> list[Export]:
     shelf = shelf_of(home)
-    kept = ((name, shelf.read(name, 0)) for name in shelf.names() if name.startswith(_PREFIX))
-    whole = (content for name, content in kept if name == _PREFIX + sha256(content).hexdigest())
-    return [msgspec.json.decode(content, type=Export) for content in whole]
+    names = (name for name in shelf.names() if name.startswith(_PREFIX))
+    return [_export_in(name, shelf.read(name, 0)) for name in names]
+
+
+def _export_in(name: str, content: bytes) -> Export:
+    if name == _PREFIX + sha256(content).hexdigest():
+        return msgspec.json.decode(content, type=Export)
+    # The log cannot make it again. It may have been of any period, so every reset is in doubt.
+    return Export(
+        f"(unknown, since its note {name} is damaged)", datetime.max.replace(tzinfo=UTC), 0
+    )

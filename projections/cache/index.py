@@ -6,12 +6,14 @@ type in that segment, and its place there. Keys can collide, so callers check wh
 
 import mmap
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from enum import IntEnum, auto
+from functools import partial
 from typing import NamedTuple
 from zlib import crc32
 
-from projections.cache.segments import INDEX_FILE, Segment
+from projections.cache.projector import Projector
+from projections.cache.segment import INDEX_FILE, Segment
 
 PLACE_BITS = 25
 KEY_SHIFT = 32
@@ -50,25 +52,39 @@ class Key(NamedTuple):
 
 
 class Hit(NamedTuple):
-    segment: Segment
+    segment: int  # Its number in the projector's run.
     event_type: str
     position: int
 
 
-def look_up(run: Iterable[Segment], keys: Collection[Key]) -> Iterator[Hit]:
-    codes = {crc32(key.name.encode(), key.role) for key in keys}
-    for segment in run:
-        with (
-            (segment.folder / INDEX_FILE).open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
-            memoryview(mapped).cast("Q") as entries,
-        ):
-            found = []
-            for code in codes:
-                index = bisect_left(entries, code << KEY_SHIFT)
-                while index < len(entries) and entries[index] >> KEY_SHIFT == code:
-                    found.append(entries[index] - (code << KEY_SHIFT))
-                    index += 1
-        for entry in found:
-            number, place = divmod(entry, 1 << PLACE_BITS)
-            yield Hit(segment, segment.event_types[number], segment.after.position + place)
+def look_up(projector: Projector, keys: Collection[Key]) -> Iterator[Hit]:
+    search = partial(_search, {crc32(key.name.encode(), key.role) for key in keys})
+    for number, segment in enumerate(projector.run):
+        for entry in projector.read(number, search):
+            kind, place = divmod(entry, 1 << PLACE_BITS)
+            yield Hit(number, segment.event_types[kind], segment.after.position + place)
+
+
+def _search(codes: Collection[int], segment: Segment) -> list[int]:
+    """The entries that have those codes, less the codes.
+
+    Damage can lead a search astray, but it still stops between a smaller and a larger entry.
+    If those two are sound, and all between them, then nothing was missed: only they are checked.
+    """
+    found: list[int] = []
+    blocks: set[int] = set()
+    with (
+        segment.open(INDEX_FILE) as file,
+        mmap.mmap(file.descriptor, 0, access=mmap.ACCESS_READ) as mapped,
+        memoryview(mapped).cast("Q") as entries,
+    ):
+        count, per_block = len(entries), file.checksums.block_bytes // entries.itemsize
+        for code in codes:
+            start = end = bisect_left(entries, code << KEY_SHIFT)
+            while end < count and entries[end] >> KEY_SHIFT == code:
+                found.append(entries[end] - (code << KEY_SHIFT))
+                end += 1
+            smaller, larger = max(start - 1, 0), min(end, count - 1)
+            blocks.update(range(smaller // per_block, larger // per_block + 1))
+        file.check(blocks)
+    return found

@@ -1,14 +1,37 @@
-"""Where a reader keeps its cache."""
+"""Where a reader keeps its cache and its temporary files."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
 import platformdirs
 
+from ledger.errors import Unavailable
 from ledger.home import Home
+
+_SHARED_MEMORY = "/dev/shm"
+_SCRATCH_BYTES_WANTED = 256 * 2**20
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A private, temporary folder. It is in memory if the disk is nearly full, where that helps."""
+    room: dict[str, int] = {}
+    with suppress(OSError):  # Python finds no temporary folder if it can write in none.
+        room[tempfile.gettempdir()] = shutil.disk_usage(tempfile.gettempdir()).free
+    if sum(room.values()) < _SCRATCH_BYTES_WANTED and os.access(_SHARED_MEMORY, os.W_OK):
+        room[_SHARED_MEMORY] = shutil.disk_usage(_SHARED_MEMORY).free
+    try:
+        parent = max(room, key=room.__getitem__, default=None)
+        folder = tempfile.TemporaryDirectory("-specledger", dir=parent)
+    except OSError as error:
+        raise Unavailable(f"cannot make a temporary folder: {error}") from error
+    with folder:
+        yield Path(folder.name)
 
 
 def cache_folders(source_name: str, home: Home | None, scratch: Path) -> Iterator[Path]:
@@ -23,7 +46,10 @@ def cache_folders(source_name: str, home: Home | None, scratch: Path) -> Iterato
             if folder.stat().st_uid == os.geteuid() and _is_writable(folder):
                 yield folder
     folder = scratch / "segments"
-    folder.mkdir(mode=0o700)
+    try:
+        folder.mkdir(mode=0o700)
+    except OSError as error:
+        raise Unavailable(f"cannot write the projections: {error}") from error
     yield folder
 
 

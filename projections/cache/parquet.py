@@ -5,19 +5,17 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from itertools import zip_longest
-from pathlib import Path
 
 import fastavro
 import polars as pl
 
 from ledger.errors import BrokenLog
-from ledger.home import create_private
 from ledger.log import catalog
 from ledger.log.avro import PREFIX_BYTES
 from ledger.log.avro_writer import write_long
 from projections import columns
 from projections.cache.index_writer import index_of
-from projections.cache.segments import INDEX_FILE, Segment, table_file
+from projections.cache.segment import INDEX_FILE, Segment, table_file
 
 type Frames = dict[str, pl.DataFrame]  # By event type.
 
@@ -53,26 +51,24 @@ def frames_of(first_position: int, events: Sequence[bytes]) -> Frames:
     return frames
 
 
-def read_frames(segments: Sequence[Segment]) -> Frames:
-    """Raises ValueError for a file that is not Parquet."""
+def read_frames(segment: Segment) -> Frames:
+    """Raises ValueError for a file that fits its checksums, and yet is not Parquet."""
     try:
-        return {
-            name: pl.concat(
-                pl.read_parquet(s.file(name).read_bytes())
-                for s in segments
-                if name in s.event_types
-            )
-            for name in {name for segment in segments for name in segment.event_types}
-        }
+        return {n: pl.read_parquet(segment.read(table_file(n))) for n in segment.event_types}
     except _POLARS_ERRORS as error:
         raise ValueError(str(error)) from error
 
 
-def write_frames(folder: Path, after: int, frames: Frames) -> None:
+def joined(parts: Sequence[Frames]) -> Frames:
+    names = {name for part in parts for name in part}
+    return {name: pl.concat(part[name] for part in parts if name in part) for name in names}
+
+
+def files_of(after: int, frames: Frames) -> dict[str, bytes]:
+    """A segment's tables and its index, by file name."""
     with ThreadPoolExecutor(_THREADS) as pool:
-        written = pool.map(_write, frames.values(), [folder / table_file(name) for name in frames])
-        create_private(folder / INDEX_FILE, index_of(frames, after))
-        list(written)
+        tables = zip(map(table_file, frames), pool.map(_encode, frames.values()), strict=True)
+        return {INDEX_FILE: index_of(frames, after), **dict(tables)}
 
 
 def first_difference(ours: Frames, theirs: Frames) -> int | None:
@@ -123,7 +119,7 @@ def _column(name: str, sql_type: str) -> pl.Expr:
     return pl.col(name).cast(pl.String) if sql_type == "VARCHAR" else pl.col(name)
 
 
-def _write(frame: pl.DataFrame, path: Path) -> None:
+def _encode(frame: pl.DataFrame) -> bytes:
     content = BytesIO()
     frame.write_parquet(content, compression="lz4")
-    create_private(path, content.getvalue())
+    return content.getvalue()

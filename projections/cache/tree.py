@@ -3,7 +3,7 @@
 A proof reads one tile from the source again, so its cost hardly grows with the log.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import msgspec
@@ -12,7 +12,7 @@ from ledger.errors import BrokenLog
 from ledger.log.chain import event_hash, hashes_of
 from ledger.log.source import START, Bookmark, Page, Source
 from ledger.proofs.merkle import root_of
-from projections.cache.segments import TREE_FILE, Segment
+from projections.cache.segment import TREE_FILE, Segment
 
 TILE_EVENTS = 1_024
 
@@ -29,9 +29,11 @@ class Growth(NamedTuple):
     tail: list[bytes]
 
     @classmethod
-    def of(cls, segments: Iterable[Segment]) -> Self:
-        decode = msgspec.msgpack.Decoder(cls).decode
-        parts = [decode((segment.folder / TREE_FILE).read_bytes()) for segment in segments]
+    def of(cls, segment: Segment) -> Self:
+        return msgspec.msgpack.decode(segment.read(TREE_FILE), type=cls)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
         return cls([tile for part in parts for tile in part.tiles], parts[-1].tail if parts else [])
 
 
@@ -45,6 +47,14 @@ def grow(tail: list[bytes], after: int, records: Page) -> Growth:
         last = Bookmark(after + count, leaves[end - 1], records[count - 1][0])
         tiles.append(Tile(root_of(leaves[end - TILE_EVENTS : end]), last))
     return Growth(tiles, leaves[whole:])
+
+
+def changed_since_read(after: Bookmark, last: Bookmark) -> BrokenLog:
+    return BrokenLog(
+        after.position + 1,
+        f"events {after.position + 1} to {last.position} are not those that were read before: "
+        "run `specledger verify`",
+    )
 
 
 class Tree:
@@ -91,10 +101,6 @@ class Tree:
             events = [data for page in self._source.read(after, last.offset) for _, data in page]
             leaves = list(map(event_hash, events))
             if root_of(leaves) != root:
-                raise BrokenLog(
-                    after.position + 1,
-                    f"events {after.position + 1} to {last.position} are not those that were "
-                    "read before: run `specledger verify`",
-                )
+                raise changed_since_read(after, last)
             self._events[tile], self._leaves[tile] = events, leaves
         return self._events[tile]

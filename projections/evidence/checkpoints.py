@@ -109,7 +109,7 @@ def verifier_key(
 
 def keys_of(projector: Projector) -> list[VerifierKey]:
     tree = projector.tree()
-    hits = look_up(projector.run, [Key(Role.KEY, "")])
+    hits = look_up(projector, [Key(Role.KEY, "")])
     return keys_at(projector.source, tree, (h.position for h in hits if h.event_type == ROTATION))
 
 

@@ -39,7 +39,7 @@ def prove(
     last = last_checkpoint(against) if isinstance(against, Home) else None
     with projected(source, home, "new", progress) as (projector, _):
         tree = projector.tree()
-        hits = look_up(projector.run, [Key(Role.MAIN, receipt)])
+        hits = look_up(projector, [Key(Role.MAIN, receipt)])
         positions = [hit.position for hit in hits if _is_main(tree, hit.position, receipt)]
         if not positions:
             raise Refusal(Code.NOT_FOUND, f"no command has the id {receipt}")

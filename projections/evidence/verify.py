@@ -1,9 +1,7 @@
 """Whether a log is whole: its chain, its tree, its checkpoints, its topic and the cache of it."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 
 import msgspec
 
@@ -13,7 +11,7 @@ from ledger.log import catalog
 from ledger.log.chain import event_hash
 from ledger.log.source import START, Page, Source
 from ledger.proofs.notes import VerifierKey, to_base64
-from projections.cache.location import cache_folders
+from projections.cache.location import cache_folders, scratch_folder
 from projections.cache.projector import Progress, no_progress
 from projections.cache.segments import SegmentCache
 from projections.cache.tree import Growth, Tree, grow
@@ -48,13 +46,14 @@ def verify(
     copy = None if topic is None else _Copy(topic)
     faults: list[Fault] = []
     rotations = _Rotations()
-    with tempfile.TemporaryDirectory("-specledger") as scratch:
-        folder = next(cache_folders(source.name, home, Path(scratch)))
-        with closing(SegmentCache(folder)) as cache:
-            cached = CacheCheck(cache)
-            tree = _read(source, [rotations, cached, *filter(None, [copy])], faults, progress)
-            is_whole = not faults
-            faults += cached.finish(tree, is_whole)
+    with (
+        scratch_folder() as scratch,
+        closing(SegmentCache(cache_folders(source.name, home, scratch))) as cache,
+    ):
+        cached = CacheCheck(cache)
+        tree = _read(source, [rotations, cached, *filter(None, [copy])], faults, progress)
+        is_whole = not faults
+        faults += cached.finish(tree, is_whole)
     if copy is not None:
         faults += copy.finish(tree.size, is_whole)
     signed = 0

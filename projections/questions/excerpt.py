@@ -1,14 +1,16 @@
 """A few events of a long log, found by name, with the usual views over just those."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 from projections import columns
 from projections.cache.index import SUBJECT_FIELDS, Key, Role, look_up
-from projections.cache.segments import Segment
+from projections.cache.projector import Projector
+from projections.cache.segment import Segment
 from projections.database import Database, parquet_rows
 
 # An event's columns, and its `type`.
@@ -16,25 +18,25 @@ type Row = dict[str, Any]
 
 
 class Excerpt(Database):
-    def __init__(self, run: Sequence[Segment], last_position: int, scratch: Path) -> None:
+    def __init__(self, projector: Projector, last_position: int, scratch: Path) -> None:
         super().__init__(scratch)
-        self._run = run
+        self._projector = projector
         self._last_position = last_position
         self._loaded: dict[int, Row] = {}
 
     def find(self, keys: Collection[Key]) -> list[Row]:
         """The events that have any of these keys, in order."""
         positions = set()
-        new: defaultdict[str, defaultdict[Path, set[int]]] = defaultdict(lambda: defaultdict(set))
-        for segment, event_type, position in look_up(self._run, keys) if keys else ():
+        new: defaultdict[str, defaultdict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+        for segment, event_type, position in look_up(self._projector, keys) if keys else ():
             if position <= self._last_position:
                 positions.add(position)
                 if position not in self._loaded:
-                    new[event_type][segment.folder].add(position)
-        segments = {segment.folder: segment for segment in self._run}
-        for event_type, by_folder in new.items():
-            files = [segments[folder].file(event_type) for folder in by_folder]
-            self._load(event_type, files, set().union(*by_folder.values()))
+                    new[event_type][segment].add(position)
+        for event_type, by_segment in new.items():
+            table = partial(Segment.table, event_type=event_type)
+            files = [self._projector.read(segment, table) for segment in by_segment]
+            self._load(event_type, files, set().union(*by_segment.values()))
         wanted = set(keys)
         found = (self._loaded[position] for position in sorted(positions & self._loaded.keys()))
         return [row for row in found if not wanted.isdisjoint(keys_of(row))]

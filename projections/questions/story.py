@@ -73,7 +73,7 @@ def story_of(
         if as_of is not None:
             with closing(Books(projector, scratch, as_of)) as books:
                 position, time = books.position, books.time()
-        with closing(Excerpt(projector.run, position, scratch)) as excerpt:
+        with closing(Excerpt(projector, position, scratch)) as excerpt:
             gathering = _Gathering(excerpt, id)
             if not gathering.rows:
                 when = "" if as_of is None else f" as of event {position}"
