@@ -31,27 +31,26 @@ class Checksums(NamedTuple):
         blocks = (view[start : start + block_bytes] for start in range(0, len(view), block_bytes))
         return cls(len(content), block_bytes, b"".join(map(xxh3_64_digest, blocks)))
 
-    def matches(self, number: int, block: bytes) -> bool:
-        return self.digests.startswith(xxh3_64_digest(block), number * _DIGEST_BYTES)
-
 
 class CheckedFile(NamedTuple):
     path: Path
     descriptor: int
     checksums: Checksums
 
-    def blocks(self, numbers: Iterable[int] | None = None) -> Iterator[bytes]:
-        """Those blocks, or all of them. Raises Damage rather than give one that has changed."""
-        size, block_bytes, _ = self.checksums
-        for number in range(-(-size // block_bytes)) if numbers is None else numbers:
-            block = os.pread(self.descriptor, block_bytes, number * block_bytes)
-            if not self.checksums.matches(number, block):
+    def check(self, blocks: Iterable[int] | None = None) -> None:
+        """Those blocks, or all of them."""
+        size, block_bytes, digests = self.checksums
+        room = memoryview(bytearray(min(block_bytes, size)))  # Reusing it halves the time.
+        for number in range(len(digests) // _DIGEST_BYTES) if blocks is None else blocks:
+            block = room[: os.preadv(self.descriptor, [room], number * block_bytes)]
+            if not digests.startswith(xxh3_64_digest(block), number * _DIGEST_BYTES):
                 raise Damage(self.path)
-            yield block
 
-    def check(self, numbers: Iterable[int] | None = None) -> None:
-        for _ in self.blocks(numbers):
-            pass
+    def read(self) -> bytes:
+        content = os.pread(self.descriptor, self.checksums.size, 0)
+        if Checksums.of(content, self.checksums.block_bytes) != self.checksums:
+            raise Damage(self.path)
+        return content
 
 
 @contextmanager

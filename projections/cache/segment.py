@@ -93,7 +93,7 @@ class Segment:
 
     def read(self, name: str) -> bytes:
         with self.open(name) as file:
-            return b"".join(file.blocks())
+            return file.read()
 
     def table(self, event_type: str) -> Path:
         """A Parquet file that has just been checked, for DuckDB to read."""
