@@ -108,3 +108,16 @@ def test_a_reset_into_an_exported_period_is_a_finding(either_store, scene, tmp_p
     else:
         cli(scene.home, "settle", "back", "--reason", "the first pack was withdrawn")
     assert messages(scene) == []
+
+
+def test_a_damaged_note_of_an_export_does_not_hide_a_reset(scene, tmp_path):
+    scene.given(wait(days=5), command("expire"))
+    cli(scene.home, "export", tmp_path / "pack", "--period", "2026-03")
+    scene.given(wait(days=-5), command("reset_clock", "back", reason="it ran ahead"))
+    [note] = (scene.home / "statements").iterdir()
+    note.write_bytes(note.read_bytes().replace(b"2026", b"2024"))
+
+    [message] = messages(scene)
+    assert f"its note {note.name} is damaged" in message
+    cli(scene.home, "settle", "back", "--reason", "the pack was withdrawn")
+    assert messages(scene) == []

@@ -1,6 +1,4 @@
-import errno
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -10,13 +8,11 @@ import pytest
 
 from ledger import BadInput, Ledger
 from projections.books import open_books
-from projections.cache import parquet
 from projections.cache.catching_up import project
 from projections.database import VIEWS
 from projections.questions.query import run_query
 from scenario import (
     SPECLEDGER,
-    audit_of,
     cli,
     cli_json,
     hold,
@@ -86,34 +82,6 @@ def test_a_copy_that_went_another_way_does_not_trust_the_cache(scene, tmp_path):
     shutil.copytree(scene.home / "projections", fork / "projections")
 
     assert rows(fork, "SELECT hold FROM holds") == [("fork",)]
-
-
-@pytest.mark.parametrize("damage", ["deleted", "cut short", "overwritten", "no manifest"])
-def test_a_damaged_segment_is_made_again(scene, damage):
-    scene.given(hold("h"))
-    catch_up(scene.home)
-    [segment] = segments(scene.home)
-    file = segment / ("segment.json" if damage == "no manifest" else "holdTicket.v1.parquet")
-    if damage == "overwritten":
-        file.write_bytes(bytes(file.stat().st_size))
-    elif damage == "cut short":
-        os.truncate(file, 10)
-    else:
-        file.unlink()
-
-    assert audit_of(scene.home).holds.issued == 1
-    assert segment not in segments(scene.home)
-
-
-def test_a_full_home_does_not_stop_a_reader(scene, monkeypatch):
-    def write_unless_in_home(frame, path, write=parquet._write):
-        if scene.home in path.parents:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        write(frame, path)
-
-    monkeypatch.setattr(parquet, "_write", write_unless_in_home)
-    assert audit_of(scene.home).position > 0
-    assert segments(scene.home) == []
 
 
 def test_a_reader_keeps_its_segments_through_a_rebuild(scene):

@@ -1,7 +1,5 @@
 """Seeded damage to the store, the cache and a pack. `verify` must catch each, and say where."""
 
-import hashlib
-import json
 import random
 import shutil
 from datetime import UTC, datetime
@@ -14,6 +12,7 @@ from ledger.inputs.moments import Period
 from ledger.log import catalog
 from projections.cache.catching_up import project
 from projections.cache.projector import no_progress
+from projections.cache.segment import MANIFEST_FILE, Segment, manifest_of
 from projections.evidence import checkpoints
 from projections.evidence.pack import container
 from projections.evidence.pack.check import verify_pack
@@ -107,9 +106,9 @@ def test_the_caches_events_even_with_their_checksums_made_to_fit(copy, damage):
         else:
             changed, index = damaged(rows, damage, rng)
         pl.DataFrame(changed, frames[file].schema).write_parquet(file)
-        manifest, content = json.loads((segment / "segment.json").read_text()), file.read_bytes()
-        manifest["files"][file.name] = [len(content), hashlib.sha256(content).hexdigest()]
-        (segment / "segment.json").write_text(json.dumps(manifest))
+        files = {f.name: f.read_bytes() for f in segment.iterdir() if f.name != MANIFEST_FILE}
+        manifest = manifest_of(segment, Segment.load(segment).stretch, files)
+        (segment / MANIFEST_FILE).write_bytes(manifest)
 
         [finding] = verify(*source(home)).findings
 
