@@ -144,13 +144,13 @@ def flip_any(file, rng):
 def test_500_flipped_bits_change_no_answer(original, home, answers, caplog):
     rng = random.Random(1)
     readings = [*READINGS, (show, TABLES)]
-    for round in range(500 // SEGMENTS):
+    for round in range(250 // SEGMENTS):
         question, kind = readings[round % len(readings)]
         shutil.rmtree(home / "projections")
         shutil.copytree(original[0] / "projections", home / "projections")
         (home / "last.checkpoint").unlink(missing_ok=True)  # It would refuse a wrong tree itself.
         files = [rng.choice(sorted(segment.glob(kind))) for segment in segments(home)]
-        for file in files:
+        for file in 2 * files:
             flip_any(file, rng)
         caplog.clear()
 
