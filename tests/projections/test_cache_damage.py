@@ -26,7 +26,7 @@ from projections.questions import history, reports
 from projections.questions.query import run_query
 from projections.questions.story import story_of
 from reconciliation.reconcile import Reconciler
-from scenario import Scenario, audit_of, command, hold, source, store_bytes, stored_bytes, wait
+from scenario import Scenario, audit_of, cli, command, hold, source, store_bytes, stored_bytes, wait
 from serving import Server
 from wanderer import wander
 
@@ -309,10 +309,12 @@ def test_a_repair_refuses_a_log_that_has_changed(home):
 
 
 @pytest.mark.server
-def test_a_server_notices_damage_to_what_it_has_read_before(scene):
-    wander(scene, seed=4, rounds=4)
-    scene.given(wait(hours=1), command("expire"))
-    project(*source(scene.home), "new", no_progress)
+def test_a_server_notices_damage_to_what_it_has_read_before(tmp_path):
+    scene = Scenario(tmp_path / "served")
+    scene.ledger.close()
+    # Other processes lack this module's small tiles. And one that signs would hold old segments.
+    cli(scene.home, "project", "--once")
+    Home(scene.home).signing_key.unlink()
     rng = random.Random(1)
     with Server(scene.home) as server:
         client = server.acting_as("auditor")
