@@ -16,3 +16,9 @@ class Complaints:
                 "%s. Trying again until it works.", str(fault).rstrip(".?")
             )
         self.fault = fault
+
+
+def pass_on_warnings(stderr: bytes) -> None:
+    """Those of a child process that went well, such as that it had to repair the cache."""
+    for line in stderr.decode(errors="replace").splitlines():
+        logging.getLogger("specledger").warning("%s", line.removeprefix("specledger: "))

@@ -5,19 +5,20 @@ import resource
 import signal
 import subprocess
 import sys
-import tempfile
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from ledger.complaints import pass_on_warnings
 from ledger.errors import BadInput, SpecledgerError, Unavailable
 from ledger.home import Home
 from ledger.model.text import to_json
 lazy from ledger.inputs.moments import Period
 lazy from ledger.stores.stored_log import StoredLog
 lazy from projections.books import open_books
+lazy from projections.cache.location import scratch_folder
 lazy from projections.questions import reports
 lazy from projections.questions.query import run_query
 
@@ -41,18 +42,19 @@ def run_limited(home: Home, sql: str) -> Rows:
     Bring the cache up to date first, since catching up counts towards the time limit.
     """
     # A process that is killed would leave its own folder behind.
-    with tempfile.TemporaryDirectory("-specledger") as scratch:
+    with scratch_folder() as scratch:
         try:
             done = subprocess.run(
                 ["nice", sys.executable, "-P", "-m", __name__, os.fspath(home.path)],
                 input=sql.encode(errors="replace"),
                 capture_output=True,
                 timeout=SECONDS_MAX,
-                env={**os.environ, "TMPDIR": scratch},
+                env={**os.environ, "TMPDIR": os.fspath(scratch)},
             )
         except subprocess.TimeoutExpired:
             raise BadInput(f"the query took over {SECONDS_MAX} s") from None
     if done.returncode == 0:
+        pass_on_warnings(done.stderr)
         return msgspec.json.decode(done.stdout, type=Rows)
     if done.returncode == Unavailable.exit_status:
         raise Unavailable(done.stdout.decode())

@@ -12,7 +12,7 @@ from functools import partial
 import msgspec
 
 from ledger import Ledger
-from ledger.complaints import Complaints
+from ledger.complaints import Complaints, pass_on_warnings
 from ledger.errors import Unavailable
 from ledger.home import Home
 from ledger.settings import load_settings
@@ -148,4 +148,5 @@ class Service:
         if done.returncode:
             words = done.stderr.decode(errors="replace").strip().removeprefix("specledger: ")
             raise Unavailable(words[-500:] or f"{arguments[0]} ended with status {done.returncode}")
+        pass_on_warnings(done.stderr)
         return done.stdout

@@ -15,12 +15,13 @@ from ledger.settings import load_settings
 from ledger.stores import shelf_of
 from ledger.stores.stored_log import StoredLog
 from projections.books import open_books
+from projections.cache.location import scratch_folder
 from reconciliation.comparison import FORGOTTEN
 from reconciliation.coverage import BEGINNING
 from reconciliation.intake import Offer
 from reconciliation.journal import Journal
 from reconciliation.memory import files_of, sweep
-from reconciliation.reconcile import judge_and_record, recorded_run, scratch_folder, source_lock
+from reconciliation.reconcile import judge_and_record, recorded_run, source_lock
 from reconciliation.sql_files import sql
 from reconciliation.terms import Source, Terms
 

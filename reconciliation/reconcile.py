@@ -1,7 +1,6 @@
 """A reconciliation: compare, fix what is safe, and record the run and its breaks."""
 
 import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -22,6 +21,7 @@ from ledger.settings import load_settings
 from ledger.stores import lock_of, shelf_of
 from ledger.stores.stored_log import StoredLog
 from projections.books import Books, open_books
+from projections.cache.location import scratch_folder
 from reconciliation import fetching
 from reconciliation.comparison import Comparison, Found, Leak
 from reconciliation.intake import Offer, inbox_of
@@ -192,12 +192,6 @@ def source_lock(home: Home, source: str) -> Iterator[None]:
         raise Unavailable(f"{error}: try --dry-run") from None
     with closing(lock), lock:
         yield
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory("-specledger") as folder:
-        yield Path(folder)
 
 
 def _compare(

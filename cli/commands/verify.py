@@ -12,7 +12,7 @@ from ledger.stores import reader_of
 lazy from ledger.inputs.moments import Period
 lazy from ledger.proofs.notes import VerifierKey
 lazy from ledger.proofs.tlog import read_evidence
-lazy from ledger.reads.snapshot_check import snapshot_fault
+lazy from ledger.reads.snapshot_check import SnapshotCheck, check_snapshot
 lazy from projections.evidence.checkpoints import Lodged
 lazy from projections.evidence.faults import Fault
 lazy from projections.evidence.pack.check import verify_pack
@@ -48,6 +48,9 @@ def verify(
     topic_only: Annotated[
         bool, typer.Option("--topic-only", help="Check the topic itself, with no store.")
     ] = False,
+    refold: Annotated[
+        bool, typer.Option("--refold", help="Work out the writer's state from a long log too.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Check the log's chain and tree, and any checkpoint or topic. Or check a proof or a pack.
@@ -56,7 +59,7 @@ def verify(
     """
     given_key, lodged = None if key is None else _read_key(key), read_lodged(checkpoints)
     if proof is None and pack is None:
-        _verify_log(context, lodged, given_key, kafka, topic, topic_only, json)
+        _verify_log(context, lodged, given_key, kafka, topic, topic_only, refold, json)
     elif (proof and (pack or lodged)) or kafka or topic or topic_only:
         raise BadInput("--proof goes only with --key, and --pack with --key and --checkpoint")
     elif given_key is None:
@@ -74,6 +77,7 @@ def _verify_log(
     kafka: str | None,
     topic: str | None,
     topic_only: bool,
+    refold: bool,
     json: bool,
 ) -> None:
     has_topic = topic_only or kafka is not None or topic is not None
@@ -88,9 +92,11 @@ def _verify_log(
         progress = resources.enter_context(output.progress_bar("Verifying"))
         copy = sources[1][0] if len(sources) > 1 else None
         checked = verify_log(*sources[0], lodged=lodged, key=key, topic=copy, progress=progress)
-        home = home_of(context)
-        if checked.ok and not topic_only and (problem := snapshot_fault(home)):
-            message = f"{home.snapshot}: {problem}. Delete it, and a writer makes it afresh"
+        home, snapshot = home_of(context), SnapshotCheck()
+        if checked.ok and not topic_only:
+            snapshot = check_snapshot(home, always_refold=refold)
+        if snapshot.fault is not None:
+            message = f"{home.snapshot}: {snapshot.fault}. Delete it, and a writer makes it afresh"
             checked.findings.append(Fault("cache_altered", None, message))
             checked.ok = False
     if checked.ok and not json:
@@ -100,6 +106,8 @@ def _verify_log(
             output.say(f"The topic has the same {checked.relayed:,}. Not yet relayed: {waiting:,}.")
         if checked.signed:
             output.say(f"A checkpoint signs the first {checked.signed:,}.")
+        if snapshot.is_partial:
+            output.say("The snapshot is whole, and of this log. --refold compares each row too.")
         if not lodged:
             output.say("Only a checkpoint lodged elsewhere shows that the log was not rewritten.")
     _finish(checked, checked.findings, json)

@@ -10,7 +10,7 @@ import pytest
 from ledger import Ledger
 from ledger.home import Home
 from ledger.reads import inspection, questions
-from ledger.reads.snapshot_check import snapshot_fault
+from ledger.reads.snapshot_check import check_snapshot
 from ledger.state import snapshot_file
 from ledger.state.view import State
 from scenario import (
@@ -47,7 +47,7 @@ def saved(home, monkeypatch):
 
 
 def everything(state: State):
-    return [sorted(map(repr, table.contents())) for table in state.tables]
+    return [set(table.contents()) for table in state.tables]
 
 
 def carried_on(home, clock):
@@ -99,10 +99,10 @@ def test_a_row_that_should_be_there_is_missed(saved, tmp_path, caplog, edit):
     with closing(sqlite3.connect(saved.home / "state.sqlite")) as database, database:
         database.execute(edit)
 
-    assert "checksum" in snapshot_fault(Home(saved.home))
+    assert "checksum" in check_snapshot(Home(saved.home)).fault
     assert carried_on(saved.home, saved.clock) == right
     assert "rebuilding" in caplog.text
-    assert snapshot_fault(Home(saved.home)) is None
+    assert check_snapshot(Home(saved.home)).fault is None
 
 
 def test_verify_compares_a_well_formed_snapshot_with_the_log(saved):
@@ -123,7 +123,7 @@ def test_a_snapshot_with_no_checksums_is_not_used(saved, tmp_path):
     with closing(sqlite3.connect(saved.home / "state.sqlite")) as plain:
         plain.executescript(f"{script} DELETE FROM receipts")
 
-    assert snapshot_fault(Home(saved.home)) is None
+    assert check_snapshot(Home(saved.home)).fault is None
     assert carried_on(saved.home, saved.clock) == right
 
 
@@ -133,3 +133,17 @@ def test_a_save_leaves_nothing_where_it_has_no_checksum(scene, monkeypatch):
         other.apply_many(many_holds(20)[1:])
 
     assert (scene.home / "state.sqlite-wal").stat().st_size == 0
+
+
+def test_a_long_logs_snapshot_has_every_page_checked_and_is_folded_on_request(saved, monkeypatch):
+    monkeypatch.setattr("ledger.reads.snapshot_check.REFOLD_EVENTS_MAX", 10)
+    home, path = Home(saved.home), saved.home / "state.sqlite"
+    with closing(snapshot_file.connect(path, 1000)) as database:
+        database.execute("UPDATE totals SET key = zeroblob(20000)")
+    sound = path.read_bytes()
+
+    assert check_snapshot(home) == (None, True)
+    assert check_snapshot(home, always_refold=True).fault == "its totals differ from the log's"
+    for place in range(3_000, len(sound), 4_096):
+        path.write_bytes(sound[:place] + bytes([sound[place] ^ 1]) + sound[place + 1 :])
+        assert "does not match its checksum" in check_snapshot(home).fault, place

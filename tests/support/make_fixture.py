@@ -27,9 +27,9 @@ from ledger.settings import load_settings
 from ledger.stores import shelf_of
 from ledger.stores.stored_log import StoredLog
 from projections.books import open_books
+from projections.cache.location import scratch_folder
 from reconciliation.intake import Offer
 from reconciliation.journal import Journal
-from reconciliation.reconcile import scratch_folder
 from reconciliation.terms import Source, Terms
 
 QUERIES = [
