@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from ledger.errors import BadInput, BrokenLog, Code, Unavailable
 from ledger.model.parsing import COMMIT_COMMANDS_MAX, Request
@@ -30,7 +31,7 @@ class GroupCommit:
     def __init__(self, writer: Writer) -> None:
         self._writer: Writer | None = writer
         self._waiting: deque[_Job] = deque()
-        self._mutex = threading.Lock()
+        self._mutex = threading.RLock()  # It knows its owner, which `_leave` needs.
         self._turn_ended = threading.Condition(self._mutex)
         self._is_awaited = False
         self._recent_callers = 0
@@ -58,7 +59,7 @@ class GroupCommit:
             self._take_turn()
             return work(self._open_writer())
         finally:
-            self._end_turn()
+            self._leave()
 
     def check_writable(self) -> None:
         def check(writer: Writer) -> None:
@@ -78,7 +79,7 @@ class GroupCommit:
                 raise Busy
             return work(self._open_writer())
         finally:
-            self._end_turn()
+            self._leave()
 
     def close(self) -> None:
         if os.getpid() != self._process:
@@ -90,7 +91,7 @@ class GroupCommit:
             if writer is not None:
                 writer.close()
         finally:
-            self._end_turn()
+            self._leave()
 
     def _submit(self, job: _Job) -> list[Result]:
         self._check_caller()
@@ -101,7 +102,7 @@ class GroupCommit:
                     self._commit_waiting()
                 self._end_turn()
             except BaseException:  # Not `finally`, since Ctrl-C can come within `_end_turn`.
-                self._end_turn()
+                self._leave()
                 raise
         if isinstance(job.outcome, BaseException):
             raise job.outcome
@@ -119,6 +120,12 @@ class GroupCommit:
                 elif (left := deadline - time.monotonic()) <= 0 or not self._turn_ended.wait(left):
                     break
         return False
+
+    def _leave(self) -> None:
+        """End the turn, even after Ctrl-C, which can leave a lock that `with` has just taken."""
+        with suppress(RuntimeError):  # As usual, this thread does not have it.
+            self._mutex.release()
+        self._end_turn()
 
     def _end_turn(self) -> None:
         if self._owner == threading.get_ident():
