@@ -61,7 +61,7 @@ def problems_of(status: Status, jobs: Mapping[str, JobSettings]) -> Iterator[Pro
     if count := status.effects["withheld"]:
         text = f"Withheld effects: {count:,}. See `specledger effects list --state withheld`."
         yield Problem("withheld_effects", None, text)
-    yield from (failed_undo(undo.id) for undo in status.failed_undos)
+    yield from map(failed_undo, status.failed_undos)
     if count := status.refused_records:
         text = f"Calls that are off the books: {count:,}. See the home's backlog/*.refused."
         yield Problem("unrecorded_calls", None, text)

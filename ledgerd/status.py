@@ -48,7 +48,7 @@ class Status(msgspec.Struct):
     missing_files: list[questions.Shortfall] = []
     failing_sources: dict[str, datetime] = {}
     shut_tools: list[questions.ShutTool] = []
-    failed_undos: list[questions.FailedUndo] = []
+    failed_undos: list[str] = []
     # This home's records of calls that ran while the ledger was down.
     waiting_records: int = 0
     refused_records: int = 0

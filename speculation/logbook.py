@@ -83,12 +83,17 @@ class Logbook:
 
     async def withdraw(self, slip: Slip | None, hold: str) -> None:
         """For a hold that was never placed, and that the ledger may yet record."""
-        await self.write(
-            slip,
-            ending(hold, asyncio.CancelledError()),
-            command("discard", ticket=hold, reason="the ledger answered too late"),
-            command("confirm_release", hold=hold, ref="never placed"),
-        )
+
+        def commands() -> list[Command]:
+            return [
+                ending(hold, asyncio.CancelledError()),
+                command("discard", ticket=hold, reason="the ledger answered too late"),
+                command("confirm_release", hold=hold, ref="never placed"),
+            ]
+
+        # The slip outlasts this process, but can overtake a hold that is still waiting in line.
+        self.recorder.send_behind(*commands())
+        await self.write(slip, *commands())
 
     async def is_withheld(self, effect: str) -> bool:
         """False if the ledger cannot be asked."""

@@ -51,6 +51,10 @@ class Recorder:
             self.go_offline(fault)
         return results[len(results) - len(commands) :] if fault is None else None
 
+    def send_behind(self, *commands: Command) -> None:
+        """Send the commands after those that are under way, and do not wait for them."""
+        self._submit(commands).add_done_callback(lambda sent: sent.cancelled() or sent.exception())
+
     async def insist(self, *commands: Command) -> list[Result]:
         """Wait as long as the ledger takes, and try again under the same ids."""
         for _ in range(_PATIENT_TRIES):

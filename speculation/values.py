@@ -39,11 +39,13 @@ def encoded_in_part(value: object, depth: int = _DEPTH_MAX) -> bytes:
     """Each part that is not plain data stands as the name of its type."""
     with suppress(Exception):  # An object's own code can raise anything.
         return _encode(value)
-    if depth and isinstance(value, dict):
-        fields = {str(key): encoded_in_part(item, depth - 1) for key, item in value.items()}
-        return _encode({key: msgspec.Raw(item) for key, item in fields.items()})
-    if depth and isinstance(value, list | tuple):
-        return _encode([msgspec.Raw(encoded_in_part(item, depth - 1)) for item in value])
+    with suppress(Exception):
+        if depth and isinstance(value, list | tuple):
+            return _encode([msgspec.Raw(encoded_in_part(item, depth - 1)) for item in value])
+        fields = value if isinstance(value, dict) else _fields(value)
+        if depth and isinstance(fields, dict):
+            parts = {str(key): encoded_in_part(item, depth - 1) for key, item in fields.items()}
+            return _encode({key: msgspec.Raw(part) for key, part in parts.items()})
     return _encode(f"<{type(value).__name__}>")
 
 

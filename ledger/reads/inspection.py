@@ -25,6 +25,9 @@ from ledger.state.view import State
 from ledger.stores import server_of, sqlite_files
 from ledger.stores.stored_log import StoredLog
 
+# More than a writer ever leaves unsaved.
+_TAIL_EVENTS_MAX = 200_000
+
 _logger = logging.getLogger("specledger")
 
 
@@ -93,23 +96,39 @@ def preview_policy(home: Home, raw: object) -> PolicyPreview:
 def inspect[**P, T](
     home: Home, question: Callable[Concatenate[State, P], T], /, *terms: P.args, **named: P.kwargs
 ) -> T:
+    def ask(state: State) -> T:
+        return question(state, *terms, **named)
+
+    if found := ask_snapshot(home, ask):
+        return found[0]
+    with folded_afresh(StoredLog(home)) as snapshot:
+        return ask(snapshot.state)
+
+
+def ask_snapshot[T](home: Home, ask: Callable[[State], T]) -> tuple[T] | None:
+    """None if the shared snapshot is missing, damaged or far behind."""
     log = StoredLog(home)
 
-    def from_shared_snapshot(database: apsw.Connection) -> tuple[T] | None:
+    def answer(database: apsw.Connection) -> tuple[T] | None:
         snapshot = Snapshot(database, log.events)
-        if not snapshot.attach():
-            return None
-        snapshot.catch_up(write_behind=False, until=log.reader.end())
-        return (question(snapshot.state, *terms, **named),)
+        return (ask(snapshot.state),) if catch_up_in_memory(snapshot, log) else None
 
     try:
-        if found := read_snapshot(home, from_shared_snapshot):
-            return found[0]
+        return read_snapshot(home, answer)
     except (apsw.Error, OSError, msgspec.DecodeError) as error:
         if damage := snapshot_file.damage_in(error):
             _logger.warning("reading the log in place of %s: %s", home.snapshot, damage)
-    with folded_afresh(log) as snapshot:
-        return question(snapshot.state, *terms, **named)
+        return None
+
+
+def catch_up_in_memory(snapshot: Snapshot, log: StoredLog) -> bool:
+    """False if it is not this log's, or so far behind that the rest would not fit."""
+    if not snapshot.attach():
+        return False
+    if (end := log.reader.end()) - snapshot.state.head.position > _TAIL_EVENTS_MAX:
+        return False
+    snapshot.catch_up(write_behind=False, until=end)
+    return True
 
 
 def read_snapshot[T](home: Home, read: Callable[[apsw.Connection], T]) -> T:

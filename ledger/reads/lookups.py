@@ -11,7 +11,7 @@ from ledger.model.events import Downstream, HoldState, PublishedTool
 from ledger.model.instants import SECOND, Instant, to_datetime
 from ledger.reads import body_reading
 from ledger.reads.body_reading import FetchedResult
-from ledger.rules import guards, undos
+from ledger.rules import guards, undos, waves
 from ledger.state import outbox as delivery_outbox
 from ledger.state.records import EffectState, TicketState
 from ledger.state.view import State
@@ -125,6 +125,8 @@ def effect(reading: Reading, effect: str) -> EffectStanding:
         ref=(held.ref if held else None) or (undone.ref if undone else None),
     )
     lease_seconds = max(state.lease_end(found) - reading.now, 0) / SECOND
+    if waves.will_withhold(state, found):
+        found = msgspec.structs.replace(found, state="withheld")
     is_deliverable = delivery_outbox.is_deliverable(found)
     return EffectStanding(
         *(found.state, is_deliverable, state.attempts(found), lease_seconds, call),
@@ -159,7 +161,8 @@ def hold(reading: Reading, hold: str) -> HoldStanding:
         expires_at=to_datetime(ticket.expires_at),
         may_be_placed=ticket.is_live
         and ticket.state != "ISSUED"
-        and reading.now < ticket.expires_at,
+        and reading.now < ticket.expires_at
+        and not waves.will_discard(reading.state, ticket),
         is_to_be_released=delivery_outbox.release_task(reading.state, hold) is not None,
         issued_at=to_datetime(terms.issued_at),
         ref=terms.ref,

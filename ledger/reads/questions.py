@@ -16,7 +16,6 @@ from ledger.model.instants import Instant
 from ledger.state import outbox
 from ledger.state.outbox import Task
 from ledger.state.records import Break
-from ledger.state.records import FailedUndo as FailedUndo
 from ledger.state.records import JobRun as JobRun
 from ledger.state.records import Shortfall as Shortfall
 from ledger.state.view import State
@@ -48,7 +47,7 @@ class Summary(msgspec.Struct):
     refusals: dict[str, int]
     shortfalls: list[Shortfall]
     shut_tools: list[ShutTool]
-    failed_undos: list[FailedUndo]
+    failed_undos: list[str]
     restore: str | None
     last_imported_position: int
     # The position of the newest break that is still open, or 0.
@@ -99,7 +98,7 @@ def summary(state: State, deliveries: Collection[str] = (), jobs: Collection[str
         refusals=dict(head.refusals_by_code),
         shortfalls=sorted(state.shortfalls.marked_above(0), key=attrgetter("source")),
         shut_tools=list(_shut_tools(state)),
-        failed_undos=sorted(state.failed_undos.marked_above(0), key=attrgetter("position")),
+        failed_undos=sorted(id for row in state.failed_undos.marked_above(0) for id in row.owed),
         restore=head.restore,
         last_imported_position=head.last_imported_position,
         last_break_position=last_break_position,

@@ -6,7 +6,7 @@ import apsw
 import msgspec
 
 from ledger.home import Home
-from ledger.reads.inspection import folded_afresh, read_snapshot
+from ledger.reads.inspection import catch_up_in_memory, folded_afresh, read_snapshot
 from ledger.state import snapshot_file
 from ledger.state.snapshot import Snapshot
 from ledger.stores import server_of
@@ -52,11 +52,9 @@ def check_snapshot(home: Home, *, always_refold: bool = False) -> SnapshotCheck:
 
 def _difference(database: apsw.Connection, truth: Snapshot, log: StoredLog) -> str | None:
     stored = Snapshot(database, log.events)
-    if not stored.attach():
+    if not catch_up_in_memory(stored, log):
         return None
-    end = log.reader.end()
-    stored.catch_up(write_behind=False, until=end)
-    truth.catch_up(write_behind=True, until=end)
+    truth.catch_up(write_behind=True, until=stored.state.head.position)
     if (verdict := database.pragma("integrity_check", 1)) != "ok":
         return str(verdict)
     if stored.state.head != truth.state.head:

@@ -4,11 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ledger.model.events import Downstream, HoldState, ProposedUndo, PublishedTool
+from ledger.model.events import Downstream, HoldState, ProposedUndo, PublishedTool, Sweep
 from ledger.model.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 12
+LAYOUT = 13
 
 type TicketState = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
@@ -46,6 +46,7 @@ class Head(Record):
     last_imported_position: int = 0
     # The latest `CommandPaused`.
     paused_position: int | None = None
+    paused_sweeps: list[Sweep] = []
 
 
 class Policy(Record):
@@ -194,12 +195,16 @@ class Break(Record):
     accepted_until: Instant | None = None
 
 
-class FailedUndo(Record):
-    """A ticket's latest undo that the downstream did not carry out. Someone may be owed money."""
+class FailedUndos(Record):
+    """A ticket's undos that the downstream did not carry out. Someone may be owed money."""
 
-    id: str
     position: int
-    is_open: bool = True
+    # What later undos have not made up for, by the failed undo's id, oldest first.
+    owed: dict[str, int]
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.owed)
 
 
 class Shortfall(Record):

@@ -110,7 +110,12 @@ class Snapshot:
         """A reader has no lock, so it gives `until`, or it could chase a writer for ever."""
         head = self.state.head
         is_whole = True
-        while page := self._read_events(head.position, min(_PAGE_EVENTS, until - head.position)):
+        start = head.position
+        while (left := until - head.position) > 0:
+            if not (page := self._read_events(head.position, min(_PAGE_EVENTS, left))):
+                break
+            if head.position > start:
+                progress()
             chain = Chain(head.position, head.hash)
             for data in page:
                 chain.extend(data)
@@ -126,8 +131,6 @@ class Snapshot:
                 is_due = self.tail_bytes >= BULK_TAIL_BYTES_MAX or self.state.is_heavy
                 if write_behind and is_whole and is_due:
                     self.write()
-            if len(page) == _PAGE_EVENTS:
-                progress()
         if not is_whole:
             raise BrokenLog(head.position + 1, f"the log ends mid-command at {head.position}")
 

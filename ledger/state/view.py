@@ -14,7 +14,7 @@ from ledger.state.records import (
     Break,
     DirectCall,
     Effect,
-    FailedUndo,
+    FailedUndos,
     Head,
     JobRun,
     Outstanding,
@@ -36,7 +36,7 @@ CACHED_BYTES_MAX = 6 * 2**20
 LOADED_BYTES_MAX = 4 * 2**20
 
 
-def _position_if_open(row: Release | Break | Shortfall | FailedUndo) -> int | None:
+def _position_if_open(row: Release | Break | Shortfall | FailedUndos) -> int | None:
     return row.position if row.is_open else None
 
 
@@ -78,7 +78,7 @@ class State:
         # The newest ticket that stored a body, for each run and each principal.
         self.latest_bodies = Table(*shared, "latest_bodies", str)
         self.shortfalls = Table(*shared, "shortfalls", Shortfall, mark=_position_if_open)
-        self.failed_undos = Table(*shared, "failed_undos", FailedUndo, mark=_position_if_open)
+        self.failed_undos = Table(*shared, "failed_undos", FailedUndos, mark=_position_if_open)
         self.calls = Table(*shared, "calls", DirectCall)
         self.proposals = Table(*shared, "proposals", Proposal)
         # The receipts that can leave a finding: restores, resets, and holds that came late.
@@ -160,10 +160,10 @@ class State:
             id = ticket.earlier_bodies[owner]
 
     def is_failed_undo(self, id: str) -> bool:
-        """It failed there, and since then nobody has made another or settled it."""
+        """It failed there, and since then nobody has made up for it or settled it."""
         undo = self.effects.get(id)
         failed = None if undo is None else self.failed_undos.get(undo.ticket)
-        return failed is not None and failed.is_open and failed.id == id
+        return failed is not None and id in failed.owed
 
     def attempts(self, effect: Effect) -> int:
         """If it was open at a restore, the events that were lost may have made one attempt."""

@@ -48,7 +48,10 @@ class Store(Protocol):
     def exclusively(self) -> AbstractContextManager[object]:
         """Keep out the writers of other homes, until `append` or the end."""
 
-    def read(self, after: int, limit: int) -> list[bytes]: ...
+    def end(self) -> int: ...
+
+    def read(self, after: int, limit: int) -> list[bytes]:
+        """Fewer events, if they come to over `PAGE_BYTES`."""
 
     def body(self, ticket: str, kind: Kind) -> Body | None: ...
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from ledger.errors import Code, Unavailable
@@ -62,27 +62,27 @@ class LocalEngine:
     def look_up[T](
         self, lookup: Callable[..., T], terms: dict[str, Any], caller: Caller | None
     ) -> T:
-        def read(state: State, store: Store) -> tuple[T] | None:
-            if state.is_paused:
-                return None
+        def read(state: State, store: Store) -> T:
             now = max(self._judge.read_clock(), state.head.time or 0)
             if caller is not None:
                 check_scope(caller, state, terms, now)
-            reading = Reading(state, store, now, caller is None or caller.may_deliver)
-            return (lookup(reading, **terms),)
+            return lookup(Reading(state, store, now, caller is None or caller.may_deliver), **terms)
 
-        # Halfway through a kill switch, an effect that it is about to withhold looks deliverable.
-        while (answer := self._read(read)) is None:
-            self._group.with_writer(lambda writer: writer.commit([]))
-        return answer[0]
+        return self._read(read)
 
     def read_state[T](self, read: Callable[[State], T]) -> T:
         return self._read(lambda state, _: read(state))
 
     def _read[T](self, read: Callable[[State, Store], T]) -> T:
-        try:
-            return self._group.with_idle_writer(READ_WAIT_SECONDS, lambda writer: writer.read(read))
-        except Busy, NeedsLock:
-            pass
+        def through(writer: Writer) -> T:
+            return writer.read(read)
+
+        with suppress(Busy, NeedsLock):
+            return self._group.with_idle_writer(READ_WAIT_SECONDS, through)
         with closing(open_store(self._home)) as store:
+            if found := inspection.ask_snapshot(self._home, lambda state: read(state, store)):
+                return found[0]
+            # A writer may be rebuilding the snapshot, and waiting for it beats doing the same.
+            with suppress(NeedsLock):
+                return self._group.with_writer(through)
             return inspection.inspect(self._home, read, store)

@@ -90,13 +90,19 @@ class KeptState:
             self._start_over()
         self._is_in_doubt = True
         try:
-            # If nobody has had the lock since we did, the home's log has not grown. Another
-            # process's save may still end, but it changes only rows that we have in memory.
-            is_trusted = has_lock and self._lock.sign() and time.monotonic() < self._trusted_until
-            if is_trusted and self._open and self._open.snapshot.is_steady:
+            # If nobody has had the lock since we did, this home has not added to the log. Another
+            # process's save may still end, but it changes only rows that we have in memory. With
+            # other hosts that is not so: a look-up can save what they wrote, and takes no lock.
+            is_recent = has_lock and self._lock.sign() and time.monotonic() < self._trusted_until
+            is_recent = is_recent and self._is_steady
+            if is_recent and not self._store.is_shared:
+                assert self._open is not None
                 result = work(self._open.snapshot)
             else:
-                opened = self._catch_up(has_lock)
+                was_open, opened = self._open, self._attach(has_lock)
+                # A shared store's writer catches up in any case, once it has the store's lock.
+                if not (is_recent and opened is was_open):
+                    self._catch_up(opened.snapshot, has_lock)
                 result = work(opened.snapshot)
                 opened.database.execute("ROLLBACK")
         except BaseException:
@@ -105,7 +111,11 @@ class KeptState:
         self._is_in_doubt = False
         return result
 
-    def _catch_up(self, has_lock: bool) -> _Open:
+    @property
+    def _is_steady(self) -> bool:
+        return self._open is not None and self._open.snapshot.is_steady
+
+    def _attach(self, has_lock: bool) -> _Open:
         if self._open is not None and self._open.inode != self._inode():
             self._drop()
         if self._open is None and not has_lock:
@@ -118,10 +128,14 @@ class KeptState:
             if not has_lock:
                 raise NeedsLock
             opened.snapshot.start_afresh()
-        progress = self._lock.show_progress if has_lock else lambda: None
-        opened.snapshot.catch_up(write_behind=True, progress=progress)
-        self._trusted_until = time.monotonic() + _TRUST_SECONDS
         return opened
+
+    def _catch_up(self, snapshot: Snapshot, has_lock: bool) -> None:
+        if has_lock:
+            snapshot.catch_up(write_behind=True, progress=self._lock.show_progress)
+        else:
+            snapshot.catch_up(write_behind=True, until=self._store.end())
+        self._trusted_until = time.monotonic() + _TRUST_SECONDS
 
     def _connect(self) -> _Open:
         path, timeout_ms = self._home.snapshot, self._timeout_ms

@@ -46,7 +46,7 @@ def _marked(survey: Survey) -> Iterator[tuple[Problem, str]]:
         if job.state == "missed":
             yield problems.missed_job(job), str(job.last_scheduled_at)
     for undo in status.failed_undos:
-        yield problems.failed_undo(undo.id), ""
+        yield problems.failed_undo(undo), ""
     for stuck in problems.stuck_deliveries(status.stuck):
         yield stuck, ""
     if (audit := status.last_audit) is not None and not audit.ok:

@@ -192,3 +192,25 @@ def test_nothing_that_is_printed_or_kept_has_the_password(database, tmp_path, mo
 
     assert "hunter2" not in str([(run.stdout, run.stderr) for run in runs])
     assert not any(b"hunter2" in path.read_bytes() for path in home.rglob("*") if path.is_file())
+
+
+def test_a_look_up_that_saves_another_hosts_events_does_not_make_us_fold_them_twice(
+    scene, database, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("ledger.write.kept_state._TRUST_SECONDS", 600)
+    monkeypatch.setattr("ledger.write.kept_state._CLOSING_TAIL_BYTES_MAX", 0)
+    scene.given(ready(hold("h")), decide(), promote("h", id="p"), record("p/h", "applied"))
+    scene.ledger.close()
+    with (
+        Ledger.open(scene.home) as ours,
+        Ledger.open(home_on(database, tmp_path / "other")) as other_host,
+    ):
+        with Ledger.open(scene.home) as looker:
+            looker.intent("p/h")
+            ours.expire()
+            other_host.compensate("p/h", "a part", amount=40)
+            looker.intent("p/h")
+
+        rest = ours.compensate("p/h", "the rest")
+
+    assert scene.rows(f"SELECT amount FROM effects WHERE effect = '{rest.effect}'") == [(60,)]

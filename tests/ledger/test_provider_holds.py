@@ -230,6 +230,19 @@ def test_a_refund_that_failed_needs_a_person_until_it_is_made_again_or_settled(s
     assert audit_of(scene.home).ok
 
 
+def test_each_failed_refund_stays_until_its_whole_amount_is_made_up_for(scene):
+    scene.given(WON, record("p/h", "applied"), *(compensate("p/h", amount=n) for n in (40, 50)))
+    for undo in ("p/h/undo/1", "p/h/undo/2"):
+        scene.given(record(undo, "applied"), reverse(undo))
+
+    scene.given(compensate("p/h", amount=1))
+    assert status_of(scene.home).failed_undos == ["p/h/undo/1", "p/h/undo/2"]
+    scene.given(compensate("p/h", amount=50))
+    assert status_of(scene.home).failed_undos == ["p/h/undo/1"]
+    scene.given(compensate("p/h", amount=39))
+    assert status_of(scene.home).failed_undos == []
+
+
 def test_failing_an_accepted_refund_by_hand_does_not_get_round_the_second_person(scene):
     careful = tool("seat", "BOUNDED_HOLD", second_person_above={"EUR": 40})
     scene.given(policy(careful), WON, record("p/h", "applied"), compensate("p/h", amount=40))

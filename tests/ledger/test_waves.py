@@ -14,6 +14,7 @@ from ledger.model.events import CommandPaused, SchemaPublished
 from ledger.reads import questions
 from ledger.recovery.backup import back_up
 from ledger.recovery.restoring import restore
+from ledger.stores.locks import Turnstile
 from ledger.write.judge import Judge
 from ledger.write.writer import Faults
 from scenario import (
@@ -134,7 +135,9 @@ def test_a_kill_switch_holds_from_its_first_commit(scene, small_parts):
     assert [shut.tool for shut in status_of(scene.home).shut_tools] == ["seat"]
     assert scene.ledger.ask(questions.is_expiry_due)
     cli(scene.home, "verify")
-    assert not scene.ledger.look_up(lookups.effect, effect="p8/w8").is_deliverable
+    with closing(Turnstile(scene.home, "writer", 100)) as frozen, frozen:
+        assert scene.ledger.look_up(lookups.effect, effect="p8/w8").state == "withheld"
+        assert not scene.ledger.look_up(lookups.hold, hold="h8").may_be_placed
     assert scene.code(claim("p8/w8")) == "withheld"
     assert scene.code(promote("h0")) == "ticket_closed"
 

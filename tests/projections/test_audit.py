@@ -152,6 +152,7 @@ FORGERIES = [
     ("unapproved_undo", UNDO, lambda log: log.change(e.UndosProposed, actor="second")),
     ("unapproved_undo", UNDO, lambda log: log.change(e.UndoQueued, amount=599)),
     ("unapproved_undo", UNDO, lambda log: log.drop(e.UndosApproved)),
+    ("undone_too_much", UNDO, lambda log: log.change(e.UndoQueued, amount=601)),
     ("unmatched_call", "call", lambda log: log.add(e.CallEnded)),
     ("unmatched_call", "call", lambda log: log.drop(e.CallStarted)),
     ("unreconciled_restore", "r", restored),

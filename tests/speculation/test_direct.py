@@ -5,6 +5,7 @@ import fcntl
 import subprocess
 import sys
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -14,7 +15,7 @@ from ledger import BadInput, Ledger, Refusal
 from ledger.downstream import Refused
 from ledger.providers.stripe import Stripe
 from local_stripe import DECLINED, KEY, VISA
-from scenario import audit_of, cli, cli_json, rows, secrets_in, taken
+from scenario import audit_of, cli, cli_json, plan, rows, secrets_in, taken
 from speculation import HoldTool, NotApplied, ReadTool, speculate
 from speculation.recorder import Recorder
 from speculation.values import encoded_in_part
@@ -262,12 +263,15 @@ async def test_a_ledger_that_answers_too_late_leaves_no_hold_outstanding(shop):
     assert shop.rows("SELECT net FROM net_effects") == [(shop.api.net(),)] == [(400,)]
 
 
-async def test_a_speculated_hold_that_is_recorded_too_late_is_withdrawn(shop):
+@pytest.mark.parametrize("others", [0, 1])
+async def test_a_speculated_hold_that_is_recorded_too_late_is_withdrawn(shop, others):
     async def work(branch):
         with shop.ledger_down():
+            ahead = asyncio.gather(*(shop.ledger.apply_async(plan(run="x")) for _ in range(others)))
+            await asyncio.sleep(0.01)
             paying = asyncio.ensure_future(shop.pay(400)(branch))
             await asyncio.sleep(0.4)  # Past the agent's patience, and short of the writer's.
-        await paying
+        await asyncio.gather(paying, ahead)
 
     await shop.run(work)
 
@@ -303,6 +307,9 @@ def test_an_argument_that_is_not_plain_data_hides_no_other_from_the_digest():
 
     assert encoded_in_part({"args": ("PNR123", object()), "kwargs": {"why": 1}}) == (
         b'{"args":["PNR123","<object>"],"kwargs":{"why":1}}'
+    )
+    assert encoded_in_part([SimpleNamespace(code="A", to=object()), {"\udce9": 1}]) == (
+        b'[{"code":"A","to":"<object>"},"<dict>"]'
     )
     assert encoded_in_part(loop) == b'[[[["<list>"]]]]'
 

@@ -45,7 +45,7 @@ def _refused(state: State, event: e.CommandRefused) -> None:
 
 @on(e.CommandPaused)
 def _paused(state: State, event: e.CommandPaused) -> None:
-    state.head.paused_position = event.position
+    state.head.paused_position, state.head.paused_sweeps = event.position, event.sweeps
 
 
 @on(e.LedgerRestored)

@@ -2,7 +2,7 @@
 
 from ledger.model import events as e
 from ledger.state.fold.registry import edit_hold, move, on
-from ledger.state.records import Effect, EffectState, FailedUndo, Proposal, Release
+from ledger.state.records import Effect, EffectState, FailedUndos, Proposal, Release
 from ledger.state.view import State
 
 
@@ -39,7 +39,7 @@ def _undo_queued(state: State, event: e.UndoQueued) -> None:
     undone = state.effects.edit(event.undoes)
     undone.undos.append(event.effect)
     undone.next_undo = max(undone.next_undo, int(event.effect.rpartition("/")[2]) + 1)
-    _close_failure(state, event.ticket)
+    _make_up(state, event.ticket, event.amount or 1)
     undone.undone += event.amount or 1
     _queue(state, event).undoes = event.undoes
 
@@ -48,7 +48,7 @@ def _undo_queued(state: State, event: e.UndoQueued) -> None:
 def _break_undo_queued(state: State, event: e.BreakUndoQueued) -> None:
     undone = state.excess_undone.get(event.ticket) or 0
     state.excess_undone.put(event.ticket, undone + (event.amount or 1))
-    _close_failure(state, event.ticket)
+    _make_up(state, event.ticket, event.amount or 1)
     undo = _queue(state, event)
     undo.undoes, undo.is_for_break = event.undoes, True
 
@@ -99,7 +99,9 @@ def _effect_failed(state: State, event: e.EffectFailed | e.EffectReversed) -> No
         if effect.is_reversed or effect.is_pending:
             state.tickets.edit(effect.ticket).undone_in_vain += effect.amount or 1
         if (effect.is_reversed or effect.attempts) and not event.imported:
-            state.failed_undos.put(effect.ticket, FailedUndo(effect.id, event.position))
+            earlier = state.failed_undos.get(effect.ticket)
+            owed = {**(earlier.owed if earlier else {}), effect.id: effect.amount or 1}
+            state.failed_undos.put(effect.ticket, FailedUndos(event.position, owed))
     if effect.is_for_break:
         state.excess_undone.put(
             effect.ticket, state.excess_undone[effect.ticket] - (effect.amount or 1)
@@ -113,7 +115,7 @@ def _effect_failed(state: State, event: e.EffectFailed | e.EffectReversed) -> No
 @on(e.FindingSettled)
 def _finding_settled(state: State, event: e.FindingSettled) -> None:
     if state.is_failed_undo(event.subject):
-        _close_failure(state, state.effects[event.subject].ticket)
+        del state.failed_undos.edit(state.effects[event.subject].ticket).owed[event.subject]
 
 
 @on(e.EffectWithheld)
@@ -126,9 +128,16 @@ def _effect_resumed(state: State, event: e.EffectResumed) -> None:
     _move_effect(state, event.effect, event.state)
 
 
-def _close_failure(state: State, ticket: str) -> None:
-    if state.failed_undos.get(ticket) is not None:
-        state.failed_undos.edit(ticket).is_open = False
+def _make_up(state: State, ticket: str, amount: int) -> None:
+    """A new undo stands in for failed ones: first for one of its own size, then for the oldest."""
+    if state.failed_undos.get(ticket) is None:
+        return
+    owed = state.failed_undos.edit(ticket).owed
+    for id in sorted(owed, key=lambda id: owed[id] != amount):
+        covered = min(owed[id], amount)
+        owed[id], amount = owed[id] - covered, amount - covered
+        if not owed[id]:
+            del owed[id]
 
 
 def _set_downstream(state: State, id: str, status: e.Downstream) -> None:

@@ -1,16 +1,9 @@
 """Reading the log from PostgreSQL, with no right to write."""
 
 from ledger.log.source import Page
-from ledger.stores.interfaces import PAGE_BYTES, Founding
+from ledger.stores.interfaces import Founding
 from ledger.stores.postgres.link import PostgresLink
-from ledger.stores.postgres.tables import EVENTS
-
-_PAGE = (
-    "SELECT originator_version, coalesce(state, '') FROM (SELECT originator_version, state, "
-    "sum(length(state)) OVER (ORDER BY originator_version ROWS UNBOUNDED PRECEDING) "
-    f"- length(state) AS before {EVENTS} AND originator_version > %s "
-    f"ORDER BY originator_version LIMIT %s) AS page WHERE coalesce(before, 0) <= {PAGE_BYTES}"
-)
+from ledger.stores.postgres.tables import END, PAGE
 
 
 class PostgresReader:
@@ -26,7 +19,7 @@ class PostgresReader:
         return ledger_id, key
 
     def end(self) -> int:
-        return self._link.rows_afresh(f"SELECT max(originator_version) {EVENTS}")[0][0] or 0
+        return self._link.rows_afresh(END)[0][0] or 0
 
     def page(self, after: int, limit: int) -> Page:
-        return self._link.rows_afresh(_PAGE, (after, limit))
+        return self._link.rows_afresh(PAGE, (after, limit))

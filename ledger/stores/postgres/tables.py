@@ -6,7 +6,7 @@ from typing import Any
 
 from ledger.model.bodies import Body
 from ledger.model.events import STREAM
-from ledger.stores.interfaces import TOKENS_TABLE
+from ledger.stores.interfaces import PAGE_BYTES, TOKENS_TABLE
 from ledger.stores.postgres.session import Session
 
 TABLES = (
@@ -22,6 +22,13 @@ TABLES = (
     TOKENS_TABLE.replace(" tokens ", " @ledger.tokens "),
 )
 EVENTS = f"FROM @ledger.stored_events WHERE originator_id = '{STREAM}'"
+END = f"SELECT max(originator_version) {EVENTS}"
+PAGE = (
+    "SELECT originator_version, coalesce(state, '') FROM (SELECT originator_version, state, "
+    "sum(length(state)) OVER (ORDER BY originator_version ROWS UNBOUNDED PRECEDING) "
+    f"- length(state) AS before {EVENTS} AND originator_version > %s "
+    f"ORDER BY originator_version LIMIT %s) AS page WHERE coalesce(before, 0) <= {PAGE_BYTES}"
+)
 _APPEND = (
     f"INSERT INTO @ledger.stored_events SELECT '{STREAM}', %s + place, type, data "
     "FROM unnest(%b::text[], %b::bytea[]) WITH ORDINALITY AS new (type, data, place)"

@@ -9,12 +9,8 @@ from ledger.errors import Unavailable
 from ledger.model.bodies import Body, Kind
 from ledger.stores.interfaces import Disconnected, LockHeld
 from ledger.stores.postgres.link import PostgresLink
-from ledger.stores.postgres.tables import EVENTS, body_of, insert_bodies, insert_events
+from ledger.stores.postgres.tables import END, PAGE, body_of, insert_bodies, insert_events
 
-_READ = (
-    f"SELECT coalesce(state, '') {EVENTS} AND originator_version > %s "
-    "ORDER BY originator_version LIMIT %s"
-)
 # No timeout of the server's ends a session whose client froze halfway through a message. One that
 # waits for a standby is left alone, since ending it would show a commit that is not safe yet.
 _END_FROZEN_HOLDER = (
@@ -58,8 +54,11 @@ class PostgresStore:
         if self._is_locked:
             self._link.rows("ROLLBACK")
 
+    def end(self) -> int:
+        return self._link.rows(END)[0][0] or 0
+
     def read(self, after: int, limit: int) -> list[bytes]:
-        return [data for (data,) in self._link.rows(_READ, (after, limit))]
+        return [data for _, data in self._link.rows(PAGE, (after, limit))]
 
     def body(self, ticket: str, kind: Kind) -> Body | None:
         query = "SELECT * FROM @ledger.bodies WHERE ticket = %s AND kind = %s"

@@ -1,15 +1,14 @@
 """Reading the log from a SQLite store, with no right to write."""
 
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from ledger.errors import Unavailable
 from ledger.home import Home
 from ledger.log.source import Page
-from ledger.model.events import STREAM
 from ledger.stores import sqlite_files
-from ledger.stores.interfaces import PAGE_BYTES, Founding
-from ledger.stores.sqlite.tables import select_events
+from ledger.stores.interfaces import Founding
+from ledger.stores.sqlite.tables import select_end, select_events, within_bytes
 lazy from ledger.proofs.signing_key import founding_key
 
 
@@ -28,25 +27,13 @@ class SqliteReader:
         return founding_key(self._home)
 
     def end(self) -> int:
-        query = "SELECT max(originator_version) FROM stored_events WHERE originator_id = ?"
-        return self.read(lambda database: database.execute(query, (STREAM,)).fetchone()[0] or 0)
+        return self.read(select_end)
 
     def page(self, after: int, limit: int) -> Page:
-        return self.read(lambda database: _within_bytes(select_events(database, after, limit)))
+        return self.read(lambda database: within_bytes(select_events(database, after, limit)))
 
     def read[T](self, read: Callable[[sqlite3.Connection], T]) -> T:
         try:
             return sqlite_files.read_only(self._home.store, self._timeout_ms, read)
         except (sqlite3.Error, OSError) as error:
             raise Unavailable(f"cannot read the store {self.name}: {error}") from error
-
-
-def _within_bytes(rows: Iterable[tuple[int, bytes]]) -> Page:
-    page: Page = []
-    size = 0
-    for row in rows:
-        page.append(row)
-        size += len(row[1])
-        if size > PAGE_BYTES:
-            break
-    return page

@@ -1,8 +1,11 @@
 """The tables of a SQLite store, and the reads that its reader and its writer share."""
 
 import sqlite3
+from collections.abc import Iterable
 
+from ledger.log.source import Page
 from ledger.model.events import STREAM
+from ledger.stores.interfaces import PAGE_BYTES
 
 BODIES = (
     "(ticket TEXT, generation INTEGER, kind TEXT, salt BLOB, content BLOB, "
@@ -27,3 +30,19 @@ def select_events(
         "WHERE originator_id = ? AND originator_version > ? ORDER BY originator_version LIMIT ?",
         (STREAM, after, limit),
     )
+
+
+def select_end(database: sqlite3.Connection) -> int:
+    query = "SELECT max(originator_version) FROM stored_events WHERE originator_id = ?"
+    return database.execute(query, (STREAM,)).fetchone()[0] or 0
+
+
+def within_bytes(rows: Iterable[tuple[int, bytes]]) -> Page:
+    page: Page = []
+    size = 0
+    for row in rows:
+        page.append(row)
+        size += len(row[1])
+        if size > PAGE_BYTES:
+            break
+    return page

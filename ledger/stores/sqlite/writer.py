@@ -13,7 +13,14 @@ from ledger.home import flush, publish
 from ledger.model.bodies import Body, Kind
 from ledger.model.events import STREAM
 from ledger.stores import sqlite_files
-from ledger.stores.sqlite.tables import BODIES, BODY_COLUMNS, TABLES, select_events
+from ledger.stores.sqlite.tables import (
+    BODIES,
+    BODY_COLUMNS,
+    TABLES,
+    select_end,
+    select_events,
+    within_bytes,
+)
 
 _PRAGMAS = (
     "page_size = 2048",  # A small commit then flushes one block of the disk, not two.
@@ -97,9 +104,15 @@ class SqliteStore:
             raise self._unavailable(error) from error
         self.has_remnants |= bool(deleted)
 
+    def end(self) -> int:
+        try:
+            return select_end(self._database)
+        except sqlite3.Error as error:
+            raise self._unavailable(error) from error
+
     def read(self, after: int, limit: int) -> list[bytes]:
         try:
-            return [data for _, data in select_events(self._database, after, limit)]
+            return [data for _, data in within_bytes(select_events(self._database, after, limit))]
         except sqlite3.Error as error:
             raise self._unavailable(error) from error
 
