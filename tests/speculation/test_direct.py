@@ -340,7 +340,7 @@ async def test_nothing_is_taken_if_the_ledger_goes_down_between_placing_and_taki
 
 
 async def test_a_capture_whose_answer_is_lost_is_settled_by_a_worker(shop):
-    shop.api.planned = [None, *["lost"] * 4]
+    shop.api.planned = [None, None, *["lost"] * 4]  # The hold and a look at it are answered.
     with pytest.raises(NotApplied, match="unknown"):
         await shop.run(shop.pay(400), control=1)
 
