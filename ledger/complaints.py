@@ -9,6 +9,9 @@ class Complaints:
     def __init__(self) -> None:
         self.fault: str | None = None
 
+    def show_life(self) -> None:
+        """Long work is going on. A server's loop that is silent for long counts as stuck."""
+
     def note(self, error: BaseException | None) -> None:
         fault = None if error is None else str(error) or repr(error)
         if fault not in (None, self.fault):

@@ -19,8 +19,11 @@ class _Pulse(Complaints):
         super().__init__()
         self.noted_at = time.monotonic()
 
-    def note(self, error: BaseException | None) -> None:
+    def show_life(self) -> None:
         self.noted_at = time.monotonic()
+
+    def note(self, error: BaseException | None) -> None:
+        self.show_life()
         super().note(error)
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ledger.errors import BadInput
+from ledger.stores import reader_of
 lazy from ledger.recovery import restoring
 
 from .. import output
@@ -35,9 +36,8 @@ def restore(
     if json:
         output.print_json(done)
         return
-    output.say(
-        f"Restored {output.count(done.position, 'event')}. Later ones may have been lost, so:"
-    )
+    events, store = output.count(done.position, "event"), reader_of(home_of(context)).name
+    output.say(f"Restored {events} into {store}. Later ones may have been lost, so:")
     tickets = output.count(done.discarded, "live ticket")
     output.say(f"- It discarded {tickets}, and withheld {output.count(done.withheld, 'effect')}.")
     output.say("- The audit has a finding until each source has had a complete `reconcile`.")

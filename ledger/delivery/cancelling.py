@@ -20,7 +20,8 @@ def cancel(ledger: Ledger, effects: Sequence[str], reason: str, *, asked: bool) 
     def settle_doubt(id: str, refusal: Result) -> Result:
         effect = ledger.look_up(lookups.effect, effect=id)
         if not effect.is_in_doubt:
-            return refusal
+            advice = ". Resume it, and a worker asks" if effect.state == "withheld" else ""
+            return {**refusal, "message": refusal["message"] + advice}
         if not asked:
             settings = load_settings(ledger.home)
             bound = settings.live_downstreams_by_tool()

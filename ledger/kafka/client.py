@@ -21,6 +21,7 @@ from ledger.kafka.connection import Connection, Refused, check
 _PAUSE_SECONDS = 0.1
 # Each broker gets a share of the timeout, so that a frozen one does not hide the others.
 _SHARES_MAX = 3
+_THROTTLED_SECONDS_MAX = 300
 
 
 class TopicGone(Unavailable):
@@ -42,7 +43,9 @@ class Client:
         self._leader: str | None = None
         self._layout = Layout(None, 0)
         self._timeout_seconds = address.timeout_ms / 1000
-        self._deadline = 0.0
+        self._deadline = self._throttled_seconds = 0.0
+        # A broker that applies a quota says how long it will not listen.
+        self._deaf_until: dict[str, float] = {}
 
     def close(self) -> None:
         while self._connections:
@@ -51,6 +54,7 @@ class Client:
     def attempt[T](self, permission: str, step: Callable[[], T]) -> T:
         """Repeat a step until it works or the timeout is over. It needs that ACL on the topic."""
         self._deadline = time.monotonic() + self._timeout_seconds
+        self._throttled_seconds = 0.0
         fault = f"no answer in {self._timeout_seconds:g} s"
         while True:
             try:
@@ -121,6 +125,7 @@ class Client:
         return self._layout
 
     def _ask(self, server: str, request: Any, deadline: float) -> Any:
+        deadline += self._wait_out_quota(server)
         connection = self._connections.pop(server, None)
         connection = connection or Connection(server, self.address.security, deadline)
         try:
@@ -129,7 +134,20 @@ class Client:
             connection.close()
             raise
         self._connections[server] = connection
+        self._deaf_until[server] = time.monotonic() + getattr(answer, "throttle_time_ms", 0) / 1000
         return answer
+
+    def _wait_out_quota(self, server: str) -> float:
+        """Return how long that took. It does not count towards the timeout."""
+        seconds = max(self._deaf_until.get(server, 0) - time.monotonic(), 0)
+        self._throttled_seconds += seconds
+        if self._throttled_seconds > _THROTTLED_SECONDS_MAX:
+            raise Unavailable(
+                f"a quota at {server} holds this client back for over {_THROTTLED_SECONDS_MAX} s"
+            )
+        time.sleep(seconds)
+        self._deadline += seconds
+        return seconds
 
     def _lacking(self, permission: str) -> Unavailable:
         login = self.address.security.login

@@ -1,8 +1,10 @@
 """One blocking connection to one broker. Nothing here waits past its deadline."""
 
+import logging
 import socket
 import ssl
 import time
+from contextvars import ContextVar
 from typing import Any
 
 from kafka import errors
@@ -14,7 +16,12 @@ from kafka.protocol.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 from ledger.errors import Unavailable
 from ledger.kafka.security import Login, Security
 
+CLIENT_ID = "specledger"
 _READ_BYTES = 2**18
+
+# The parser's debug lines quote whole requests, and so a login's password or token.
+_IS_LOGGING_IN = ContextVar("is_logging_in", default=False)
+logging.getLogger("kafka.protocol.parser").addFilter(lambda _: not _IS_LOGGING_IN.get())
 
 
 class Refused(Unavailable):
@@ -31,7 +38,7 @@ def check(code: int, message: str | None = None) -> None:
 class Connection:
     def __init__(self, server: str, security: Security, deadline: float) -> None:
         self._server = server
-        self._protocol = KafkaProtocol(client_id="specledger")
+        self._protocol = KafkaProtocol(client_id=CLIENT_ID)
         host, _, port = server.rpartition(":")
         host = host.strip("[]")
         try:
@@ -47,7 +54,8 @@ class Connection:
             spoken = {api.api_key: (api.min_version, api.max_version) for api in answer.api_keys}
             self._versions = BrokerVersionData(api_versions=spoken)
             if security.login is not None:
-                self._log_in(security.login, deadline)
+                with _IS_LOGGING_IN.set(True):
+                    self._log_in(security.login, deadline)
         except BaseException:
             self.close()
             raise

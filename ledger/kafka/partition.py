@@ -104,9 +104,12 @@ class Partition:
             check(answer.error_code)
         except errors.OffsetOutOfRangeError:  # The topic may have been deleted just now.
             raise errors.RetriableError(f"offset {offset} is no longer in the topic") from None
-        records, reached = batches.committed(
-            bytes(answer.records or b""), answer.aborted_transactions or ()
-        )
+        try:
+            records, reached = batches.committed(
+                bytes(answer.records or b""), answer.aborted_transactions or ()
+            )
+        except errors.CorruptRecordError as error:
+            raise BrokenLog(offset + 1, f"{self._client.address}: {error.args[0]}") from None
         if reached <= offset:
             raise errors.RetriableError(f"nothing came from offset {offset}")
         return records, reached

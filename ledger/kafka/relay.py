@@ -69,6 +69,7 @@ class Relay:
                 if (new_starts := new_starts + 1) > _NEW_STARTS_MAX:
                     raise
                 self._prepare()
+                progress(self.position, total)
 
     def _prepare(self) -> None:
         self._topic = prepare_topic(self._client, self._notes)
@@ -82,6 +83,7 @@ class Relay:
         if (end_offset := self._topic_end()) != self._end_offset:
             self._reached = self._comparison.furthest(end_offset)
             self._end_offset = end_offset
+            progress(self.position, total)
         if self.position >= total:
             return True
         for batch in self._batches():
@@ -147,18 +149,23 @@ def follow(
     reached: Callable[[int], None],
 ) -> None:
     """Publish new events as they come, and outlast outages. Once stopped, it catches up first."""
+
+    def progress(position: int, _: int) -> None:
+        reached(position)
+        complaints.show_life()
+
     while not stop.is_set():
         try:
             # Connecting again now and then also checks the topic's settings again.
             with closing(connect()) as relay:
                 recheck_at = time.monotonic() + _RECHECK_SECONDS
-                relay.publish()
+                relay.publish(progress)
                 while not stop.is_set() and time.monotonic() < recheck_at:
                     reached(relay.position)
                     complaints.note(None)
                     stop.wait(_POLL_SECONDS)
                     if relay.is_behind():
-                        relay.publish()
+                        relay.publish(progress)
         except Unavailable as error:
             complaints.note(error)
             stop.wait(_RETRY_SECONDS)

@@ -15,6 +15,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 import stripe
@@ -62,10 +63,15 @@ class _Transport(stripe.HTTPClient):
 
     name = "httpx"
 
-    def __init__(self) -> None:
+    def __init__(self, url: httpx.URL) -> None:
         super().__init__()
+        # httpx's own reading of these variables fails on an IPv6 range in NO_PROXY.
+        proxies = {} if proxy_bypass(url.netloc.decode()) else getproxies()
+        proxy = proxies.get(url.scheme) or proxies.get("all")
+        if proxy is not None and "://" not in proxy:
+            proxy = f"http://{proxy}"
         trusted = ssl.create_default_context(cafile=stripe.ca_bundle_path)
-        self._client = http_client(verify=trusted, timeout=_REQUEST_SECONDS, uses_proxies=True)
+        self._client = http_client(verify=trusted, timeout=_REQUEST_SECONDS, proxy=proxy)
         weakref.finalize(self, self._client.close)
 
     def request(
@@ -114,7 +120,7 @@ class Stripe:
             stripe_account=account,
             base_addresses={"api": url},
             max_network_retries=1,
-            http_client=_Transport(),
+            http_client=_Transport(httpx.URL(url)),
         ).v1
 
     def place(self, hold: Hold) -> Entry:

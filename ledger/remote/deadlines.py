@@ -46,9 +46,9 @@ def http_client(
     base_url: httpx.URL | str = "",
     headers: Mapping[str, str] | None = None,
     idle_connections: int = 20,
-    uses_proxies: bool = False,
+    proxy: str | None = None,
 ) -> httpx.Client:
-    """A client that obeys `within`. Unless asked to, it sends nothing to an ambient proxy."""
+    """A client that obeys `within`. It sends nothing to an ambient proxy."""
     return httpx.Client(
         base_url=base_url,
         headers=headers,
@@ -59,7 +59,8 @@ def http_client(
             max_keepalive_connections=idle_connections,
             keepalive_expiry=IDLE_SECONDS,
         ),
-        trust_env=uses_proxies,
+        proxy=proxy,
+        trust_env=False,
         event_hooks={"request": [_bound_request]},
     )
 

@@ -1,5 +1,6 @@
 """`POST /v1/commands` and `/v1/imports`."""
 
+import time
 from codecs import BOM_UTF8
 
 from starlette.requests import Request
@@ -19,6 +20,7 @@ from ledgerd.http.quotas import Budget
 from ledgerd.identities import Identity
 from ledgerd.service import Service
 
+_SLOW_BODY_SECONDS = 0.05
 _OPERATORS_OPS = OPS_BY_ROLE[Role.OPERATOR]
 
 
@@ -33,8 +35,11 @@ class Commands:
         identity = await self._service.identities.of_request(request)
         if imported:
             identity.acting_as([Role.ADMIN])
+        checked_at = time.monotonic()
         body = await self._uploads.read(request, identity)
         try:
+            if time.monotonic() - checked_at > _SLOW_BODY_SECONDS:  # It may be revoked by now.
+                await self._service.identities.of_request(request)
             content = parse_json(body.removeprefix(BOM_UTF8))
             results = await self._results(
                 identity, content if isinstance(content, list) else [content], imported

@@ -4,23 +4,28 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import closing
+from functools import partial
 
 import pytest
 from confluent_kafka import Producer as ConfluentProducer
+from kafka.protocol.admin import AlterClientQuotasRequest
 
 from ledger import Ledger
+from ledger.complaints import Complaints
 from ledger.errors import Unavailable, UnsafeTopic
 from ledger.home import Home
 from ledger.kafka import comparison
 from ledger.kafka.address import TopicAddress
+from ledger.kafka.client import Client
 from ledger.kafka.connection import Connection
 from ledger.kafka.producer import Producer
-from ledger.kafka.relay import Relay
+from ledger.kafka.relay import Relay, follow
 from ledger.kafka.topic import TopicLog
 from ledger.stores import lock_of
 from ledger.stores.stored_log import StoredLog
-from scenario import cli, cli_json, hold, many_holds, plan, stored_bytes
+from scenario import cli, cli_json, hold, many_holds, plan, stored_bytes, versions
 from topics import FOREVER, Topic, eventually, patiently, publish, read
 
 CODECS = ["gzip", "snappy", "lz4", "zstd"]
@@ -271,3 +276,46 @@ def test_a_frozen_broker_ends_each_wait_and_is_used_again(scene, broker, raw, ad
             broker.process.send_signal(signal.SIGCONT)
         patiently(relay.publish)
         assert patiently(log.end) >= relay.position == len(stored_bytes(scene.home))
+
+
+def test_a_quota_slows_the_relay_and_does_not_fail_it(scene, broker, topic, monkeypatch):
+    monkeypatch.setattr("ledger.kafka.connection.CLIENT_ID", topic)
+    entry = AlterClientQuotasRequest.EntryData
+    rates = [entry.OpData(key="producer_byte_rate", value=10_000.0, remove=False)]
+    ours = [entry.EntityData(entity_type="client-id", entity_name=topic)]
+    quota = AlterClientQuotasRequest(entries=[entry(entity=ours, ops=rates)], validate_only=False)
+    with closing(Client(TopicAddress(broker.address, topic, 60_000))) as client:
+        client.attempt("Alter", lambda: client.ask_any(lambda: quota))
+    address = TopicAddress(broker.address, topic, 3_000)
+    waits, wait_out = [], Client._wait_out_quota
+    patiently(publish, scene.home, address)
+    monkeypatch.setattr(
+        Client, "_wait_out_quota", lambda *given: waits.append(wait_out(*given)) or waits[-1]
+    )
+
+    with closing(Relay(Home(scene.home), address)) as relay:
+        scene.given(*(versions(part="v" * 10_000) for _ in range(15)))
+        relay.publish()
+        scene.given(plan(run="after"))
+        relay.publish()
+
+    assert max(waits) > 3
+    assert relay.position == len(stored_bytes(scene.home))
+
+
+def test_a_following_relay_tells_how_far_back_a_deleted_topic_has_set_it(scene, raw, address):
+    stop, reached, total = threading.Event(), [], len(stored_bytes(scene.home))
+    connect = partial(Relay, Home(scene.home), address)
+    following = threading.Thread(target=follow, args=(connect, stop, Complaints(), reached.append))
+    following.start()
+    try:
+        eventually(lambda: total in reached)
+        raw.delete()
+        reached.clear()
+        scene.given(plan(run="after"))
+        eventually(lambda: total + 1 in reached)
+    finally:
+        stop.set()
+        following.join()
+
+    assert {0, 1} <= set(reached)

@@ -47,7 +47,8 @@ def test_confluents_consumer_decodes_every_kind_of_event(home, broker, topic, ka
     shutil.copy(ROOT / "tests/fixtures/format-1-evidence/ledger.sqlite", home)
     cli(home, "relay", *kafka, "--once")
 
-    deserialize = AvroDeserializer(SchemaRegistryClient({"url": registry.url}))
+    theirs = SchemaRegistryClient({"url": registry.url})
+    deserialize = AvroDeserializer(theirs)
     names = set()
     with closing(Consumer({"bootstrap.servers": broker.address, "group.id": topic})) as consumer:
         consumer.assign([TopicPartition(topic, 0, 0)])
@@ -57,6 +58,8 @@ def test_confluents_consumer_decodes_every_kind_of_event(home, broker, topic, ka
             name, fields = catalog.decode_as_written(event, position)
             assert record == {"specledger_prefix": event[:10], **fields}
             assert value[5:] == event
+            schema = theirs.get_schema(int.from_bytes(value[1:5]))
+            assert json.loads(schema.schema_str)["name"] == f"specledger.{name}"
             names.add(f"specledger.{name}")
     assert sorted(subject for subject, _ in registry.schemas) == sorted(names)
 

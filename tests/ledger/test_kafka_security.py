@@ -102,8 +102,11 @@ def owned(secure_broker, certificate):
     )
 
 
-def test_plain_logs_in_and_names_a_wrong_password(scene, address_with):
-    publish(scene.home, address_with(mechanism="PLAIN"))
+def test_plain_logs_in_and_names_a_wrong_password(scene, address_with, caplog):
+    with caplog.at_level("DEBUG"):
+        publish(scene.home, address_with(mechanism="PLAIN"))
+    assert "ProduceRequest" in caplog.text
+    assert PASSWORD not in caplog.text
     assert read(address_with(mechanism="PLAIN")) == stored_bytes(scene.home)
     with pytest.raises(Unavailable, match=f"refused the PLAIN login of {USER}"):
         read(address_with(mechanism="PLAIN", password=WRONG_PASSWORD))

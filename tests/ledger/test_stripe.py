@@ -245,3 +245,15 @@ def test_short_ids_are_refused_since_they_would_fail_every_refund(scene):
     write_settings(scene.home, "downstreams.stripe", short_ids=True, **adapter)
 
     assert "unset short_ids" in cli(scene.home, "worker", "--once", status=2).stderr
+
+
+def test_the_proxy_variables_are_obeyed_whatever_else_they_list(
+    stripe_api, refusing_address, monkeypatch
+):
+    monkeypatch.setenv("http_proxy", refusing_address)
+    monkeypatch.setenv("no_proxy", "fd00::/8,[::1],127.0.0.1")
+    assert list(Stripe(url=stripe_api.url).entries()) == []
+
+    monkeypatch.setenv("no_proxy", "fd00::/8")
+    with pytest.raises(Exception, match="cannot reach Stripe"):
+        list(Stripe(url=stripe_api.url).entries())

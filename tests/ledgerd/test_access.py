@@ -193,6 +193,17 @@ def test_a_token_expires_and_can_be_revoked(server):
     assert (states["ann"], states["bob"]) == ("revoked", "expired")
 
 
+def test_a_body_that_comes_after_its_token_was_revoked_is_refused(server):
+    def slowly():
+        yield b" "
+        time.sleep(0.5)
+        cli(server.home, "token", "revoke", "late")
+        yield b'{"op": "expire", "id": "too-late"}'
+
+    client = server.acting_as("admin", name="late")
+    assert client.post("/v1/commands", content=slowly()).status_code == 401
+
+
 def test_no_secret_is_kept(scene):
     token = token_for(scene.home, "admin")
     with Server(scene.home) as server:
