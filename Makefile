@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 PORT ?= 9092
 BENCHMARKS := $(addprefix bench-,write import streams scale reading paths http speculation reconcile journal)
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# The tests start thousands of processes, which may be set to keep no bytecode of their own.
+PACKAGES := assurance cli ledger ledgerd projections reconciliation speculation
 # The core's tests, which together take under a minute.
 QUICK := $(patsubst %,tests/%.py, \
 	$(addprefix ledger/test_,form format lifecycle locks merkle python_api refusals results retries time) \
@@ -33,7 +35,8 @@ check: lint
 	$(BIN)/pytest --quiet --numprocesses 2 -m 'not server' $(QUICK)
 
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/python -m compileall -q $(PACKAGES)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

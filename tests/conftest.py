@@ -12,6 +12,14 @@ from quarter import write_quarter
 from scenario import ROOT, Scenario
 from world import World
 
+# These take minutes each, and would keep one worker busy long after the others had finished.
+FIRST = ["test_outages", "test_stripe_drill", "test_drill", "test_nights", "test_docs"]
+
+
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(FIRST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(FIRST)))
+
 
 def pytest_itemcollected(item):
     if {"broker", "postgres", "world"}.intersection(item.fixturenames):

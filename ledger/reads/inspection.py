@@ -115,6 +115,8 @@ def ask_snapshot[T](home: Home, ask: Callable[[State], T]) -> tuple[T] | None:
 
     try:
         return read_snapshot(home, answer)
+    except snapshot_file.Unchecked:
+        return None
     except (apsw.Error, OSError, msgspec.DecodeError) as error:
         if damage := snapshot_file.damage_in(error):
             _logger.warning("reading the log in place of %s: %s", home.snapshot, damage)

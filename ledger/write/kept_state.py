@@ -59,7 +59,7 @@ class KeptState:
                     raise
                 if not has_lock:
                     raise NeedsLock from None
-                self._remove(damage)
+                self._remove(None if type(error) is snapshot_file.Unchecked else damage)
                 return self._caught_up(work, has_lock)
         except apsw.Error as error:
             raise Unavailable(f"cannot use {self._home.snapshot}: {error}") from error
@@ -151,8 +151,9 @@ class KeptState:
             return self._home.snapshot.stat().st_ino
         return None
 
-    def _remove(self, damage: str) -> None:
-        _logger.warning("rebuilding %s from the log: %s", self._home.snapshot, damage)
+    def _remove(self, damage: str | None) -> None:
+        if damage is not None:
+            _logger.warning("rebuilding %s from the log: %s", self._home.snapshot, damage)
         sqlite_files.remove(self._home.snapshot)
 
     def _start_over(self) -> None:
