@@ -100,7 +100,7 @@ def main(kept: Path, scratch: Path) -> None:
     rates({"10M": long, "1M held": scratch / "held"})
     whole_processes(scratch / "empty", long)
     for name, is_expiry in (("kill switch", False), ("expiry", True)):
-        for count in (10_000, 100_000):
+        for count in (10_000, 300_000):
             (seconds, events), megabytes = in_process(partial(wave, count, is_expiry))
             rate = f"{events / seconds:,.0f} events a second"
             print(f"{name:12}{count:8,} holds: {seconds:.2f} s, {rate}, {megabytes:.0f} MB")
