@@ -11,7 +11,7 @@ from ledger.model.bodies import Kind
 from ledger.model.commands import StoredResult
 from ledger.model.events import SpeculationTicket, TicketPrepared
 from ledger.model.instants import Instant, to_datetime, to_text
-from ledger.rules import guards
+from ledger.rules import guards, waves
 from ledger.state.records import Ticket
 from ledger.state.view import State
 from ledger.stores.interfaces import Store
@@ -56,7 +56,7 @@ def intent(state: State, store: Store, id: str) -> dict[str, Any] | None:
 
 def hold_arguments(state: State, store: Store, id: str, now: Instant) -> dict[str, Any] | None:
     ticket = guards.find_ticket(state, id)
-    _require_live(ticket, now)
+    _require_live(state, ticket, now)
     if ticket.hold is None or (digest := ticket.hold.arguments_digest) is None:
         return None
     return msgspec.json.decode(_content(store, ticket, "arguments", digest), type=dict[str, Any])
@@ -81,15 +81,17 @@ def prepared_result(
 ) -> FetchedResult:
     ticket = guards.find_ticket(state, id)
     guards.check_generation(state, ticket, generation)
-    _require_live(ticket, now)
+    _require_live(state, ticket, now)
     if ticket.state != "PREPARED":
         raise Refusal(Code.BAD_TRANSITION, f"ticket {id} is {ticket.state}, not PREPARED")
     return _result(state, store, ticket, now)
 
 
-def _require_live(ticket: Ticket, now: Instant) -> None:
+def _require_live(state: State, ticket: Ticket, now: Instant) -> None:
     guards.check_not_expired(ticket)
     guards.check_live(ticket)
+    if waves.will_discard(state, ticket):
+        raise Refusal(Code.TICKET_CLOSED, f"ticket {ticket.id} is being discarded")
     if now >= ticket.expires_at:
         raise Refusal(Code.EXPIRED, f"ticket {ticket.id} expired at {to_text(ticket.expires_at)}")
 

@@ -26,7 +26,7 @@ from ledger.stores import server_of, sqlite_files
 from ledger.stores.stored_log import StoredLog
 
 # More than a writer ever leaves unsaved.
-_TAIL_EVENTS_MAX = 200_000
+TAIL_EVENTS_MAX = 200_000
 
 _logger = logging.getLogger("specledger")
 
@@ -127,7 +127,7 @@ def catch_up_in_memory(snapshot: Snapshot, log: StoredLog) -> bool:
     """False if it is not this log's, or so far behind that the rest would not fit."""
     if not snapshot.attach():
         return False
-    if (end := log.reader.end()) - snapshot.state.head.position > _TAIL_EVENTS_MAX:
+    if (end := log.reader.end()) - snapshot.state.head.position > TAIL_EVENTS_MAX:
         return False
     snapshot.catch_up(write_behind=False, until=end)
     return True

@@ -142,7 +142,8 @@ def ticket(reading: Reading, ticket: str) -> TicketStanding:
     """Where a ticket stands."""
     if (found := reading.state.tickets.get(ticket)) is None:
         raise Refusal(Code.NOT_FOUND, f"there is no ticket {ticket}")
-    return TicketStanding(found.state, found.tool_digest)
+    is_ending = found.is_live and waves.will_discard(reading.state, found)
+    return TicketStanding("DISCARDED" if is_ending else found.state, found.tool_digest)
 
 
 def hold(reading: Reading, hold: str) -> HoldStanding:
@@ -184,8 +185,12 @@ def needs_second_person(
 
 def outbox(reading: Reading) -> list[OutboxEntry]:
     """The 1,000 oldest releases and effects that are waiting for an executor."""
-    tasks = delivery_outbox.tasks_since(reading.state, 0)[:_OUTBOX_ENTRIES_MAX]
-    return [OutboxEntry(task.kind, task.id, list(task.tools)) for task in tasks]
+    state = reading.state
+    return [
+        OutboxEntry(task.kind, task.id, list(task.tools))
+        for task in delivery_outbox.tasks_since(state, 0)[:_OUTBOX_ENTRIES_MAX]
+        if task.kind == "release" or not waves.will_withhold(state, state.effects.peek(task.id))
+    ]
 
 
 def intent(reading: Reading, effect: str) -> dict[str, Any] | None:

@@ -8,7 +8,7 @@ from ledger.model.events import Downstream, HoldState, ProposedUndo, PublishedTo
 from ledger.model.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 13
+LAYOUT = 14
 
 type TicketState = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
@@ -253,6 +253,8 @@ class Effect(Record):
     is_reversed: bool = False
     undos: list[str] = []
     next_undo: int = 1
+    # For an undo: how much of it stands in for earlier ones that failed.
+    makes_up: int = 0
     # What the undos that have not failed add up to. With no hold, the whole counts as 1.
     undone: int = 0
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
-from ledger.errors import Code, Unavailable
+from ledger.errors import BrokenLog, Code, Unavailable
 from ledger.home import Home
 from ledger.model.access import Caller
 from ledger.model.parsing import Request
@@ -68,6 +68,9 @@ class LocalEngine:
                 check_scope(caller, state, terms, now)
             return lookup(Reading(state, store, now, caller is None or caller.may_deliver), **terms)
 
+        # With no lock, a body can be deleted between reading the state and reading the body.
+        with suppress(BrokenLog):
+            return self._read(read)
         return self._read(read)
 
     def read_state[T](self, read: Callable[[State], T]) -> T:
@@ -82,7 +85,8 @@ class LocalEngine:
         with closing(open_store(self._home)) as store:
             if found := inspection.ask_snapshot(self._home, lambda state: read(state, store)):
                 return found[0]
-            # A writer may be rebuilding the snapshot, and waiting for it beats doing the same.
-            with suppress(NeedsLock):
-                return self._group.with_writer(through)
+            # A writer may be rebuilding the snapshot. On a long log, waiting beats doing the same.
+            if store.end() > inspection.TAIL_EVENTS_MAX:
+                with suppress(NeedsLock):
+                    return self._group.with_writer(through)
             return inspection.inspect(self._home, read, store)

@@ -1,5 +1,7 @@
 """Reading a request's body, within its token's quota."""
 
+import time
+
 from starlette.requests import Request
 
 from ledger.errors import Code
@@ -7,14 +9,16 @@ from ledgerd.http.answers import TurnedAway
 from ledgerd.http.headers import header
 from ledgerd.http.limits import BODY_BYTES_MAX
 from ledgerd.http.quotas import Budget
-from ledgerd.identities import Identity
+from ledgerd.identities import Identities, Identity
 
 # The limit on connections is enough for bodies this small, so uploads never crowd them out.
 SMALL_BYTES = 16 * 2**10
+_SLOW_SECONDS = 0.05
 
 
 class Uploads:
-    def __init__(self, quota_bytes: int, what: str) -> None:
+    def __init__(self, identities: Identities, quota_bytes: int, what: str) -> None:
+        self._identities = identities
         self._budget = Budget(quota_bytes, what)
 
     async def read(self, request: Request, identity: Identity) -> bytes:
@@ -23,6 +27,7 @@ class Uploads:
             raise _too_large(BODY_BYTES_MAX)
         chunks: list[bytes] = []
         size = taken = 0
+        started = time.monotonic()
         try:
             while (message := await request.receive())["type"] == "http.request":
                 chunks.append(message["body"])
@@ -32,6 +37,8 @@ class Uploads:
                     self._budget.take(identity, size - taken)
                     taken = size
                 if not message.get("more_body"):
+                    if time.monotonic() - started > _SLOW_SECONDS:  # It may be revoked by now.
+                        await self._identities.of_request(request)
                     return b"".join(chunks)
             raise _cut_short()
         except BaseException:

@@ -1,6 +1,5 @@
 """`POST /v1/commands` and `/v1/imports`."""
 
-import time
 from codecs import BOM_UTF8
 
 from starlette.requests import Request
@@ -20,14 +19,13 @@ from ledgerd.http.quotas import Budget
 from ledgerd.identities import Identity
 from ledgerd.service import Service
 
-_SLOW_BODY_SECONDS = 0.05
 _OPERATORS_OPS = OPS_BY_ROLE[Role.OPERATOR]
 
 
 class Commands:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._uploads = Uploads(8 * BODY_BYTES_MAX, "bytes of commands waiting")
+        self._uploads = Uploads(service.identities, 8 * BODY_BYTES_MAX, "bytes of commands waiting")
         self._commands = Budget(3 * COMMANDS_MAX, "commands waiting")
         self._urgent = Budget(3 * COMMANDS_MAX, "operator's commands waiting")
 
@@ -35,11 +33,8 @@ class Commands:
         identity = await self._service.identities.of_request(request)
         if imported:
             identity.acting_as([Role.ADMIN])
-        checked_at = time.monotonic()
         body = await self._uploads.read(request, identity)
         try:
-            if time.monotonic() - checked_at > _SLOW_BODY_SECONDS:  # It may be revoked by now.
-                await self._service.identities.of_request(request)
             content = parse_json(body.removeprefix(BOM_UTF8))
             results = await self._results(
                 identity, content if isinstance(content, list) else [content], imported

@@ -32,7 +32,9 @@ class ShelfChanges:
         self._service = service
         # Its own threads, since a write can wait for the store where a read would not.
         self._lane = Lane(2, 512, "statements waiting")
-        self._uploads = Uploads(4 * BODY_BYTES_MAX, "bytes of statements waiting")
+        self._uploads = Uploads(
+            service.identities, 4 * BODY_BYTES_MAX, "bytes of statements waiting"
+        )
 
     async def answer(self, request: Request) -> Response:
         identity = await self._service.identities.of_request(request)

@@ -10,12 +10,13 @@ from contextlib import closing
 
 import pytest
 
-from ledger import Ledger, lookups
+from ledger import Ledger, Refusal, lookups
 from ledger.home import Home
 from ledger.reads import questions
 from ledger.recovery import backup
 from ledger.stores import sqlite_files
 from ledger.stores.locks import Turnstile
+from ledger.stores.sqlite.writer import SqliteStore
 from machine import program
 from scenario import (
     SPECLEDGER,
@@ -84,6 +85,21 @@ def test_reads_need_no_lock_even_beside_a_command_that_waits_for_it(scene):
             assert read(scene.ledger) == (True, {"card": "1"}, 1)
             assert not waiting.done()
         assert waiting.result()["ok"]
+
+
+def test_a_body_that_goes_while_it_is_looked_up_is_no_broken_log(scene, monkeypatch):
+    scene.given(hold("h", arguments={"card": "1"}))
+    body = SqliteStore.body
+
+    def after_a_discard(*given):
+        monkeypatch.setattr(SqliteStore, "body", body)
+        with Ledger.open(scene.home) as other:
+            other.apply(discard("h"))
+        return body(*given)
+
+    monkeypatch.setattr(SqliteStore, "body", after_a_discard)
+    with pytest.raises(Refusal, match="DISCARDED"):
+        scene.ledger.hold_arguments("h")
 
 
 def test_a_wait_lasts_while_the_holder_shows_progress(tmp_path):

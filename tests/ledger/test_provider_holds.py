@@ -241,6 +241,8 @@ def test_each_failed_refund_stays_until_its_whole_amount_is_made_up_for(scene):
     assert status_of(scene.home).failed_undos == ["p/h/undo/1"]
     scene.given(compensate("p/h", amount=39))
     assert status_of(scene.home).failed_undos == []
+    scene.given(record("p/h/undo/5", "failed"))
+    assert status_of(scene.home).failed_undos == ["p/h/undo/5"]
 
 
 def test_failing_an_accepted_refund_by_hand_does_not_get_round_the_second_person(scene):

@@ -7,7 +7,7 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from ledger import Ledger, lookups
+from ledger import Ledger, Refusal, lookups
 from ledger.api import LocalEngine
 from ledger.home import Home
 from ledger.model.events import CommandPaused, SchemaPublished
@@ -138,6 +138,10 @@ def test_a_kill_switch_holds_from_its_first_commit(scene, small_parts):
     with closing(Turnstile(scene.home, "writer", 100)) as frozen, frozen:
         assert scene.ledger.look_up(lookups.effect, effect="p8/w8").state == "withheld"
         assert not scene.ledger.look_up(lookups.hold, hold="h8").may_be_placed
+        assert scene.ledger.look_up(lookups.ticket, ticket="h8").state == "DISCARDED"
+        assert scene.ledger.look_up(lookups.outbox) == []
+        with pytest.raises(Refusal, match="being discarded"):
+            scene.ledger.hold_arguments("h8")
     assert scene.code(claim("p8/w8")) == "withheld"
     assert scene.code(promote("h0")) == "ticket_closed"
 

@@ -39,18 +39,19 @@ def _undo_queued(state: State, event: e.UndoQueued) -> None:
     undone = state.effects.edit(event.undoes)
     undone.undos.append(event.effect)
     undone.next_undo = max(undone.next_undo, int(event.effect.rpartition("/")[2]) + 1)
-    _make_up(state, event.ticket, event.amount or 1)
     undone.undone += event.amount or 1
-    _queue(state, event).undoes = event.undoes
+    undo = _queue(state, event)
+    undo.undoes = event.undoes
+    _make_up(state, undo)
 
 
 @on(e.BreakUndoQueued)
 def _break_undo_queued(state: State, event: e.BreakUndoQueued) -> None:
     undone = state.excess_undone.get(event.ticket) or 0
     state.excess_undone.put(event.ticket, undone + (event.amount or 1))
-    _make_up(state, event.ticket, event.amount or 1)
     undo = _queue(state, event)
     undo.undoes, undo.is_for_break = event.undoes, True
+    _make_up(state, undo)
 
 
 @on(e.UndosProposed)
@@ -98,9 +99,11 @@ def _effect_failed(state: State, event: e.EffectFailed | e.EffectReversed) -> No
     if effect.undoes is not None:
         if effect.is_reversed or effect.is_pending:
             state.tickets.edit(effect.ticket).undone_in_vain += effect.amount or 1
-        if (effect.is_reversed or effect.attempts) and not event.imported:
+        # One that was cancelled unsent leaves owing only what it stood in for.
+        lacking = (effect.amount or 1) if effect.is_reversed or effect.attempts else effect.makes_up
+        if lacking and not event.imported:
             earlier = state.failed_undos.get(effect.ticket)
-            owed = {**(earlier.owed if earlier else {}), effect.id: effect.amount or 1}
+            owed = {**(earlier.owed if earlier else {}), effect.id: lacking}
             state.failed_undos.put(effect.ticket, FailedUndos(event.position, owed))
     if effect.is_for_break:
         state.excess_undone.put(
@@ -128,14 +131,15 @@ def _effect_resumed(state: State, event: e.EffectResumed) -> None:
     _move_effect(state, event.effect, event.state)
 
 
-def _make_up(state: State, ticket: str, amount: int) -> None:
+def _make_up(state: State, undo: Effect) -> None:
     """A new undo stands in for failed ones: first for one of its own size, then for the oldest."""
-    if state.failed_undos.get(ticket) is None:
+    if state.failed_undos.get(undo.ticket) is None:
         return
-    owed = state.failed_undos.edit(ticket).owed
+    owed, amount = state.failed_undos.edit(undo.ticket).owed, undo.amount or 1
     for id in sorted(owed, key=lambda id: owed[id] != amount):
         covered = min(owed[id], amount)
         owed[id], amount = owed[id] - covered, amount - covered
+        undo.makes_up += covered
         if not owed[id]:
             del owed[id]
 

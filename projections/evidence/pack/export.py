@@ -64,7 +64,8 @@ def export(
     with closing(_Draft(folder)) as draft:
         # What the cache says is about to be signed.
         for fault in verify(source, home, lodged=order.lodged, progress=progress).findings:
-            raise BadEvidence(f"the log does not verify: {fault.message}", fault.position)
+            lead = "" if fault.kind == "cache_altered" else "the log does not verify: "
+            raise BadEvidence(lead + fault.message, fault.position)
         with open_books(source, home, progress=progress) as books:
             notary = Notary(keeper, last, books.projector)
             reports.prepare(books, order.period, seed=order.seed, sample_size=order.sample_size)
