@@ -20,9 +20,11 @@ from ledger.reads.body_reading import FetchedResult
 from ledger.remote.engine import RemoteEngine
 from ledger.state.view import State
 from ledger.stores import refuse_token, server_of
+from ledger.stores.interfaces import HabitTable
 from ledger.typed import TypedMethods
 from ledger.write.backlog import Backlog
 from ledger.write.engine import LocalEngine
+from ledger.write.habits import Habits
 from ledger.write.judge import Authorizer, Clock, Judge, PromotionRequest
 from ledger.write.observer import Observer
 lazy from ledger.write.async_commit import AsyncCommit
@@ -43,6 +45,8 @@ class Engine(Protocol):
 
     def read_state[T](self, read: Callable[[State], T]) -> T: ...
 
+    def open_habits(self) -> HabitTable: ...
+
     def check_writable(self) -> None: ...
 
     def close(self) -> None: ...
@@ -58,6 +62,7 @@ class Ledger(TypedMethods):
         self._observer = Observer(self.apply_many)
         # For specledger's own use.
         self.backlog = Backlog(home.backlog, self.apply_many)
+        self.habits = Habits(engine.open_habits())
 
     @classmethod
     def open(
@@ -162,6 +167,7 @@ class Ledger(TypedMethods):
     def close(self) -> None:
         self.backlog.close()
         self._observer.close()
+        self.habits.close()
         self._engine.close()
 
     def __enter__(self) -> Self:

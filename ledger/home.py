@@ -32,6 +32,7 @@ class Home:
         self.alerts = self.path / "alerts.sqlite"
         self.alerts_fault = self.path / "alerts.fault"
         self.tokens = self.path / "tokens.sqlite"
+        self.habits = self.path / "habits.sqlite"
         self.statements = self.path / "statements"
         self.backlog = self.path / "backlog"
         self.last_policy = self.path / "last.policy"

@@ -10,6 +10,7 @@ from ledger.model.access import Caller
 from ledger.model.instants import to_text
 from ledger.model.parsing import COMMIT_COMMANDS_MAX, Request
 from ledger.model.results import Result, unrecorded
+from ledger.remote.habits import RemoteHabits
 lazy from ledger.remote.client import Client
 
 _REQUEST_BYTES_MAX = 2 * 2**20
@@ -49,6 +50,9 @@ class RemoteEngine:
 
     def read_state[T](self, read: Callable[..., T]) -> T:
         raise BadInput(f"this needs the store itself: run it in the home of {self._client.url}")
+
+    def open_habits(self) -> RemoteHabits:
+        return RemoteHabits(self._client)
 
     def check_writable(self) -> None:
         raise BadInput(f"ask {self._client.url} for /readyz")

@@ -9,10 +9,19 @@ from ledger.home import Home, is_url
 from ledger.settings import load_settings
 lazy from ledger.remote.reader import RemoteReader
 lazy from ledger.remote.shelf import RemoteShelf
-lazy from ledger.stores.interfaces import Archive, Lock, LogReader, Shelf, Store, TokenTable
+lazy from ledger.stores.interfaces import (
+    Archive,
+    HabitTable,
+    Lock,
+    LogReader,
+    Shelf,
+    Store,
+    TokenTable,
+)
 lazy from ledger.stores.leases import FileLease
 lazy from ledger.stores.locks import Turnstile
 lazy from ledger.stores.postgres.archive import PostgresArchive
+lazy from ledger.stores.postgres.habits import PostgresHabits
 lazy from ledger.stores.postgres.link import PostgresLink
 lazy from ledger.stores.postgres.locks import AdvisoryLease, AdvisoryLock
 lazy from ledger.stores.postgres.reader import PostgresReader
@@ -20,6 +29,7 @@ lazy from ledger.stores.postgres.shelf import PostgresShelf
 lazy from ledger.stores.postgres.tokens import PostgresTokens
 lazy from ledger.stores.postgres.writer import PostgresStore
 lazy from ledger.stores.sqlite.archive import SqliteArchive
+lazy from ledger.stores.sqlite.habits import SqliteHabits
 lazy from ledger.stores.sqlite.reader import SqliteReader
 lazy from ledger.stores.sqlite.shelf import FolderShelf
 lazy from ledger.stores.sqlite.tokens import SqliteTokens
@@ -71,6 +81,12 @@ def tokens_of(home: Home) -> TokenTable:
     if link := _postgres_link(home):
         return PostgresTokens(link)
     return SqliteTokens(home, _timeout_ms(home))
+
+
+def habits_of(home: Home) -> HabitTable:
+    if link := _postgres_link(home):
+        return PostgresHabits(link)
+    return SqliteHabits(home, _timeout_ms(home))
 
 
 def shelf_of(home: Home) -> Shelf:

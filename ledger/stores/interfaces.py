@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from ledger.errors import Unavailable
 from ledger.log.source import Page
 from ledger.model.bodies import Body, Kind
+from ledger.model.habits import Counts, HabitCounts
 
 PAGE_EVENTS = 10_000
 PAGE_BYTES = 16 * 2**20
@@ -124,6 +125,18 @@ class Shelf(Protocol):
 
     def delete(self, names: Collection[str]) -> None:
         """Leave no copy of them in the store's own files."""
+
+
+class HabitTable(Protocol):
+    """What tool sessions have learned. It is made by the first `add`. Threads can share it."""
+
+    def add(self, counts: Counts) -> None: ...
+
+    def read(self, since: int) -> HabitCounts: ...
+
+    def forget(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class TokenTable(Protocol):

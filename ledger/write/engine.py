@@ -14,9 +14,9 @@ from ledger.reads.lookups import Reading
 from ledger.rules.scope import check_scope
 from ledger.settings import load_settings
 from ledger.state.view import State
-from ledger.stores import open_store
+from ledger.stores import habits_of, open_store
 from ledger.stores.delivery_errors import wipe_errors
-from ledger.stores.interfaces import Store
+from ledger.stores.interfaces import HabitTable, Store
 from ledger.write.group_commit import Busy, GroupCommit
 from ledger.write.judge import Judge
 from ledger.write.kept_state import NeedsLock
@@ -52,6 +52,9 @@ class LocalEngine:
                 for result in results
             ]
         return results
+
+    def open_habits(self) -> HabitTable:
+        return habits_of(self._home)
 
     def check_writable(self) -> None:
         self._group.check_writable()

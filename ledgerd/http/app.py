@@ -8,15 +8,18 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ledger.errors import Code, Refusal, SpecledgerError
+from ledger.model.access import Role
 from ledger.remote.client import Problem
 from ledgerd.http import openapi
 from ledgerd.http.answers import TurnedAway, headers_for, json_response, problem_of
+from ledgerd.http.changes import Changes
 from ledgerd.http.commands import Commands
+from ledgerd.http.habits import add_habits, forget_habits
 from ledgerd.http.health import Health
 from ledgerd.http.pages import Pages
 from ledgerd.http.quotas import Lane
 from ledgerd.http.reads import READS, Read
-from ledgerd.http.shelf import ShelfChanges
+from ledgerd.http.shelf import change_shelf
 from ledgerd.service import Service
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -34,10 +37,13 @@ class Api:
         self._own_lanes = {"/v1/query": self._sql, "/v1/status": Lane(2, 512, "reads waiting")}
         self._document = cache(openapi.document)
         commands, pages = Commands(service), Pages(service, self._quick, self._heavy, self._sql)
+        statements, habits = Changes(service, "statements"), Changes(service, "habits")
         self.routes: dict[tuple[str, str], Endpoint] = {
             ("POST", "/v1/commands"): commands.answer,
             ("POST", "/v1/imports"): partial(commands.answer, imported=True),
-            ("POST", "/v1/shelf_changes"): ShelfChanges(service).answer,
+            ("POST", "/v1/shelf_changes"): statements.route(change_shelf, Role.ADMIN),
+            ("POST", "/v1/add_habits"): habits.route(add_habits, Role.SELECTOR),
+            ("POST", "/v1/forget_habits"): habits.route(forget_habits, Role.ADMIN),
             **{("GET", read.path): partial(self._read, read) for read in READS},
             ("GET", "/healthz"): self._health.liveness,
             ("GET", "/readyz"): self._health.readiness,

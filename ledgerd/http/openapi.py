@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from ledger.model.commands import OPS
+from ledger.model.habits import Counts
 from ledger.remote.client import Problem
 from ledger.remote.shelf import ShelfChange
 from ledgerd.http.limits import COMMANDS_MAX
@@ -46,9 +47,10 @@ def document() -> dict[str, Any]:
         reduce(operator.or_, OPS.values()),
         Problem,
         ShelfChange,
+        Counts,
         *(read.answer_type for read in READS),
     ]
-    (command, problem, shelf_change, *answers), schemas = msgspec.json.schema_components(
+    (command, problem, shelf_change, counts, *answers), schemas = msgspec.json.schema_components(
         types, ref_template=_REFERENCE
     )
     # JSON Schema's patterns are JavaScript's, which has no \A or \Z.
@@ -68,6 +70,18 @@ def document() -> dict[str, Any]:
             "change_shelf",
             "Store or delete the remembered rows of statements. Roles: admin.",
             shelf_change,
+            {"type": "object"},
+        ),
+        "/v1/add_habits": _post(
+            "add_habits",
+            "Add to how often each key was tried, and was right. Roles: selector, admin.",
+            counts,
+            {"type": "object"},
+        ),
+        "/v1/forget_habits": _post(
+            "forget_habits",
+            "Delete all that tool sessions have learned. Roles: admin.",
+            {"type": "object", "additionalProperties": False},
             {"type": "object"},
         ),
         "/v1/imports": _post(

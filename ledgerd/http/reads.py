@@ -16,6 +16,7 @@ from ledger.model.access import Caller, Role
 from ledger.reads import lookups
 from ledger.remote.reader import LogPage
 from ledger.stores.interfaces import PAGE_EVENTS
+from ledgerd.http.habits import habits
 from ledgerd.http.shelf import shelf, shelf_part
 from ledgerd.limited_sql import ROWS_MAX, Rows, run_limited
 from ledgerd.service import Service
@@ -172,6 +173,7 @@ READS = [
     Read(lookups.first_sights, *READERS),
     Read(status, *READERS),
     Read(log, *READERS),
+    Read(habits, *READERS, Role.SELECTOR),
     Read(shelf, *READERS),
     Read(shelf_part, *READERS),
     *(

@@ -70,6 +70,9 @@ ROUTES = {
     "POST /release": "operator",
     "POST /v1/imports": "",
     "POST /v1/shelf_changes": "",
+    "GET /v1/habits": f"{READERS} selector",
+    "POST /v1/add_habits": "selector",
+    "POST /v1/forget_habits": "",
 }
 OPEN = ["GET /healthz", "GET /readyz", "GET /openapi.json", "POST /sign-in", "POST /sign-out"]
 
