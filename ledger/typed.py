@@ -339,6 +339,11 @@ class TypedMethods(ABC):
     ) -> Receipt:
         return self._call("record_observations", Receipt, locals())
 
+    def record_trace(
+        self, *, run: str, revision: int, principal: str, trace_id: str, id: str | None = None
+    ) -> Receipt:
+        return self._call("record_trace", Receipt, locals())
+
     def record_gate(
         self,
         checks: Sequence[Mapping[str, Any]],

@@ -51,6 +51,7 @@ VIEWS = (
     "violations",
     "violation_effects",
     "observations",
+    "traces",
     "gates",
     "event_subjects",
     "event_texts",

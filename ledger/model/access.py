@@ -25,7 +25,7 @@ OPS_BY_ROLE: dict[Role, frozenset[str]] = {
     Role.AUDITOR: frozenset(),
     Role.SELECTOR: frozenset(
         {"set_plan", "set_versions", "issue_ticket", "issue_hold", "advance", "discard", "decide"}
-        | {"promote", "record_observations", "start_call", "end_call"}
+        | {"promote", "record_observations", "record_trace", "start_call", "end_call"}
         | {"issue_direct_hold", "take_hold", "record_placement"}
     ),
     Role.EXECUTOR: frozenset(

@@ -359,7 +359,7 @@ class ToolUse(Fields):
 
 class Observation(Fields, kw_only=True):
     run: Name
-    kind: Literal["branches", "run_ahead"]
+    kind: Literal["branches", "run_ahead", "session"]
     mode: Literal["speculated", "control", "normal", "shadow", "silent"]
     outcome: Literal["hit", "miss", "aborted", "none"]
     started_at: Time
@@ -379,6 +379,13 @@ class Observation(Fields, kw_only=True):
 
 class RecordObservations(Command, tag="record_observations"):
     observations: Annotated[list[Observation], Meta(min_length=1)]
+
+
+class RecordTrace(Command, tag="record_trace"):
+    run: Name
+    revision: Positive
+    principal: Name
+    trace_id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 
 
 class Timed(Command):

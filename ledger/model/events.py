@@ -565,6 +565,13 @@ class SpeculationObserved(Event):
     wasted_tokens: int
 
 
+class TraceLinked(Event):
+    run: str
+    revision: int
+    principal: str
+    trace_id: str
+
+
 class GateCheck(Struct):
     name: str
     ok: bool

@@ -86,6 +86,9 @@ class HoldStanding(msgspec.Struct):
 class TicketStanding(msgspec.Struct):
     state: TicketState
     tool_digest: str
+    # The op that discarded it, such as `publish_policy`.
+    discarded_by: str | None = None
+    is_dropped: bool = False
 
 
 class OutboxEntry(msgspec.Struct):
@@ -142,8 +145,10 @@ def ticket(reading: Reading, ticket: str) -> TicketStanding:
     """Where a ticket stands."""
     if (found := reading.state.tickets.get(ticket)) is None:
         raise Refusal(Code.NOT_FOUND, f"there is no ticket {ticket}")
-    is_ending = found.is_live and waves.will_discard(reading.state, found)
-    return TicketStanding("DISCARDED" if is_ending else found.state, found.tool_digest)
+    state, discarded_by = found.state, found.discarded_by
+    if found.is_live and waves.will_discard(reading.state, found):
+        state, discarded_by = "DISCARDED", reading.state.head.paused_op
+    return TicketStanding(state, found.tool_digest, discarded_by, found.dropped)
 
 
 def hold(reading: Reading, hold: str) -> HoldStanding:

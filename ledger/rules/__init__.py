@@ -59,6 +59,7 @@ RULES: dict[type[c.Command], Callable[[State, Any, Instant], Iterator[Event]]] =
     c.RejectUndos: undos.reject_undos,
     c.Erase: erasure.erase,
     c.RecordObservations: observations.record_observations,
+    c.RecordTrace: observations.record_trace,
     c.RecordGate: observations.record_gate,
     c.RecordRestore: recovery.record_restore,
     c.SettleFinding: recovery.settle_finding,

@@ -2,8 +2,15 @@
 
 from collections.abc import Iterator
 
-from ledger.model.commands import RecordGate, RecordObservations
-from ledger.model.events import Event, GateCheck, GateJudged, SpeculationObserved, ToolUse
+from ledger.model.commands import RecordGate, RecordObservations, RecordTrace
+from ledger.model.events import (
+    Event,
+    GateCheck,
+    GateJudged,
+    SpeculationObserved,
+    ToolUse,
+    TraceLinked,
+)
 from ledger.model.instants import Instant, from_datetime
 from ledger.state.view import State
 
@@ -28,6 +35,10 @@ def record_observations(state: State, command: RecordObservations, now: Instant)
             tokens=seen.tokens,
             wasted_tokens=seen.wasted_tokens,
         )
+
+
+def record_trace(state: State, command: RecordTrace, now: Instant) -> Iterator[Event]:
+    yield TraceLinked(command.run, command.revision, command.principal, command.trace_id)
 
 
 def record_gate(state: State, command: RecordGate, now: Instant) -> Iterator[Event]:

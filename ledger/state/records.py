@@ -8,7 +8,7 @@ from ledger.model.events import Downstream, HoldState, ProposedUndo, PublishedTo
 from ledger.model.instants import Instant
 
 # Raise this when a record or the fold changes: snapshots of another layout are rebuilt.
-LAYOUT = 14
+LAYOUT = 15
 
 type TicketState = Literal[
     "ISSUED", "RUNNING", "PREPARED", "VALIDATED", "PROMOTABLE", "PROMOTED", "DISCARDED", "EXPIRED"
@@ -47,6 +47,7 @@ class Head(Record):
     # The latest `CommandPaused`.
     paused_position: int | None = None
     paused_sweeps: list[Sweep] = []
+    paused_op: str | None = None
 
 
 class Policy(Record):
@@ -120,6 +121,7 @@ class Ticket(Record):
     undone_in_vain: int = 0
     # The ticket that stored a body before this one did, for its run and for its principal.
     earlier_bodies: dict[Owner, str | None] | None = None
+    discarded_by: str | None = None
 
     @property
     def is_live(self) -> bool:

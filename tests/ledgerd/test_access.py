@@ -32,7 +32,8 @@ ROLES = ["auditor", "selector", "executor", "operator", "admin", "worker", "hold
 OPS_BY_ROLE = {
     "auditor": "",
     "selector": "set_plan set_versions issue_ticket issue_hold advance discard decide promote "
-    "record_observations start_call end_call issue_direct_hold take_hold record_placement",
+    "record_observations record_trace start_call end_call issue_direct_hold take_hold "
+    "record_placement",
     "executor": "claim_effect record_effect confirm_release expire record_pending reverse_effect "
     "record_placement",
     "operator": "release_hold compensate report_violation resume_effect accept_break "

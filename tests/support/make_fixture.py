@@ -112,6 +112,7 @@ LIVE = [
     s.reverse("take/direct/undo/1"),
     s.start_call("call"),
     s.end_call("call", "raised", error="KeyError"),
+    s.command("record_trace", run="trip", revision=1, principal="user", trace_id="4bf9" * 8),
     s.plan(run="gone", principal="leaver"),
     *s.ready(s.ticket("erased", run="gone", principal="leaver"), intent={"name": "Leaver"}),
     s.ticket("stored", step="read", run="gone", principal="leaver"),

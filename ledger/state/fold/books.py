@@ -28,6 +28,7 @@ from ledger.state.view import POLICY_KEY, State
     e.SpeculationObserved,
     e.StatementTaken,
     e.StatementsErased,
+    e.TraceLinked,
 )
 def _no_change(state: State, event: e.Event) -> None:
     pass
@@ -46,6 +47,7 @@ def _refused(state: State, event: e.CommandRefused) -> None:
 @on(e.CommandPaused)
 def _paused(state: State, event: e.CommandPaused) -> None:
     state.head.paused_position, state.head.paused_sweeps = event.position, event.sweeps
+    state.head.paused_op = event.op
 
 
 @on(e.LedgerRestored)
@@ -177,7 +179,7 @@ def _ticket_dropped(state: State, event: e.TicketDropped) -> None:
 
 @on(e.TicketDiscarded)
 def _ticket_discarded(state: State, event: e.TicketDiscarded) -> None:
-    _end_ticket(state, event.ticket, "DISCARDED")
+    _end_ticket(state, event.ticket, "DISCARDED").discarded_by = event.cause
 
 
 @on(e.TicketPromoted)

@@ -51,6 +51,7 @@ UNION ALL
 SELECT position, concat('observed ', kind, ', ', mode, ': ', outcome, ' (' || reason || ')',
                         ', stopped by ' || boundary)
 FROM log.speculation_observed
+UNION ALL SELECT position, 'linked to trace ' || trace_id FROM log.trace_linked
 UNION ALL SELECT position, concat('ticket ', ticket, ' dropped: ', reason) FROM log.ticket_dropped
 UNION ALL
 SELECT position, concat('ticket ', ticket, ' DISCARDED by ', cause) FROM log.ticket_discarded
