@@ -16,6 +16,7 @@ import msgspec
 
 from ledger.errors import Unavailable
 from ledger.log import catalog
+from ledger.model.ids import GUESS, GUESS_ENDING
 from projections import columns
 
 # Each may use those before it.
@@ -59,6 +60,14 @@ VIEWS = (
 )
 
 FETCH_ROWS = 2_048
+
+_MACROS = (
+    "CREATE MACRO in_period(p) AS p > getvariable('opening_position'); "
+    f"CREATE MACRO conversation_of(run) AS regexp_replace(run, '{GUESS_ENDING}', ''); "
+    # The range adds nothing to the answer, but lets DuckDB skip rows as it reads them.
+    f"CREATE MACRO is_of_run(run, name) AS run BETWEEN name AND name || '{GUESS}g' "
+    "AND name IN (run, conversation_of(run))"
+)
 
 # What `log.headers` says of each event beyond the common fields: the first of these that it has.
 _HEADER_EXTRAS = {
@@ -112,8 +121,7 @@ class Database:
         )
         self.database.execute(
             "SET TimeZone = 'UTC'; SET enable_progress_bar = false; "
-            "SET parquet_metadata_cache = true; SET VARIABLE opening_position = 0; "
-            "CREATE MACRO in_period(p) AS p > getvariable('opening_position')"
+            "SET parquet_metadata_cache = true; SET VARIABLE opening_position = 0; " + _MACROS
         )
 
     def close(self) -> None:

@@ -1,10 +1,12 @@
 """`specledger show`."""
 
+from collections import Counter
 from typing import Annotated
 
 import typer
 
 from ledger.errors import Code, Refusal
+lazy from projections.questions.conversation import CONVERSATION_COLUMNS, condensed
 lazy from projections.questions.story import Story, story_of
 lazy from reconciliation.searching import rows_about
 
@@ -22,6 +24,7 @@ from .history import HISTORY_COLUMNS
 
 # What a story shows of each view. `--json` has every column.
 _SECTIONS = {
+    "traces": ("trace_id", "run", "revision"),
     "tickets": ("ticket", "state", "tool", "run", "revision", "branch", "step", "principal"),
     "holds": ("hold", "state", "downstream", "amount", "unit", "resource", "receipt", "direct"),
     "calls": ("call", "tool", "speculated", "branch", "outcome", "error", "started_at"),
@@ -34,7 +37,7 @@ _SECTIONS = {
 
 def show(
     context: typer.Context,
-    id: Annotated[str, typer.Argument(help="Any receipt, run, effect or break.")],
+    id: Annotated[str, typer.Argument(help="Any receipt, run, effect, break or trace id.")],
     json: Json = False,
     as_of: AsOf = None,
     kafka: Kafka = None,
@@ -56,11 +59,18 @@ def show(
         output.print_json(story)
         return
     output.say(f"{id}: {', '.join(story.kinds) or 'named only in refusals'}")
+    if story.conversation:
+        _print_conversation(story)
+    shown = condensed(story)
     for view, columns in _SECTIONS.items():
-        if rows := getattr(story, view):
+        if rows := getattr(shown, view):
             output.say()
             output.print_rows(rows, columns, json=False)
-    print_history(story)
+    print_history(shown)
+    if left_out := len(story.history) - len(shown.history):
+        output.say()
+        events = output.count(left_out, "more event")
+        output.say(f"The calls and guesses have {events}: add --json, or use `history --run`.")
 
 
 def read_story(
@@ -79,6 +89,13 @@ def _ticket_in_journals(context: typer.Context, reference: str) -> str | None:
     """The log lacks the references that only a provider's file has, such as a second charge's."""
     tickets = {row.ticket for row in rows_about(home_of(context), reference)}
     return tickets.pop() if len(tickets) == 1 else None
+
+
+def _print_conversation(story: Story) -> None:
+    ways = Counter(row["how"] for row in story.conversation)
+    output.say(", ".join(f"{how}: {number:,}" for how, number in ways.most_common()))
+    output.say()
+    output.print_rows(story.conversation, CONVERSATION_COLUMNS, json=False)
 
 
 def print_history(story: Story) -> None:

@@ -19,6 +19,8 @@ from ..options import (
 _STATS = {
     "overall": "Speculations",
     "by_tool": "By tool",
+    "sessions": "Tool sessions",
+    "shadow": "In shadow: what allowing each tool would save",
     "boundaries": "Boundaries",
     "reasons": "Why nothing ran early, or a right guess was of no use",
 }

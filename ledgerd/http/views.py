@@ -18,6 +18,7 @@ from projections.books import open_books
 from projections.database import VIEWS, question_of
 from projections.html.chart import holds_over_time
 from projections.questions import reports
+from projections.questions.conversation import CONVERSATION_COLUMNS, condensed
 from projections.questions.story import Story, story_of
 from projections.questions.tables import write_table
 
@@ -53,7 +54,13 @@ def story(service: Service, query: Query) -> dict[str, Any]:
         if id == id.strip():
             raise
         told = story_of(service.log, service.home, id.strip())
-    return {"story": told, "revisions": _side_by_side(told), "events_shown": _EVENTS_SHOWN}
+    told = condensed(told)
+    return {
+        "story": told,
+        "revisions": _side_by_side(told),
+        "conversation_columns": CONVERSATION_COLUMNS,
+        "events_shown": _EVENTS_SHOWN,
+    }
 
 
 def holds(service: Service, query: Query) -> dict[str, Any]:

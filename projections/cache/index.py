@@ -25,13 +25,16 @@ class Role(IntEnum):
     MAIN = auto()  # The command of a main event or of an expiry.
     CONSEQUENCE = auto()  # The command of any other event.
     SUBJECT = auto()  # A ticket, an effect, a break, or whatever a refusal named.
-    RUN = auto()  # The run of a plan, or of an event that has no revision.
+    RUN = auto()  # The run and the conversation of an event in `OF_RUN`, or with no revision.
     REVISION = auto()  # `<run>\n<revision>`
     POLICY = auto()  # A generation.
     KEY = auto()  # Nothing: it finds each event that states a verifier key.
     REF = auto()  # A downstream's own name for an effect or a release.
+    TRACE = auto()  # A trace id.
 
 
+# These can be all that the log has of a run's revision.
+OF_RUN = ("planSet", "callStarted", "traceLinked")
 # The fields that hold a subject, or a list of them.
 SUBJECT_FIELDS = (
     "ticket",

@@ -7,7 +7,8 @@ from zlib import crc32
 
 import polars as pl
 
-from projections.cache.index import KEY_SHIFT, PLACE_BITS, SUBJECT_FIELDS, Role
+from ledger.model.ids import GUESS_ENDING
+from projections.cache.index import KEY_SHIFT, OF_RUN, PLACE_BITS, SUBJECT_FIELDS, Role
 
 
 def index_of(frames: Mapping[str, pl.DataFrame], after: int) -> bytes:
@@ -36,8 +37,13 @@ def _mentions(event_type: str, frame: pl.DataFrame) -> Iterator[tuple[Role, pl.D
             yield Role.SUBJECT, of(pl.col(field))
     if "revision" in frame:
         yield Role.REVISION, of(pl.concat_str("run", "revision", separator="\n"))
-    if "run" in frame and (event_type in ("planSet", "callStarted") or "revision" not in frame):
-        yield Role.RUN, of(pl.col("run"))
+    if "run" in frame and (event_type in OF_RUN or "revision" not in frame):
+        run = pl.col("run")
+        yield Role.RUN, of(run)
+        conversation = run.str.replace(GUESS_ENDING, "")
+        yield Role.RUN, of(pl.when(conversation != run).then(conversation))
+    if "trace_id" in frame:
+        yield Role.TRACE, of(pl.col("trace_id"))
     if "ref" in frame:
         yield Role.REF, of(pl.col("ref"))
     if "verifier_key" in frame:

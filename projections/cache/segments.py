@@ -23,7 +23,7 @@ from projections.cache.checksums import Damage
 from projections.cache.segment import MANIFEST_FILE, Segment, Stretch, manifest_of
 
 # Raise this when the files or their columns change: segments of another layout are rebuilt.
-_REVISION = 7
+_REVISION = 8
 # The columns follow the schemas. And a reader must meet in the log any schema that it lacks.
 _LAYOUT_SUFFIX = f".{crc32(f'{_REVISION} {catalog.names()}'.encode()):08x}"
 

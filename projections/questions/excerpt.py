@@ -7,6 +7,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+from ledger.model.ids import conversation_of
 from projections import columns
 from projections.cache.index import SUBJECT_FIELDS, Key, Role, look_up
 from projections.cache.projector import Projector
@@ -89,8 +90,10 @@ def keys_of(row: Row) -> list[tuple[Role, str]]:
     keys += zip(repeat(Role.SUBJECT), subjects_of(row))
     if row.get("ref"):
         keys.append((Role.REF, row["ref"]))
-    if "run" in row:
-        keys.append((Role.RUN, row["run"]))
+    if row.get("run"):
+        keys += (Role.RUN, row["run"]), (Role.RUN, conversation_of(row["run"]))
+    if "trace_id" in row:
+        keys.append((Role.TRACE, row["trace_id"]))
     if "revision" in row:
         keys.append(revision_key(row))
     if "generation" in row and "tools" in row:

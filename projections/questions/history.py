@@ -43,8 +43,10 @@ def page_of(books: Books, wanted: Filter, after: int, limit: int | None) -> Page
 
 
 def _conditions(wanted: Filter) -> list[str]:
-    names = {"run": wanted.run, "principal": wanted.principal, "actor": wanted.actor}
+    names = {"principal": wanted.principal, "actor": wanted.actor}
     conditions = [f"{column} = {literal(v)}" for column, v in names.items() if v is not None]
+    if wanted.run is not None:
+        conditions.append(f"is_of_run(run, {literal(wanted.run)})")
     if wanted.tool is not None:
         tool = literal(wanted.tool)
         conditions.append(

@@ -10,10 +10,10 @@ import msgspec
 from ledger.errors import Code, Refusal
 from ledger.home import Home
 from ledger.log.source import Source
-from ledger.model.ids import foreign_id
+from ledger.model.ids import conversation_of, foreign_id, is_guess
 from projections.books import AsOf, Books
 from projections.cache.catching_up import projected
-from projections.cache.index import Key, Role
+from projections.cache.index import OF_RUN, Key, Role
 from projections.cache.projector import Progress, no_progress
 from projections.database import explaining_faults
 from projections.questions.excerpt import Excerpt, Row, revision_key, subjects_of
@@ -45,7 +45,6 @@ _COMMON = {
 }  # fmt: skip
 _ISSUES = ("speculationTicket", "holdTicket")
 _STARTS = (*_ISSUES, "callStarted")
-_OF_RUN = ("planSet", "callStarted")
 
 
 class Story(msgspec.Struct):
@@ -63,6 +62,9 @@ class Story(msgspec.Struct):
     policy_tools: list[Row]
     history: list[Row]
     calls: list[Row]
+    traces: list[Row]
+    # For a tool session's run: its calls and guesses, in order. It is no view.
+    conversation: list[Row]
 
 
 def story_of(
@@ -86,13 +88,15 @@ class _Gathering:
         self._excerpt = excerpt
         self.rows: dict[int, Row] = {}
         self._followed: set[str] = set()
-        roles = (Role.MAIN, Role.CONSEQUENCE, Role.SUBJECT, Role.RUN)
+        roles = (Role.MAIN, Role.CONSEQUENCE, Role.SUBJECT, Role.RUN, Role.TRACE)
         named = self._keep(excerpt.find([Key(role, id) for role in roles]))
         if not named:  # It may be a downstream's name for something of ours, or of its own.
             theirs = [Key(Role.REF, id), Key(Role.SUBJECT, foreign_id(id))]
             named = self._keep(excerpt.find(theirs))
         self.kinds = list(dict.fromkeys(filter(None, (_kind(row, id) for row in named))))
-        self._follow(self._subjects(named, id))
+        of_runs = [row for row in named if _is_of_run(row, id)] + self._traced(named, id)
+        self.is_conversation = not is_guess(id) and any(map(_is_of_session, of_runs))
+        self._follow(self._subjects(named, id) | self._started_in(of_runs))
         self._add_context()
 
     def _subjects(self, named: list[Row], id: str) -> set[str]:
@@ -114,9 +118,18 @@ class _Gathering:
         if main["type"] == "promotionReceipt":  # What its branch went on to do with no tickets.
             of_revision = self._excerpt.find([revision_key(main)])
             subjects |= {row["command"] for row in of_revision if _is_direct(row)}
-        plans = [row for row in named if row["type"] in _OF_RUN and row["run"] == id]
-        of_run = self._keep(self._excerpt.find(list(map(revision_key, plans))))
-        return subjects | {row["command"] for row in of_run if row["type"] in _STARTS}
+        return subjects
+
+    def _traced(self, named: list[Row], id: str) -> list[Row]:
+        """A trace's links, and what tool sessions did for their runs."""
+        links = [row for row in named if row.get("trace_id") == id]
+        of_runs = self._excerpt.find({Key(Role.RUN, row["run"]) for row in links})
+        return links + self._keep(filter(_is_of_session, of_runs))
+
+    def _started_in(self, of_runs: list[Row]) -> set[str]:
+        revisions = {revision_key(row) for row in of_runs if row["type"] in OF_RUN}
+        found = self._keep(self._excerpt.find(revisions))
+        return {row["command"] for row in found if row["type"] in _STARTS}
 
     def _follow(self, subjects: set[str]) -> None:
         while subjects := subjects - self._followed:
@@ -135,6 +148,10 @@ class _Gathering:
         found = self._excerpt.find(revisions | causes | policies)
         # A rival's issue alone would show as a ticket that never moved.
         self._keep(row for row in found if row["type"] not in _STARTS)
+        # A guess belongs to the traces of its conversation.
+        parents = {conversation_of(row["run"]) for row in rows if is_guess(row.get("run") or "")}
+        found = self._excerpt.find([Key(Role.RUN, run) for run in parents])
+        self._keep(row for row in found if "trace_id" in row and row["run"] in parents)
 
     def _keep(self, rows: Iterable[Row]) -> list[Row]:
         kept = [row for row in rows if row["type"] not in _HOUSEKEEPING]
@@ -146,9 +163,20 @@ def _is_direct(row: Row) -> bool:
     return row["type"] == "callStarted" or bool(row.get("direct"))
 
 
+def _is_of_run(row: Row, id: str) -> bool:
+    return (run := row.get("run")) is not None and id in (run, conversation_of(run))
+
+
+def _is_of_session(row: Row) -> bool:
+    is_observed = row["type"] == "speculationObserved" and row["kind"] == "session"
+    return is_observed or is_guess(row["run"])
+
+
 def _kind(row: Row, id: str) -> str | None:
-    if row["type"] in _OF_RUN and row["run"] == id:
+    if row["type"] in OF_RUN and _is_of_run(row, id):
         return "run"
+    if row.get("trace_id") == id:
+        return "trace"
     if row["type"] == "breakFound" and row["key"] == id:
         return "break"
     if (
@@ -179,9 +207,10 @@ def _tell(excerpt: Excerpt, id: str, gathering: _Gathering, position: int, time:
     tickets, holds, decisions, promotions, effects = views
     breaks = list(excerpt.rows("breaks_list", source=None, closed_too=True, now=time))
     policy = list(excerpt.rows("story_policy", id=id))
+    conversation = list(excerpt.rows("story_conversation")) if gathering.is_conversation else []
     return Story(
         id, gathering.kinds, position, tickets, holds, decisions, promotions, effects, breaks,
-        policy, history, view("calls"),
+        policy, history, view("calls"), view("traces"), conversation,
     )  # fmt: skip
 
 

@@ -3,7 +3,7 @@ SELECT * FROM holds
 WHERE position < $before
   AND ($state::VARCHAR IS NULL OR state = $state)
   AND ($downstream::VARCHAR IS NULL OR downstream = $downstream)
-  AND ($run::VARCHAR IS NULL OR run = $run)
+  AND ($run::VARCHAR IS NULL OR is_of_run(run, $run::VARCHAR))
   AND ($tool::VARCHAR IS NULL OR tool = $tool)
 ORDER BY position DESC
 LIMIT $limit

@@ -4,7 +4,7 @@ SELECT hold FROM holds
 WHERE (downstream != 'clear' OR $again)
   AND (state != 'promoted'
        OR hold IN (SELECT ticket FROM effects WHERE state = 'failed' AND undoes IS NULL))
-  AND ($run::VARCHAR IS NULL OR run = $run)
+  AND ($run::VARCHAR IS NULL OR is_of_run(run, $run::VARCHAR))
   AND ($tool::VARCHAR IS NULL OR tool = $tool
        OR hold IN (SELECT ticket FROM ticket_issues LEFT JOIN policy_tools AS entry
                      ON entry.generation = policy_generation AND digest = tool_digest

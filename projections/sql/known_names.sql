@@ -1,6 +1,9 @@
 -- Which of these names has the ledger never heard of? A typo must not pass for "nothing to do".
 SELECT 'run' AS kind, $run::VARCHAR AS name
-WHERE $run NOT IN (SELECT run FROM log.plan_set UNION ALL SELECT run FROM log.call_started)
+WHERE $run IS NOT NULL AND NOT EXISTS (
+    FROM (SELECT run FROM log.plan_set UNION ALL SELECT run FROM log.call_started
+          UNION ALL SELECT run FROM log.trace_linked)
+    WHERE is_of_run(run, $run::VARCHAR))
 UNION ALL
 SELECT 'tool', $tool::VARCHAR
 WHERE $tool NOT IN (

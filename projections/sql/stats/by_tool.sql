@@ -2,7 +2,7 @@
 -- A run's time and tokens count for every tool that it used, so these rows do not add up.
 WITH uses AS (
     SELECT pipelined, outcome, saved_seconds, wasted_tokens, unnest(tools, recursive := true)
-    FROM observations WHERE in_period(position)
+    FROM observations WHERE in_period(position) AND mode != 'shadow'
 )
 SELECT tool, pipelined, count(*) AS runs, count(*) FILTER (outcome = 'hit' AND wasted < calls) AS hits,
        round(hits / nullif(count(*) FILTER (outcome IN ('hit', 'miss')), 0), 3) AS hit_rate,

@@ -9,5 +9,6 @@ WITH started AS (
            NOT direct, running."at", running.actor, running.position
     FROM ticket_issues JOIN log.ticket_advanced AS running USING (ticket) WHERE state = 'RUNNING'
 )
-SELECT started.*, outcome, error, ended_at FROM started LEFT JOIN log.call_ended USING (call)
+SELECT started.*, outcome, error, ended_at, conversation_of(run) AS conversation
+FROM started LEFT JOIN log.call_ended USING (call)
 ORDER BY started.position
