@@ -9,6 +9,7 @@ from speculation.errors import Escaped, NotAllowed, NotApplied, OverLimit, Rejec
 from speculation.files import Files
 from speculation.git import git_versions
 from speculation.holds import HoldTool
+from speculation.loop.session import ToolSession
 from speculation.patches.executor import PatchExecutor
 from speculation.prediction import Conversation, Predictor
 from speculation.running import speculating
@@ -24,6 +25,6 @@ __all__ = [
     "Accepted", "Actions", "Boundary", "Branch", "CannotIsolate", "Checks", "Conversation",
     "DryRunTool", "Escaped", "Exposure", "Files", "HoldTool", "Limits", "NotAllowed", "NotApplied",
     "Outcome", "OverLimit", "PatchExecutor", "Predictor", "ReadTool", "Receipt", "Rejected",
-    "RunAhead", "Sandbox", "Speculation", "Tool", "Workspace", "git_versions", "speculate",
-    "speculating",
+    "RunAhead", "Sandbox", "Speculation", "Tool", "ToolSession", "Workspace", "git_versions",
+    "speculate", "speculating",
 ]  # fmt: skip

@@ -16,7 +16,7 @@ from speculation.files import Files
 from speculation.holds import HoldTool
 from speculation.running import UNPROMOTED, invoke
 from speculation.tickets import Issuer, NotSpeculated, Step
-from speculation.tools import Tool, Work
+from speculation.tools import Tool, Work, name_of
 from speculation.workspace import Workspace
 
 State = Literal["running", "waiting", "done", "failed", "stopped"]
@@ -55,7 +55,7 @@ class Branch:
         """Call a tool early if the policy allows. Anything else waits until this branch has won."""
         if isinstance(tool, Tool):
             return await self.perform(tool.work(*arguments, **keywords))
-        name = _name_of(tool)
+        name = name_of(tool)
         await self._wait_to_win(name, "not_a_tool")
         call = partial(invoke, tool, *arguments, **keywords)
         return await self.issuer.logbook.call(call, name, None, [arguments, keywords], self.name)
@@ -242,9 +242,3 @@ class Branch:
         self._ready.set()
         if not self._has_won.done():
             self.ready_at = datetime.now(UTC)
-
-
-def _name_of(function: object) -> str:
-    while isinstance(function, partial):
-        function = function.func
-    return str(getattr(function, "__name__", None) or type(function).__name__)

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import msgspec
 
+from ledger import Ledger
 from ledger.errors import Unavailable
 from ledger.home import Home, replace_private
 from ledger.model.events import PublishedTool
+from ledger.reads import lookups
 from ledger.reads.inspection import policy_in_force
 from ledger.reads.lookups import PolicyInForce
 from ledger.settings import load_settings
@@ -15,7 +17,13 @@ from ledger.settings import load_settings
 _kept: dict[Path, str] = {}
 
 
-def remember(home: Home, policy: PolicyInForce) -> None:
+def outlook(ledger: Ledger, run: str) -> lookups.Outlook:
+    found = ledger.look_up(lookups.outlook, run=run)
+    _remember(ledger.home, found.policy)
+    return found
+
+
+def _remember(home: Home, policy: PolicyInForce) -> None:
     if _kept.get(home.last_policy) != policy.digest:
         with suppress(OSError):
             home.path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,12 +1,13 @@
 """Recording the calls that run with no ticket. If the ledger is down, their records wait."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from ledger import Ledger
 from ledger.errors import BadInput, Code, SpecledgerError
@@ -14,10 +15,13 @@ from ledger.model.results import Result
 from ledger.reads import lookups
 from ledger.write.backlog import Slip
 from speculation.recorder import Command, Recorder, command
-from speculation.running import in_thread, uninterrupted
+from speculation.running import Background, in_thread, uninterrupted
+from speculation.tracing import current_trace, span
 from speculation.values import encoded_in_part, salted_digest
 
 LOGBOOK: ContextVar[Logbook | None] = ContextVar("logbook")
+
+_logger = logging.getLogger("specledger")
 
 
 class Logbook:
@@ -25,9 +29,11 @@ class Logbook:
 
     def __init__(self, ledger: Ledger | None, recorder: Recorder, plan: dict[str, Any]) -> None:
         self.is_open = True
-        self.recorder, self.plan, self._ledger = recorder, plan, ledger
+        self.recorder, self.plan, self.ledger = recorder, plan, ledger
         # The salt of each call's digest, by the call's id.
         self.salts: dict[str, str] = {}
+        self._records = Background()
+        self._trace: str | None = None
 
     async def call(
         self,
@@ -36,7 +42,10 @@ class Logbook:
         tool_digest: str | None,
         input: object,
         branch: str | None = None,
+        *,
+        waits_for: Literal["both", "start", "neither"] = "both",
     ) -> Any:
+        """Run and record a call. `waits_for` says which of its two records the caller waits for."""
         start = command(
             "start_call",
             **self.plan,
@@ -46,17 +55,48 @@ class Logbook:
             started_at=datetime.now(UTC),
         )
         start["input_digest"] = self.digest_of(start["id"], input)
-        with self.slip() as slip:
-            results = await uninterrupted(self.write(slip, start))
-            if results and results[0].get("code") in (Code.INVALID, Code.FORBIDDEN):
-                raise BadInput(f"{tool} cannot be recorded: {results[0]['message']}")
+        loop = asyncio.get_running_loop()
+        fault: asyncio.Future[str | None] = loop.create_future()
+        end: asyncio.Future[Command] = loop.create_future()
+        with span("call", run=self.plan["run"], tool=tool, call=start["id"]) as traced:
+            self.link_trace()
+            recording = self._records.start(self._record(start, fault, end))
             try:
+                if waits_for != "neither" and await asyncio.shield(fault) is not None:
+                    raise BadInput(f"{tool} cannot be recorded: {fault.result()}")
                 output = await function()
             except BaseException as error:
-                await uninterrupted(self.write(slip, ending(start["id"], error)))
+                end.set_result(ending(start["id"], error))
                 raise
-            await uninterrupted(self.write(slip, ending(start["id"], None)))
-            return output
+            else:
+                end.set_result(ending(start["id"], None))
+            finally:
+                if waits_for == "both":
+                    await uninterrupted(recording)
+            traced.note(outcome="returned")
+        return output
+
+    def link_trace(self) -> None:
+        """Have the log name the current trace, if there is one."""
+        if self.ledger is not None and (trace := current_trace()) not in (None, self._trace):
+            self._trace = trace
+            self.recorder.defer(command("record_trace", **self.plan, trace_id=trace))
+
+    async def _record(
+        self, start: Command, fault: asyncio.Future[str | None], end: asyncio.Future[Command]
+    ) -> None:
+        with self.slip() as slip:
+            try:
+                results = await self.write(slip, start)
+            except BaseException as error:
+                fault.set_result(str(error) or type(error).__name__)
+                raise
+            if results and results[0].get("code") in (Code.INVALID, Code.FORBIDDEN):
+                fault.set_result(results[0]["message"])
+                _logger.error("a call of %s is not recorded: %s", start["tool"], fault.result())
+                return
+            fault.set_result(None)
+            await self.write(slip, await asyncio.shield(end))
 
     def digest_of(self, call: str, input: object) -> str:
         digest, self.salts[call] = salted_digest(encoded_in_part(input))
@@ -64,10 +104,10 @@ class Logbook:
 
     @contextmanager
     def slip(self) -> Iterator[Slip | None]:
-        if self._ledger is None:
+        if self.ledger is None:
             yield None
             return
-        with closing(self._ledger.backlog.new_slip()) as slip:
+        with closing(self.ledger.backlog.new_slip()) as slip:
             yield slip
 
     async def write(self, slip: Slip | None, *commands: Command) -> list[Result] | None:
@@ -97,9 +137,9 @@ class Logbook:
 
     async def is_withheld(self, effect: str) -> bool:
         """False if the ledger cannot be asked."""
-        if self._ledger is not None and not self.recorder.is_offline:
+        if self.ledger is not None and not self.recorder.is_offline:
             with suppress(SpecledgerError, TimeoutError):
-                read = in_thread(partial(self._ledger.look_up, lookups.effect, effect=effect))
+                read = in_thread(partial(self.ledger.look_up, lookups.effect, effect=effect))
                 found = await asyncio.wait_for(read, self.recorder.patience_seconds)
                 return found.state == "withheld"
         return False
@@ -107,9 +147,19 @@ class Logbook:
     async def close(self) -> None:
         """Record the outcomes of the early calls that no other command has carried along."""
         self.is_open = False
+        await self._records.finish(self.recorder.patience_seconds)
         if left := self.recorder.take_unrecorded("end_call", "record_placement"):
             with self.slip() as slip:
                 await self.write(slip, *left)
+
+
+def new_plan(ledger: object, run: object, principal: object) -> dict[str, Any]:
+    if not (ledger is None or isinstance(ledger, Ledger)):
+        raise BadInput(f"the first argument is an open Ledger, or None, not {ledger!r:.60}")
+    for name, value in (("run", run), ("principal", principal)):
+        if not (isinstance(value, str) and value):
+            raise BadInput(f"{name} must be a name, not {value!r}")
+    return {"run": run, "principal": principal, "revision": 1}
 
 
 def ending(call: str, error: BaseException | None) -> Command:

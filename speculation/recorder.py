@@ -8,6 +8,7 @@ from ledger import Ledger
 from ledger.errors import Code
 from ledger.model.ids import new_id
 from ledger.model.results import Result
+from speculation.running import Background
 
 Command = dict[str, Any]
 
@@ -32,6 +33,7 @@ class Recorder:
         self.patience_seconds = patience_seconds
         self._unsent: list[Command] = []
         self._unanswered: dict[str, Command] = {}
+        self._flushes = Background()
 
     def defer(self, *commands: Command) -> None:
         """Queue the commands, to be sent with the next command that someone waits for."""
@@ -55,6 +57,15 @@ class Recorder:
         """Send the commands after those that are under way, and do not wait for them."""
         self._submit(commands).add_done_callback(lambda sent: sent.cancelled() or sent.exception())
 
+    def flush_soon(self) -> None:
+        """Send what is deferred, unless another command takes it along first."""
+        if self._unsent and not self.is_offline:
+            self._flushes.start(self._send_deferred())
+
+    async def flush(self) -> None:
+        self.flush_soon()
+        await self._flushes.finish()
+
     async def insist(self, *commands: Command) -> list[Result]:
         """Wait as long as the ledger takes, and try again under the same ids."""
         for _ in range(_PATIENT_TRIES):
@@ -76,6 +87,10 @@ class Recorder:
                 "not speculating, for want of the ledger: %s", fault
             )
         self.is_offline = True
+
+    async def _send_deferred(self) -> None:
+        if self._unsent:
+            await self.send()
 
     def _submit(self, commands: tuple[Command, ...]) -> asyncio.Future[list[Result]]:
         new = {each["id"]: each for each in (*self._unsent, *commands)}

@@ -4,25 +4,25 @@ import asyncio
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, Self
 
 import msgspec
 
 from ledger import Ledger
-from ledger.errors import BadInput, BrokenLog, Code, Refusal, SpecledgerError, Unavailable
+from ledger.errors import BadInput, Code
 from ledger.inputs.moments import Duration, milliseconds
 from ledger.model.commands import Observation, ToolUse
 from ledger.model.results import require_ok
-from ledger.reads import lookups
-from speculation import delivery, known_policy
+from speculation import delivery
 from speculation.branch import Branch
 from speculation.checks import Checks
-from speculation.logbook import LOGBOOK, Logbook
+from speculation.logbook import LOGBOOK, Logbook, new_plan
 from speculation.recorder import Recorder, command
-from speculation.running import in_thread, speculating, uninterrupted
-from speculation.tickets import Issuer, Step, read_versions
+from speculation.running import speculating, uninterrupted
+from speculation.tickets import Issuer
+from speculation.tracing import Span
 from speculation.watch import watch
 
 # The branch that a decision names when the choice is to do nothing.
@@ -59,11 +59,7 @@ class Speculation:
         deliver: bool = True,
         patience: Duration = timedelta(seconds=2),
     ) -> None:
-        if not (ledger is None or isinstance(ledger, Ledger)):
-            raise BadInput(f"speculate takes an open Ledger, or None, not {ledger!r:.60}")
-        for name, value in (("run", run), ("principal", principal)):
-            if not (isinstance(value, str) and value):
-                raise BadInput(f"{name} must be a name, not {value!r}")
+        self._plan = new_plan(ledger, run, principal)
         if not 0 <= control <= 1:
             raise BadInput(f"control is a share of runs, from 0 to 1, not {control}")
         self.branches: list[Branch] = []
@@ -72,7 +68,6 @@ class Speculation:
         self._ledger, self._deliver = ledger, deliver
         self._patience_seconds = milliseconds(patience) / 1000
         self._recorder = Recorder(ledger, self._patience_seconds)
-        self._plan: dict[str, Any] = {"run": run, "principal": principal, "revision": 1}
         self._logbook = Logbook(ledger, self._recorder, self._plan)
         self._outer_logbook: Logbook | None = None
         self._issuer = Issuer(self._logbook, milliseconds(ttl), checks or Checks())
@@ -86,20 +81,20 @@ class Speculation:
         self._doubtful: Branch | None = None
         self._clean_up: asyncio.Future[None] | None = None
         self._watch: asyncio.Task[None] | None = None
+        self._tracing = ExitStack()
 
     async def __aenter__(self) -> Self:
         if speculating():
             raise BadInput("a branch cannot speculate: what it promoted would outlive its losing")
         self._is_open = True
+        if (outlook := await self._issuer.read_outlook()) is not None:
+            self._plan["revision"] = outlook.revision + 1
         if self._ledger is not None:
-            try:
-                read = in_thread(_outlook, self._ledger, self._plan["run"])
-                self._take_in(await asyncio.wait_for(read, self._patience_seconds))
-            except (Unavailable, BrokenLog, TimeoutError) as error:
-                self._recorder.go_offline(str(error) or "it did not answer")
-                await self._recall_policy(self._ledger)
             self._watch = asyncio.create_task(watch(self._ledger, self.branches))
         self._recorder.defer(command("set_plan", **self._plan))
+        self._span = Span("speculation", run=self._plan["run"], revision=self._plan["revision"])
+        self._tracing.enter_context(self._span.current())
+        self._logbook.link_trace()
         self._outer_logbook = LOGBOOK.get(None)
         LOGBOOK.set(self._logbook)
         return self
@@ -110,7 +105,8 @@ class Speculation:
             LOGBOOK.set(self._outer_logbook)
         if self._watch is not None:
             self._watch.cancel()
-        await uninterrupted(self._close())
+        with self._tracing:
+            await uninterrupted(self._close())
 
     def branch(
         self,
@@ -161,23 +157,6 @@ class Speculation:
         name, salts = winner.name if winner else None, dict(self._logbook.salts)
         return Receipt(receipt, name, result, tickets, effects, salts)
 
-    def _take_in(self, outlook: lookups.Outlook) -> None:
-        run, principal = self._plan["run"], self._plan["principal"]
-        if outlook.principal not in (None, principal):
-            message = f"run {run} acts for {outlook.principal}, not for {principal}"
-            raise Refusal(Code.WRONG_PRINCIPAL, message)
-        self._plan["revision"] = outlook.revision + 1
-        self._issuer.policy = outlook.policy.tools_by_digest
-        self._issuer.is_policy_current = True
-        self._issuer.may_deliver = outlook.may_deliver
-
-    async def _recall_policy(self, ledger: Ledger) -> None:
-        self._issuer.policy = known_policy.recall(ledger.home)
-        with suppress(SpecledgerError, TimeoutError):
-            read = in_thread(known_policy.read_past_the_lock, ledger.home)
-            self._issuer.policy = await asyncio.wait_for(read, self._patience_seconds)
-            self._issuer.is_policy_current = True
-
     def _find(self, choice: Branch | str | None) -> Branch | None:
         for branch in self.branches:
             if choice is branch or choice == branch.name:
@@ -194,30 +173,16 @@ class Speculation:
         steps, ledger = winner.live_steps() if winner else [], self._ledger
         # An authorizer has its say even on a branch that ran nothing early.
         is_needed = ledger is not None and bool(steps or ledger.has_authorizer)
-        decide = command(
-            "decide", **self._plan, branch=winner.name if winner else NOTHING, approval=approval
-        )
-        promote = command(
-            "promote",
-            **self._plan,
-            decision=decide["id"],
-            tickets={step.ticket: 1 for step in steps},
-            base_versions=await _versions_now(steps),
-        )
-        for step in steps:
-            self._issuer.offer(step)
-        results = None
+        promoted = None
         if is_needed or not self._recorder.is_offline:
-            results = await (self._recorder.insist if is_needed else self._recorder.send)(
-                decide, promote
-            )
-        if ledger is None or results is None:
+            name = winner.name if winner else NOTHING
+            promoted = await self._issuer.promote(name, steps, approval, insist=is_needed)
+        if ledger is None or promoted is None:
             self._settle(winner)
             return None, []
-        decided, promoted = results
         if promoted.get("code") == Code.UNAVAILABLE:
             self._doubtful = winner
-        require_ok(promoted if decided["ok"] else decided)
+        require_ok(promoted)
         self._recorder.is_offline = False
         self._settle(winner)
         works = {step.ticket: step.work for step in steps}
@@ -231,7 +196,7 @@ class Speculation:
                 link = link if self._issuer.may_deliver else None
                 await delivery.apply_effect(ledger, link, effect, self._issuer.ttl_ms / 1000)
         self._is_delivered = True
-        return promote["id"], promoted["effects"]
+        return promoted["id"], promoted["effects"]
 
     def _settle(self, winner: Branch | None) -> None:
         self._is_promoted, self._winner = True, winner
@@ -262,8 +227,10 @@ class Speculation:
                 None if self._recorder.is_offline else self._ledger, unused
             )
         await self._logbook.close()
+        observed = msgspec.structs.replace(self._observation(), **self.notes)
+        self._span.end(outcome=observed.outcome, branch=winner.name if winner else None)
         if self._ledger is not None and self.branches:
-            self._ledger.observe(msgspec.structs.replace(self._observation(), **self.notes))
+            self._ledger.observe(observed)
 
     def _observation(self) -> Observation:
         winner = self._winner
@@ -296,14 +263,3 @@ class Speculation:
 
 
 speculate = Speculation
-
-
-def _outlook(ledger: Ledger, run: str) -> lookups.Outlook:
-    outlook = ledger.look_up(lookups.outlook, run=run)
-    known_policy.remember(ledger.home, outlook.policy)
-    return outlook
-
-
-async def _versions_now(steps: list[Step]) -> dict[str, str]:
-    read = await asyncio.gather(*(read_versions(step.work) for step in steps if step.work.versions))
-    return {resource: version for versions in read for resource, version in versions.items()}

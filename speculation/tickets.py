@@ -4,24 +4,29 @@ import asyncio
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from ledger.errors import BadInput, Code, Refusal
+from ledger.errors import BadInput, BrokenLog, Code, Refusal, SpecledgerError, Unavailable
 from ledger.inputs.checking import Checker
 from ledger.model.events import PublishedTool
 from ledger.model.instants import parse_datetime
+from ledger.model.results import Result
+from ledger.reads import lookups
 from ledger.rules.candidates import in_rollout
 from ledger.rules.direct import approval_need
 from ledger.rules.guards import entry_for
+from speculation import known_policy
 from speculation.checks import Checks
 from speculation.errors import Escaped, Rejected
 from speculation.logbook import Logbook, ending
 from speculation.recorder import Command, advance, command
-from speculation.running import uninterrupted
+from speculation.running import in_thread, uninterrupted
 from speculation.tools import Grant, Tool, Work
-from speculation.values import encoded, salted_digest
+from speculation.tracing import span
+from speculation.values import encoded, encoded_in_part, salted_digest
 
 # The gate looks for this text among the reasons for discards.
 UNREPORTED_ESCAPE = "it tried to leave its sandbox, and that could not be reported"
@@ -36,6 +41,7 @@ class NotSpeculated(Exception):
 class Step(msgspec.Struct):
     ticket: str
     work: Work
+    input_salt: str
     has_run: bool = False
     is_dropped: bool = False
     # The command to PREPARED waits here until the branch is chosen, so no loser's output is stored.
@@ -52,6 +58,30 @@ class Issuer:
         self.policy: Mapping[str, PublishedTool] = {}
         self.is_policy_current = self.is_control = False
         self.may_deliver = True
+
+    async def read_outlook(self) -> lookups.Outlook | None:
+        """Take in the policy in force. If the ledger does not answer, go by the last one known."""
+        if (ledger := self.logbook.ledger) is None:
+            return None
+        run, principal = self.plan["run"], self.plan["principal"]
+        patience_seconds = self.recorder.patience_seconds
+        try:
+            read = in_thread(known_policy.outlook, ledger, run)
+            outlook = await asyncio.wait_for(read, patience_seconds)
+        except (Unavailable, BrokenLog, TimeoutError) as error:
+            self.recorder.go_offline(str(error) or "it did not answer")
+            self.policy, self.is_policy_current = known_policy.recall(ledger.home), False
+            with suppress(SpecledgerError, TimeoutError):
+                direct = in_thread(known_policy.read_past_the_lock, ledger.home)
+                self.policy = await asyncio.wait_for(direct, patience_seconds)
+                self.is_policy_current = True
+            return None
+        if outlook.principal not in (None, principal):
+            message = f"run {run} acts for {outlook.principal}, not for {principal}"
+            raise Refusal(Code.WRONG_PRINCIPAL, message)
+        self.policy, self.is_policy_current = outlook.policy.tools_by_digest, True
+        self.may_deliver = outlook.may_deliver
+        return outlook
 
     def leave_for(self, tool: Tool) -> PublishedTool:
         """Return the tool's policy entry, or raise NotSpeculated.
@@ -75,6 +105,9 @@ class Issuer:
             raise NotSpeculated("not_an_executor")  # Nobody else could call its `commit`.
         return entry
 
+    def life_ms(self, tool: Tool, entry: PublishedTool) -> int:
+        return min(self.ttl_ms, entry.max_ttl_ms, tool.fresh_ms or self.ttl_ms)
+
     def require_no_approval(self, work: Work) -> None:
         """Refuse work that may run normally only with an approval."""
         tool, hold = work.tool, work.hold
@@ -88,12 +121,12 @@ class Issuer:
                 raise Refusal(Code.APPROVAL_REQUIRED, f"{why}: it needs an approval")
 
     async def run(self, work: Work, branch: str, steps: list[Step]) -> Any:
-        """Run the work early, and add its step to `steps`. `offer` makes the ticket PROMOTABLE."""
+        """Run the work early, and add its step to `steps`. The ticket stays RUNNING."""
         await work.tool.refresh()
         entry = self.leave_for(work.tool)
         if work.hold is not None and not work.hold.link.guarantees.bound_a_hold:
             raise NotSpeculated(Code.INSUFFICIENT_EVIDENCE.value)
-        ttl_ms = min(self.ttl_ms, entry.max_ttl_ms, work.tool.fresh_ms or self.ttl_ms)
+        ttl_ms = self.life_ms(work.tool, entry)
         digest, salt = salted_digest(encoded(work.input, f"the input of {work.tool.name}"))
         bound = await read_versions(work)
         issue = command(
@@ -109,21 +142,48 @@ class Issuer:
             sandbox="bubblewrap" if work.tool.kind == "workspace" else "in-process",
             ttl_ms=ttl_ms,
         )
-        steps.append(step := Step(issue["id"], work))
+        steps.append(step := Step(issue["id"], work, salt))
         deadline = time.monotonic() + ttl_ms / 1000
-        try:
-            grant = await self._start(issue, step)
-            step.has_run = True
-            output = await self._call(work, grant, deadline)
-            await self._finish(step, output, salt)
-        except BaseException as error:
-            self.drop(step, _reason(error))
-            if isinstance(error, Escaped) and work.reports_escape:
-                await self._report_escape(step, error)
-            raise
+        with span("call", run=self.plan["run"], tool=work.tool.name, ticket=step.ticket) as traced:
+            self.logbook.link_trace()
+            try:
+                grant = await self._start(issue, step)
+                step.has_run = True
+                output = await self._call(work, grant, deadline)
+                await self._finish(step, output)
+            except BaseException as error:
+                self.drop(step, _reason(error))
+                if isinstance(error, Escaped) and work.reports_escape:
+                    await self._report_escape(step, error)
+                raise
+            traced.note(outcome="returned")
         return output
 
-    def offer(self, step: Step) -> None:
+    async def promote(
+        self, branch: str, steps: list[Step], approval: str | None, *, insist: bool
+    ) -> Result | None:
+        """The promotion's result, or the refusal. None if the ledger did not answer in time."""
+        tickets = [step.ticket for step in steps]
+        with span("promotion", run=self.plan["run"], branch=branch) as traced:
+            decide = command("decide", **self.plan, branch=branch, approval=approval)
+            promote = command(
+                "promote",
+                **self.plan,
+                decision=decide["id"],
+                tickets=dict.fromkeys(tickets, 1),
+                base_versions=await _versions_now(steps),
+            )
+            for step in steps:
+                self._offer(step)
+            results = await (self.recorder.insist if insist else self.recorder.send)(
+                decide, promote
+            )
+            result = None if results is None else results[1] if results[0]["ok"] else results[0]
+            outcome = Code.UNAVAILABLE.value if result is None else result.get("code", "promoted")
+            traced.note(receipt=promote["id"], tickets=tickets, outcome=str(outcome))
+        return result
+
+    def _offer(self, step: Step) -> None:
         if (prepared := step.prepared) is not None:
             if prepared.get("fresh_ms"):
                 age_ms = round((time.monotonic() - step.finished) * 1000)
@@ -177,12 +237,16 @@ class Issuer:
         self.recorder.defer(ending(grant.id, None))
         return output
 
-    async def _finish(self, step: Step, output: object, input_salt: str) -> None:
+    async def _finish(self, step: Step, output: object) -> None:
         work = step.work
+        if not work.is_checked:
+            digest = salted_digest(encoded_in_part(output))[0]
+            step.prepared = advance(step.ticket, "PREPARED", result_digest=digest)
+            return
         value = await self.checks.validate(
             work.tool.name, output, work.tool.returns, screen=work.is_screened
         )
-        result = {"value": value, "provenance": {"input_salt": input_salt}}
+        result = {"value": value, "provenance": {"input_salt": step.input_salt}}
         prepared = advance(step.ticket, "PREPARED", intent=work.intent)
         stored = {**prepared, "result": result, "fresh_ms": work.tool.fresh_ms}
         # The result may be too large or too deep to store.
@@ -198,6 +262,11 @@ async def read_versions(work: Work) -> dict[str, str]:
     if not isinstance(found, Mapping):
         raise BadInput(f"the versions of {work.tool.name} must be a dict, by resource")
     return {resource: str(version) for resource, version in found.items()}
+
+
+async def _versions_now(steps: list[Step]) -> dict[str, str]:
+    read = await asyncio.gather(*(read_versions(step.work) for step in steps if step.work.versions))
+    return {resource: version for versions in read for resource, version in versions.items()}
 
 
 async def _within(work: Work, grant: Grant, deadline: float) -> Any:

@@ -22,7 +22,9 @@ from speculation.errors import NotAllowed
 from speculation.logbook import LOGBOOK
 from speculation.placing import Placement
 from speculation.running import invoke, speculating
-from speculation.values import as_json, descriptor_digest
+from speculation.values import as_json, descriptor_digest, is_same
+
+READ_CLASSES = ("PURE_READ", "ISOLATED_COMPUTE")
 
 
 class Grant(NamedTuple):
@@ -47,6 +49,8 @@ class Work(msgspec.Struct, kw_only=True):
     intent: dict[str, Any] | None = None
     link: Link | None = None
     hold: Placement | None = None
+    # False where the caller would get the same output in any case, by a normal call.
+    is_checked: bool = True
     is_screened: bool = True
     is_stored: bool = True
     reports_escape: bool = False
@@ -60,6 +64,8 @@ class Tool:
     kind: ClassVar[str]
     # The policy must give the tool one of these classes. The first is the default.
     classes: ClassVar[tuple[str, ...]]
+    # False for a tool that a session must never guess, whatever the policy says.
+    is_guessable = True
 
     def __init__(
         self,
@@ -112,10 +118,23 @@ class Tool:
             self.last_entry = published(msgspec.convert(entry, PolicyEntry))
         return entry
 
-    def work(self, *arguments: Any, **keywords: Any) -> Work:
+    def work(self, /, *arguments: Any, **keywords: Any) -> Work:
         raise BadInput(f"{self.name} is a {self.kind} tool, which `branch.call` cannot call")
 
-    async def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def named(self, /, *arguments: Any, **keywords: Any) -> dict[str, Any] | None:
+        """A call's arguments by name, less any defaults. None if they do not fit the tool."""
+        return dict(*arguments, **keywords)
+
+    def normal_call(self, /, *arguments: Any, **keywords: Any) -> Callable[[], Awaitable[Any]]:
+        normally = self.work(*arguments, **keywords).normally
+        assert normally is not None
+        return normally
+
+    def contents(self, output: Any) -> object:
+        """The part of an output that a model reads, and so may take its next arguments from."""
+        return output
+
+    async def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Call the tool normally, with no ticket. Within `speculate`, the call is recorded."""
         if speculating():
             raise NotAllowed(f"{self.name} has no ticket here: use `branch.call`")
@@ -150,17 +169,33 @@ class FunctionTool(Tool):
         )
         super().__init__(name, stated, returns=returns, fresh_for=fresh_for)
 
-    def work(self, *arguments: Any, **keywords: Any) -> Work:
+    def work(self, /, *arguments: Any, **keywords: Any) -> Work:
         call = self._bound(self._function, arguments, keywords)
         return Work(
             tool=self,
-            input=self._named(arguments, keywords),
+            input=self._input(arguments, keywords),
             early=lambda _: call(),
             normally=call,
             versions=self._versions and self._bound(self._versions, arguments, keywords),
         )
 
-    def _named(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    def named(self, /, *arguments: Any, **keywords: Any) -> dict[str, Any] | None:
+        try:
+            given = self._signature.bind(*arguments, **keywords).arguments
+        except TypeError:
+            return None
+        named: dict[str, Any] = {}
+        for name, value in given.items():
+            parameter = self._signature.parameters[name]
+            if parameter.kind is parameter.VAR_KEYWORD:
+                if not named.keys().isdisjoint(value):
+                    return None
+                named |= value
+            elif not is_same(value, parameter.default):
+                named[name] = value
+        return named
+
+    def _input(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
         named: dict[str, Any] = {}
         for name, value in self._signature.bind(*arguments, **keywords).arguments.items():
             is_rest = self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
@@ -181,7 +216,10 @@ class ReadTool(FunctionTool):
     """A tool that changes nothing, so one function serves for both early and normal calls."""
 
     kind = "read"
-    classes = ("PURE_READ", "ISOLATED_COMPUTE")
+    classes = READ_CLASSES
+
+    def normal_call(self, /, *arguments: Any, **keywords: Any) -> Callable[[], Awaitable[Any]]:
+        return partial(invoke, self._function, *arguments, **keywords)
 
 
 class DryRunTool(FunctionTool):
@@ -204,10 +242,17 @@ class DryRunTool(FunctionTool):
         super().__init__(name, preview, **options)
         self._commit, self._timeout = commit, timeout
 
-    def work(self, *arguments: Any, **keywords: Any) -> Work:
+    def work(self, /, *arguments: Any, **keywords: Any) -> Work:
         work = super().work(*arguments, **keywords)
         work.normally = self._bound(self._commit, arguments, keywords)
-        work.intent = self._named(arguments, keywords)
+        work.intent = self._input(arguments, keywords)
         commit = FunctionCommit(work.normally, asyncio.get_running_loop())
         work.link = link_to(self.name, commit, self._timeout)
         return work
+
+
+def name_of(function: object) -> str:
+    """What the log calls a function that is not a tool."""
+    while isinstance(function, partial):
+        function = function.func
+    return str(getattr(function, "__name__", None) or type(function).__name__)

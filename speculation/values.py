@@ -53,6 +53,20 @@ def as_json(value: object, what: str) -> Any:
     return msgspec.json.decode(encoded(value, what))
 
 
+def is_same(one: Any, other: Any) -> bool:
+    """Equal, and of the same types throughout: a tool can tell 1 from True, or from 1.0."""
+    if type(one) is not type(other):
+        return False
+    try:
+        if isinstance(one, dict):
+            return one.keys() == other.keys() and all(is_same(one[k], other[k]) for k in one)
+        if isinstance(one, list | tuple):
+            return len(one) == len(other) and all(map(is_same, one, other, strict=True))
+        return (one == other) is True
+    except Exception:  # An object's own code can raise anything.
+        return False
+
+
 def descriptor_digest(descriptor: object) -> str:
     return f"sha256:{sha256(canonical_json(descriptor)).hexdigest()}"
 

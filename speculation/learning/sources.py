@@ -1,0 +1,160 @@
+"""What a conversation has seen so far, by where it was seen.
+
+A source's name has a tool's name and a path, or a shape of word. It never has a value.
+"""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any, NamedTuple
+
+import msgspec
+
+from speculation.learning.words import dates_in, words_in
+from speculation.values import encoded_in_part
+
+USER = "user"
+
+# These bound the work that an event costs, however large it is and however long the conversation.
+_FACTS_PER_EVENT = 2_000
+_EVENTS_PER_SOURCE = 12
+_SOURCES_MAX = 2_000
+_DEPTH_MAX = 12
+_JSON_LENGTH_MAX = 2**20
+_VALUE_LENGTH_MAX = 300
+_LIST_ITEMS_MAX = 20
+_FIELD = re.compile(r"[$@_]*(?:[A-Za-z][A-Za-z_-]{0,39}|[A-Za-z][a-z_-]{2,39}\d)\Z")
+_ISO_DATE = re.compile(r"(\d{4})-\d\d-\d\d")
+
+# A value with its type, since 1, 1.0 and True are equal. A list or an object stands as its JSON.
+type Value = tuple[type, Any]
+# Where a value was in each list or map on its path.
+type Place = tuple[tuple[str, int], ...]
+
+
+class Source(NamedTuple):
+    # The tool, or the user.
+    origin: str
+    path: str
+
+
+class Sighting(NamedTuple):
+    event: int
+    facts: list[tuple[Place, Value]]
+
+
+class Sources:
+    def __init__(self) -> None:
+        # Each source's sightings, newest first.
+        self.sightings: dict[Source, deque[Sighting]] = {}
+        self._sources_of: defaultdict[Value, dict[Source, int]] = defaultdict(dict)
+        self._year = datetime.now(UTC).year
+
+    def of(self, value: Value) -> dict[Source, int]:
+        """Where the value has been seen, and in which event it was last seen there."""
+        return self._sources_of.get(value, {})
+
+    def add_words(self, event: int, text: str) -> set[Source]:
+        dates = (("date", day) for day in dates_in(text, self._year))
+        words = enumerate((*words_in(text), *dates))
+        facts = ((shape, ((shape, n),), (type(word), word)) for n, (shape, word) in words)
+        return self._add(event, USER, facts)
+
+    def add_call(self, event: int, tool: str, arguments: object, output: object) -> set[Source]:
+        changed = self._add(event, tool, self._facts(arguments, "input", (), _DEPTH_MAX))
+        return changed | self._add(event, tool, self._facts(output, "output", (), _DEPTH_MAX))
+
+    def _add(
+        self, event: int, origin: str, facts: Iterable[tuple[str, Place, Value]]
+    ) -> set[Source]:
+        by_path = defaultdict(list)
+        for path, place, value in islice(facts, _FACTS_PER_EVENT):
+            by_path[path].append((place, value))
+        changed = set()
+        for path, found in by_path.items():
+            changed.add(source := Source(origin, path))
+            sightings = self.sightings[source] = self.sightings.pop(source, deque())
+            sightings.appendleft(Sighting(event, found))
+            for _, value in found:
+                self._sources_of[value][source] = event
+            if len(sightings) > _EVENTS_PER_SOURCE:
+                self._forget(source, sightings.pop())
+        while len(self.sightings) > _SOURCES_MAX:
+            changed.add(stalest := next(iter(self.sightings)))
+            for sighting in self.sightings.pop(stalest):
+                self._forget(stalest, sighting)
+        return changed
+
+    def _forget(self, source: Source, sighting: Sighting) -> None:
+        for _, value in sighting.facts:
+            if self.of(value).get(source) == sighting.event:
+                del self._sources_of[value][source]
+                if not self._sources_of[value]:
+                    del self._sources_of[value]
+
+    def _facts(
+        self, node: object, path: str, place: Place, depth: int
+    ) -> Iterator[tuple[str, Place, Value]]:
+        if node is None or isinstance(node, bool) or not depth:
+            return
+        if type(node) is str:
+            yield from self._facts_in_text(node, path, place, depth)
+        elif type(node) in (int, float):
+            yield path, place, (type(node), node)
+        elif isinstance(node, dict):
+            yield from self._facts_in_object(node, path, place, depth - 1)
+        elif isinstance(node, list | tuple):
+            if len(node) <= _LIST_ITEMS_MAX and all(type(item) in (str, int) for item in node):
+                yield path, place, (list, msgspec.json.encode(node))
+            for index, item in enumerate(node):
+                yield from self._facts(item, f"{path}[]", (*place, (path, index)), depth - 1)
+        else:
+            yield from self._facts(
+                msgspec.json.decode(encoded_in_part(node)), path, place, depth - 1
+            )
+
+    def _facts_in_text(
+        self, text: str, path: str, place: Place, depth: int
+    ) -> Iterator[tuple[str, Place, Value]]:
+        if text.lstrip().startswith(("{", "[")) and len(text) <= _JSON_LENGTH_MAX:
+            with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+                yield from self._facts(msgspec.json.decode(text), path, place, depth - 1)
+                return
+        if len(text) <= _VALUE_LENGTH_MAX:
+            yield path, place, (str, text)
+        if dated := _ISO_DATE.match(text):
+            self._year = max(int(dated[1]), self._year if self._is_dated else 0)
+            self._is_dated = True
+        if "\n" in text or text.count(" ") > 1:
+            for index, (shape, word) in enumerate(words_in(text)):
+                yield f"{path}, word {shape}", (*place, (shape, index)), (type(word), word)
+
+    _is_dated = False
+
+    def _facts_in_object(
+        self, node: dict[Any, Any], path: str, place: Place, depth: int
+    ) -> Iterator[tuple[str, Place, Value]]:
+        is_map = _is_map(node)
+        for index, (key, item) in enumerate(node.items()):
+            if is_map or not is_field(key) or (str, key) in self._sources_of:
+                within = (*place, (path, index))
+                yield from self._facts(key, f"{path}.<key>", within, depth)
+                yield from self._facts(item, f"{path}.*", within, depth)
+            else:
+                yield from self._facts(item, f"{path}.{key}", place, depth)
+
+
+def is_field(key: object) -> bool:
+    """Whether a key reads as a field's name. Any other may be a user's value."""
+    return type(key) is str and _FIELD.match(key) is not None
+
+
+def _is_map(node: dict[Any, Any]) -> bool:
+    """Records of one shape, each under a name or an id."""
+    first = next(iter(node.values()), None)
+    if len(node) < 2 or not isinstance(first, dict):
+        return False
+    return all(isinstance(item, dict) and item.keys() == first.keys() for item in node.values())
