@@ -112,7 +112,7 @@ def test_names_with_one_checksum_are_told_apart(scene):
 
 def test_the_history_has_every_event_once_in_words(tmp_path):
     worded = set()
-    for name in ("format-1-evidence", "format-1-calls", "format-1-parts"):
+    for name in ("format-1-evidence", "format-1-calls", "format-1-traces"):
         (home := tmp_path / name).mkdir()
         fixture = ROOT / "tests/fixtures" / name / "ledger.sqlite"
         (home / "ledger.sqlite").write_bytes(fixture.read_bytes())
