@@ -36,6 +36,7 @@ from .commands import (
     import_,
     init,
     key,
+    learn,
     policy,
     project,
     proposals,
@@ -136,6 +137,7 @@ app.command()(backup.backup)
 app.command()(restore.restore)
 app.command()(settle.settle)
 app.command()(stats.stats)
+app.command()(learn.learn)
 app.command()(qualify.qualify)
 app.command()(faults.faults)
 app.command()(simulate.simulate)

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from collections import Counter
 from collections.abc import Awaitable, Callable, Generator, Mapping
 from datetime import UTC, datetime
 from functools import partial
@@ -15,6 +16,7 @@ from speculation.errors import NotAllowed
 from speculation.files import Files
 from speculation.holds import HoldTool
 from speculation.running import UNPROMOTED, invoke
+from speculation.sweeps import may_hold_again
 from speculation.tickets import Issuer, NotSpeculated, Step
 from speculation.tools import Tool, Work, name_of
 from speculation.workspace import Workspace
@@ -39,11 +41,15 @@ class Branch:
         self.ready_at: datetime | None = None
         # If false, a call that would wait raises NotAllowed.
         self.may_wait = True
+        # Whether a change elsewhere has discarded its tickets, and whether `promote` waits for it.
+        self.is_swept = self.is_awaited = False
         self.issuer = issuer
         self.home = home
         self._calls: list[asyncio.Task[Any] | None] = []  # The tasks that are in a call.
         self._waiting = 0
         self._is_chosen = False
+        # When it runs again: how much more each tool may hold, by unit.
+        self._allowance: Counter[tuple[str, str]] | None = None
         self._failure: Refusal | None = None
         self._approval: str | None = None
         self._ready = asyncio.Event()
@@ -147,8 +153,26 @@ class Branch:
                     raise
                 raise self._failure from None
 
-        self._task = asyncio.create_task(run(), name=f"branch {self.name}")
-        self._task.add_done_callback(lambda _: self._note_change())
+        self._run = run
+        self._launch()
+
+    async def start_again(self, patience_seconds: float) -> bool:
+        """Run the function anew, with nothing early. False if its first run will not stop."""
+        if self.state == "done":
+            self._allowance = Counter()
+            for work in (step.work for step in self.live_steps()):
+                if work.hold is not None:
+                    self._allowance[work.tool.name, work.hold.unit] += work.hold.amount
+        await self.close(patience_seconds)
+        if not self._task.done() or self._calls:
+            return False
+        for step in self.steps:
+            self.issuer.drop(step, "a change elsewhere discarded it, so its work runs normally")
+        self.sandboxes, self._failure, self._is_chosen = {}, None, True
+        self.is_swept, self.waits_for = False, Code.TICKET_CLOSED.value
+        self._has_won = asyncio.get_running_loop().create_future()
+        self._launch()
+        return True
 
     async def perform(self, work: Work) -> Any:
         reason = self.waits_for or "chosen"
@@ -173,9 +197,8 @@ class Branch:
             self.issuer.require_no_approval(work)
         logbook, tool = self.issuer.logbook, work.tool
         if work.normally is None:
-            return await DirectHold(logbook, work, self.issuer.ttl_ms).take(
-                self.name, self._approval
-            )
+            self._require_as_chosen(work)
+            return await self._hold_directly(work)
         return await logbook.call(work.normally, tool.name, tool.digest, work.input, self.name)
 
     @property
@@ -215,6 +238,32 @@ class Branch:
         await asyncio.wait({self._task, *filter(None, self._calls)}, timeout=patience_seconds)
         for files in self.sandboxes.values():
             await files.close()
+
+    def _launch(self) -> None:
+        self._task = asyncio.create_task(self._run(), name=f"branch {self.name}")
+        self._task.add_done_callback(lambda _: self._note_change())
+        self._note_change()
+
+    async def _hold_directly(self, work: Work) -> Entry:
+        new_hold = partial(DirectHold, self.issuer.logbook, work, self.issuer.ttl_ms)
+        try:
+            return await (first := new_hold()).take(self.name, self._approval)
+        except Refusal as refusal:
+            is_closed = refusal.code is Code.TICKET_CLOSED
+            if not (is_closed and await may_hold_again(self.issuer, first.id, work.tool)):
+                raise
+        return await new_hold().take(self.name, self._approval)
+
+    def _require_as_chosen(self, work: Work) -> None:
+        """A second run may meet other prices, and must not take more than the selector saw."""
+        if self._allowance is not None and (hold := work.hold) is not None:
+            if hold.amount > (left := self._allowance[work.tool.name, hold.unit]):
+                raise Refusal(
+                    Code.TICKET_CLOSED,
+                    f"the tickets of branch {self.name} were discarded, and run again it would "
+                    f"hold {hold.amount} {hold.unit}, where {left} were chosen: choose again",
+                )
+            self._allowance[work.tool.name, hold.unit] -= hold.amount
 
     async def _add_step(self, work: Work) -> Any:
         return await self.issuer.run(work, self.name, self.steps)

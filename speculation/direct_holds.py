@@ -30,7 +30,7 @@ class DirectHold:
         assert work.hold is not None
         self._logbook, self._work, self._placement = logbook, work, work.hold
         self._link, self._ttl_ms = work.hold.link, ttl_ms
-        self._id = ""
+        self.id = ""
         self._slip: Slip | None = None
         self._is_late = False
         self._expires_at: datetime | None = None  # Set once it is issued.
@@ -40,7 +40,7 @@ class DirectHold:
             try:
                 await uninterrupted(self._issue(branch, approval))
                 assert self._expires_at is not None
-                await self._placement.place(self._id, self._expires_at, self._record_ref)
+                await self._placement.place(self.id, self._expires_at, self._record_ref)
             except BaseException as error:
                 if self._expires_at is not None:
                     await uninterrupted(self._give_up(error))
@@ -51,15 +51,15 @@ class DirectHold:
         recorder, tool = self._logbook.recorder, self._work.tool
 
         def issue(**more: object) -> tuple[Command, Command]:
-            self._id = new_id("direct_hold")
+            self.id = new_id("direct_hold")
             fields = {
-                **{"op": "issue_direct_hold", "id": self._id, **self._logbook.plan},
+                **{"op": "issue_direct_hold", "id": self.id, **self._logbook.plan},
                 **{"tool": tool.name, "tool_digest": tool.digest, "branch": branch},
                 **{"sandbox": "in-process", "ttl_ms": self._ttl_ms, "approval": approval},
                 "commits_with": self._placement.commits_with,
-                "input_digest": self._logbook.digest_of(self._id, self._work.input),
+                "input_digest": self._logbook.digest_of(self.id, self._work.input),
             }
-            return {**fields, **self._placement.terms(), **more}, advance(self._id, "RUNNING")
+            return {**fields, **self._placement.terms(), **more}, advance(self.id, "RUNNING")
 
         if not recorder.is_offline:
             results = await recorder.send(*issue())
@@ -68,10 +68,10 @@ class DirectHold:
                 self._expires_at = parse_datetime(issued["expires_at"])
                 return
             # That one may yet be recorded, and would expire in its own time, so it is not used.
-            del self._logbook.salts[self._id]
+            del self._logbook.salts[self.id]
             self._is_late = True
             if results is None:
-                await self._logbook.withdraw(self._slip, self._id)
+                await self._logbook.withdraw(self._slip, self.id)
         self._is_late, now = True, datetime.now(UTC)
         late = issue(made_at=now, arguments=None)
         if fault := Checker(imported=False).check(late[0]).get("message"):
@@ -80,17 +80,15 @@ class DirectHold:
         self._expires_at = now + timedelta(milliseconds=self._ttl_ms)
 
     async def _record_ref(self, ref: str) -> None:
-        await self._write(command("record_placement", hold=self._id, ref=ref))
+        await self._write(command("record_placement", hold=self.id, ref=ref))
 
     async def _give_up(self, error: BaseException) -> None:
         reason = f"it was not placed: {type(error).__name__}"
-        await self._write(
-            ending(self._id, error), command("discard", ticket=self._id, reason=reason)
-        )
+        await self._write(ending(self.id, error), command("discard", ticket=self.id, reason=reason))
         await self._release()
 
     async def _promote_and_apply(self) -> Entry:
-        id, placement, intent = self._id, self._placement, self._work.intent
+        id, placement, intent = self.id, self._placement, self._work.intent
         lease_ms = round(LEASE_TIMEOUTS * self._link.timeout_seconds * 1000)
         take = command("take_hold", hold=id, lease_ms=lease_ms)
         # No body waits on disk, where an erasure would not reach it.
@@ -129,7 +127,7 @@ class DirectHold:
             return
         fault = next(result for result in results if not result["ok"])
         if fault["code"] != Code.UNAVAILABLE:
-            await self._write(command("discard", ticket=self._id, reason="it could not be taken"))
+            await self._write(command("discard", ticket=self.id, reason="it could not be taken"))
         await self._release()
         require_ok(fault)
 
@@ -149,12 +147,12 @@ class DirectHold:
 
     async def _release(self) -> None:
         with suppress(SpecledgerError):
-            entry = await in_thread(self._placement.release, self._id)
+            entry = await in_thread(self._placement.release, self.id)
             if entry.state == "released":
                 ref = entry.ref or self._link.name
-                await self._write(command("confirm_release", hold=self._id, ref=ref))
+                await self._write(command("confirm_release", hold=self.id, ref=ref))
                 return
-        logging.getLogger("specledger").warning("hold %s is left for a worker to release", self._id)
+        logging.getLogger("specledger").warning("hold %s is left for a worker to release", self.id)
 
     async def _write(self, *commands: Command) -> None:
         if self._is_late and self._slip is not None:

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 import msgspec
 
 from ledger import Ledger
-from ledger.errors import BadInput, Code
+from ledger.errors import BadInput, Code, Refusal
 from ledger.inputs.moments import Duration, milliseconds
 from ledger.model.commands import Observation, ToolUse
 from ledger.model.results import require_ok
@@ -21,12 +21,15 @@ from speculation.checks import Checks
 from speculation.logbook import LOGBOOK, Logbook, new_plan
 from speculation.recorder import Recorder, command
 from speculation.running import speculating, uninterrupted
-from speculation.tickets import Issuer
+from speculation.sweeps import may_run_again
+from speculation.tickets import Issuer, read_versions
 from speculation.tracing import Span
 from speculation.watch import watch
 
 # The branch that a decision names when the choice is to do nothing.
 NOTHING = "(nothing)"
+# What a new policy can make of a promotion, or of the ticket for a branch's patch.
+_OF_A_SWEEP = (Code.TICKET_CLOSED, Code.NOT_IN_ROLLOUT, Code.TTL_TOO_LONG)
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -90,7 +93,7 @@ class Speculation:
         if (outlook := await self._issuer.read_outlook()) is not None:
             self._plan["revision"] = outlook.revision + 1
         if self._ledger is not None:
-            self._watch = asyncio.create_task(watch(self._ledger, self.branches))
+            self._watch = asyncio.create_task(watch(self.branches))
         self._recorder.defer(command("set_plan", **self._plan))
         self._span = Span("speculation", run=self._plan["run"], revision=self._plan["revision"])
         self._tracing.enter_context(self._span.current())
@@ -143,19 +146,48 @@ class Speculation:
             for other in self.branches:
                 if other is not winner and other.state == "running":
                     other.stop()
-            if winner is not None:
-                await winner
-                # Before the promotion, so that none of the branch's other holds is taken either.
-                for work in winner.deferred if approval is None else ():
-                    self._issuer.require_no_approval(work)
-                await winner.seal()
-            receipt, effects = await uninterrupted(self._commit(winner, approval))
+            try:
+                receipt, effects = await self._promote_once(winner, approval)
+            except Exception as error:
+                if winner is None or not await self._start_again(winner, error, approval):
+                    raise
+                receipt, effects = await self._promote_once(winner, approval)
+                # What it held may be the last of its kind.
+                await delivery.release_holds(self._ledger, winner.steps)
             result = None if winner is None else await winner.finish_normally(approval)
         finally:
             self._is_promoting, self._ended_at = False, datetime.now(UTC)
         tickets = [step.ticket for step in winner.live_steps()] if winner else []
         name, salts = winner.name if winner else None, dict(self._logbook.salts)
         return Receipt(receipt, name, result, tickets, effects, salts)
+
+    async def _promote_once(
+        self, winner: Branch | None, approval: str | None
+    ) -> tuple[str | None, list[str]]:
+        if winner is not None:
+            winner.is_awaited = True
+            await winner
+            # Before the promotion, so that none of the branch's other holds is taken either.
+            for work in winner.deferred if approval is None else ():
+                self._issuer.require_no_approval(work)
+            await winner.seal()
+        return await uninterrupted(self._commit(winner, approval))
+
+    async def _start_again(self, winner: Branch, error: Exception, approval: str | None) -> bool:
+        """If a change elsewhere is all that stopped the winner, ready it to run normally."""
+        is_refused = isinstance(error, Refusal) and error.code in _OF_A_SWEEP
+        is_open = winner.may_wait and not (self._is_promoted or self._doubtful)
+        if not (is_open and (is_refused or (winner.is_swept and error is winner.error))):
+            return False
+        if not (winner.steps and await may_run_again(self._issuer, winner.steps)):
+            return False
+        for step in winner.live_steps():
+            if approval is None:
+                self._issuer.require_no_approval(step.work)
+            if await read_versions(step.work) != step.versions:
+                message = f"what {step.work.tool.name} read has changed since"
+                raise Refusal(Code.BASE_CHANGED, message) from None
+        return await winner.start_again(self._patience_seconds)
 
     def _find(self, choice: Branch | str | None) -> Branch | None:
         for branch in self.branches:

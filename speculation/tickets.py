@@ -42,6 +42,7 @@ class Step(msgspec.Struct):
     ticket: str
     work: Work
     input_salt: str
+    versions: dict[str, str]
     has_run: bool = False
     is_dropped: bool = False
     # The command to PREPARED waits here until the branch is chosen, so no loser's output is stored.
@@ -142,7 +143,7 @@ class Issuer:
             sandbox="bubblewrap" if work.tool.kind == "workspace" else "in-process",
             ttl_ms=ttl_ms,
         )
-        steps.append(step := Step(issue["id"], work, salt))
+        steps.append(step := Step(issue["id"], work, salt, bound))
         deadline = time.monotonic() + ttl_ms / 1000
         with span("call", run=self.plan["run"], tool=work.tool.name, ticket=step.ticket) as traced:
             self.logbook.link_trace()

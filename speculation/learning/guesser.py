@@ -1,12 +1,13 @@
 """Follows one conversation, learns from it, and says which calls are likely to come next.
 
 After each event, every rule makes its calls of what has been seen. Each of those is a trial, which
-is right if the model soon makes that call. A trial costs nothing, so all of them are scored, and
-the likely ones become guesses.
+is right if the model soon makes that call. A trial runs nothing, so all of them are scored.
 """
 
 from collections import defaultdict, deque
-from typing import Any
+from collections.abc import Container, Iterator
+from operator import attrgetter, itemgetter
+from typing import Any, Literal, NamedTuple
 
 from speculation.learning.habits import Case, Habits
 from speculation.learning.rules import (
@@ -20,27 +21,39 @@ from speculation.learning.rules import (
 )
 from speculation.learning.sources import USER, Source, Sources
 
-CHANCE_MIN = 0.3
 # A trial stays open for this many events.
 _HORIZON = 2
 _RANKS = 6
-_START = "start"
+# A call with more explanations than this is no reason to try any of them before it is proven.
+_EXPLANATIONS_FEW = 4
+_REMEMBERED = 10_000
+_START = "(start)"
 
 type _Call = tuple[str, Arguments]
 
 
+class Candidate(NamedTuple):
+    tool: str
+    arguments: dict[str, Any]
+    chance: float
+
+
 class Guesser:
-    def __init__(self, habits: Habits) -> None:
-        self._habits, self._seen = habits, Sources()
-        self._event = 0
-        self._made: set[_Call] = set()
-        self._under_way: defaultdict[str, deque[dict[str, Any]]] = defaultdict(deque)
-        self._explained: set[tuple[Rule, int]] = set()
-        self._bound: dict[Rule, list[Binding]] = {}
+    def __init__(self, habits: Habits, tools: Container[str]) -> None:
+        """Only calls of `tools` are learned. What any tool takes and gives can be a source."""
+        self._habits, self._tools, self._seen = habits, tools, Sources()
+        self._event, self._calls, self._after = 0, 0, _START
+        self._made: dict[_Call, None] = {}
+        self._called: set[str] = set()
+        # The rules that are unproven, and so are known only here. Rules go by their digests.
+        self._hunches: dict[str, Rule] = {}
+        self._explained: dict[tuple[str, int], None] = {}
+        self._bound: dict[str, list[Binding]] = {}
+        # The number and the arguments of the latest call that each rule got right.
+        self._last_right: dict[str, tuple[int, Arguments]] = {}
         # The open trials of each recent event, by their calls.
-        self._trials: deque[dict[_Call, list[tuple[Rule, Case]]]] = deque()
+        self._trials: deque[dict[_Call, list[tuple[str, Case]]]] = deque()
         self._chances: dict[_Call, float] = {}
-        self._after = _START
 
     def begin(self) -> None:
         self._open_trials(_START, set())
@@ -50,18 +63,16 @@ class Guesser:
         self._open_trials(USER, self._seen.add_words(self._event, text))
 
     def asked(self, tool: str, arguments: dict[str, Any]) -> None:
-        if (flat := flattened(arguments)) is None:
+        self._calls += 1
+        if tool not in self._tools or (flat := flattened(arguments)) is None:
             return
         call = tool, flat
         for trials in self._trials:
-            for rule, case in trials.pop(call, ()):
-                self._habits.note_trial(rule, case, True)
-        for rule, event in explanations(tool, flat, self._seen):
-            if (rule, event) not in self._explained:
-                self._explained.add((rule, event))
-                if self._habits.note_explanation(rule):
-                    self._habits.note_trial(rule, Case(0, event == self._event, self._after), True)
-        self._made.add(call)
+            for trial in trials.pop(call, ()):
+                self._habits.note(trial, 1, 1)
+        self._explain(call)
+        self._called.add(tool)
+        _remember(self._made, call)
         self._chances.pop(call, None)
 
     def returned(self, tool: str, arguments: dict[str, Any], output: object) -> None:
@@ -72,38 +83,90 @@ class Guesser:
         while self._trials:
             self._close_oldest()
 
-    def likely(self) -> list[tuple[str, dict[str, Any]]]:
-        """Each call's tool and arguments, the likeliest first."""
-        calls = sorted(self._chances, key=self._chances.__getitem__, reverse=True)
-        return [(tool, unflattened(arguments)) for tool, arguments in calls]
+    def likely(self, chance_min: float) -> Iterator[Candidate]:
+        """The likeliest first."""
+        likely = [pair for pair in self._chances.items() if pair[1] >= chance_min]
+        for (tool, arguments), chance in sorted(likely, key=itemgetter(1), reverse=True):
+            yield Candidate(tool, unflattened(arguments), chance)
+
+    def _explain(self, call: _Call) -> None:
+        tool, arguments = call
+        found = list(explanations(tool, arguments, self._seen))
+        for rule, event in found:
+            digest = rule.digest
+            if (digest, event) not in self._explained:
+                _remember(self._explained, (digest, event))
+                self._habits.note_explanation(rule, digest)
+                if len(found) <= _EXPLANATIONS_FEW and digest not in self._bound:
+                    _remember(self._hunches, digest, rule, most=100)
+                    rank = -1 if call in self._made else 0
+                    self._habits.note((digest, self._case(rule, rank, event, "never")), 1, 1)
+                    self._bound[digest] = bindings(rule, self._seen)
+        for digest, rule in self._rules():
+            bound = self._bound.get(digest, ()) if rule.tool == tool else ()
+            if any(each.arguments == arguments for each in bound):
+                self._last_right[digest] = self._calls, arguments
+
+    def _rules(self) -> list[tuple[str, Rule]]:
+        known = {**self._hunches, **self._habits.best_rules()}
+        return [(digest, rule) for digest, rule in known.items() if rule.tool in self._tools]
 
     def _open_trials(self, after: str, changed: set[Source]) -> None:
         if len(self._trials) == _HORIZON:
             self._close_oldest()
-        trials: defaultdict[_Call, list[tuple[Rule, Case]]] = defaultdict(list)
+        trials: defaultdict[_Call, list[tuple[str, Case]]] = defaultdict(list)
         self._trials.append(trials)
         self._chances, self._after = {}, after
-        for rule in self._habits.rules:
-            if rule not in self._bound or any(source in changed for _, source in rule.sources):
-                self._bound[rule] = bindings(rule, self._seen)
-            rank = repeats = 0
-            for arguments, event in self._bound[rule]:
-                call = rule.tool, arguments
-                if call in self._made:
-                    if (repeats := repeats + 1) > 1:
-                        continue
-                    case = Case(-1, event == self._event, after)
-                else:
-                    case, rank = Case(rank, event == self._event, after), rank + 1
-                trials[call].append((rule, case))
-                if (chance := self._habits.chance(rule, case)) >= self._chances.get(
-                    call, CHANCE_MIN
-                ):
-                    self._chances[call] = chance
-                if rank == _RANKS:
-                    break
+        before, self._bound = self._bound, {}
+        for digest, rule in self._rules():
+            is_stale = digest not in before or any(pair[1] in changed for pair in rule.sources)
+            self._bound[digest] = bindings(rule, self._seen) if is_stale else before[digest]
+            for call, case in self._calls_of(rule, digest):
+                trials[call].append((digest, case))
+                chance = self._habits.chance(digest, case)
+                self._chances[call] = max(chance, self._chances.get(call, 0))
+
+    def _calls_of(self, rule: Rule, digest: str) -> Iterator[tuple[_Call, Case]]:
+        bound = self._bound[digest]
+        number, latest = self._last_right.get(digest, (None, None))
+        was_right: Literal["never", "earlier", "last"] = "never" if number is None else "earlier"
+        if number == self._calls:
+            was_right, bound = "last", _onward_from(latest, bound)
+        rank, has_repeat = 0, False
+        for arguments, event in bound:
+            if (call := (rule.tool, arguments)) not in self._made:
+                yield call, self._case(rule, rank, event, was_right)
+                if (rank := rank + 1) == _RANKS:
+                    return
+            elif not has_repeat:
+                has_repeat = True
+                yield call, self._case(rule, -1, event, was_right)
+
+    def _case(
+        self, rule: Rule, rank: int, event: int, was_right: Literal["never", "earlier", "last"]
+    ) -> Case:
+        is_new = event == self._event
+        return Case(rule.tool, self._after, rank, is_new, was_right, rule.tool in self._called)
 
     def _close_oldest(self) -> None:
-        for made_by in self._trials.popleft().values():
-            for rule, case in made_by:
-                self._habits.note_trial(rule, case, False)
+        for trials in self._trials.popleft().values():
+            for trial in trials:
+                self._habits.note(trial, 1, 0)
+
+
+def _onward_from(latest: Arguments | None, bound: list[Binding]) -> list[Binding]:
+    """A model that works through a list goes on from where it is, in the order that it saw."""
+    in_order = sorted(bound, key=attrgetter("event"))
+    for number, binding in enumerate(in_order, 1):
+        if binding.arguments == latest:
+            return in_order[number:] + in_order[:number]
+    return bound
+
+
+def _remember(
+    memory: dict[Any, Any], key: object, value: object = None, most: int = _REMEMBERED
+) -> None:
+    """A conversation can last for days, so the oldest is forgotten."""
+    memory[key] = value
+    if len(memory) > most:
+        del memory[next(iter(memory))]

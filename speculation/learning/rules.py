@@ -1,8 +1,10 @@
 """A rule names a tool, and a source for each of its arguments."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from itertools import groupby, islice, product
+from itertools import islice, product
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,7 +12,7 @@ import msgspec
 from speculation.learning.sources import USER, Place, Source, Sources, Value, is_field
 
 # These say nothing about a user, so a rule can hold them.
-CONSTANT = "constant"
+CONSTANT = "(always)"
 _CONSTANTS: dict[str, Value] = {
     "true": (bool, True),
     "false": (bool, False),
@@ -20,7 +22,7 @@ _CONSTANTS: dict[str, Value] = {
 _ARGUMENTS_MAX = 8
 _SOURCES_PER_ARGUMENT = 6
 _RULES_PER_CALL = 48
-_CHOICES_PER_ORIGIN = 24
+_CHOICES_MAX = 24
 
 # An argument's name, and then the names within it if it is an object.
 type Slot = tuple[str, ...]
@@ -28,17 +30,13 @@ type Slot = tuple[str, ...]
 type Arguments = tuple[tuple[Slot, Value], ...]
 
 
-class Rule(NamedTuple):
+class Rule(msgspec.Struct, frozen=True, cache_hash=True):
     tool: str
     sources: tuple[tuple[Slot, Source], ...]
 
     @property
-    def text(self) -> str:
-        return msgspec.json.encode(self).decode()
-
-    @property
     def digest(self) -> str:
-        return sha256(self.text.encode()).hexdigest()[:16]
+        return sha256(msgspec.json.encode(self)).hexdigest()[:16]
 
 
 class Binding(NamedTuple):
@@ -66,7 +64,7 @@ def flattened(arguments: dict[str, Any]) -> Arguments | None:
             slots.append((slot, (type(value), value)))
         else:
             return None
-    return None if waiting else tuple(sorted(slots, key=lambda pair: pair[0]))
+    return None if waiting else tuple(sorted(slots, key=itemgetter(0)))
 
 
 def unflattened(arguments: Arguments) -> dict[str, Any]:
@@ -86,31 +84,38 @@ def explanations(tool: str, arguments: Arguments, seen: Sources) -> Iterator[tup
         constants = {Source(CONSTANT, name): 0 for name in _CONSTANTS if _CONSTANTS[name] == value}
         newest_first = sorted((constants or seen.of(value)).items(), key=lambda pair: -pair[1])
         choices.append([(slot, *each) for each in newest_first[:_SOURCES_PER_ARGUMENT]])
-    # Arguments that came together are the likeliest to come together again.
-    every = sorted(islice(product(*choices), 1_000), key=lambda c: len({e for _, _, e in c}))
-    for chosen in every[:_RULES_PER_CALL]:
+    # Arguments that could have come together most likely did.
+    by_spread = defaultdict(list)
+    for chosen in islice(product(*choices), 1_000):
+        by_spread[len({event for _, _, event in chosen})].append(chosen)
+    for chosen in by_spread[min(by_spread, default=0)][:_RULES_PER_CALL]:
         rule = Rule(tool, tuple((slot, source) for slot, source, _ in chosen))
         yield rule, max((event for _, _, event in chosen), default=0)
 
 
 def bindings(rule: Rule, seen: Sources) -> list[Binding]:
     """The calls that the rule makes of what has been seen, the newest and first-listed first."""
-
-    def origin(pair: tuple[Slot, Source]) -> object:
+    groups = defaultdict(list)
+    for slot, source in rule.sources:
         # The user may give each argument in another message.
-        return pair[1] if pair[1].origin in (USER, CONSTANT) else (pair[1].origin, "")
+        group = source if source.origin in (USER, CONSTANT) else source.origin
+        groups[group].append((slot, source))
+    choices = [list(islice(_choices(each, seen), _CHOICES_MAX)) for each in groups.values()]
+    made = choices[0] if len(choices) == 1 else _combined(choices)
+    differing = [n for n, (_, source) in enumerate(rule.sources) if source.origin != CONSTANT]
+    # One value for two arguments, as in "from A to A", is seldom meant.
+    return [b for b in made if len({b.arguments[n][1] for n in differing}) == len(differing)]
 
-    groups = (list(group) for _, group in groupby(sorted(rule.sources, key=origin), origin))  # type: ignore[arg-type]
-    choices = [list(islice(_choices(group, seen), _CHOICES_PER_ORIGIN)) for group in groups]
-    if len(choices) == 1:
-        return choices[0]
+
+def _combined(choices: list[list[Binding]]) -> list[Binding]:
     width = 4 if len(choices) < 4 else 2
-    ranked = sorted(product(*(range(len(each[:width])) for each in choices)), key=sum)
     made = []
-    for ranks in ranked[:_CHOICES_PER_ORIGIN]:
+    for ranks in sorted(product(*(range(len(each[:width])) for each in choices)), key=sum):
         parts = [each[rank] for each, rank in zip(choices, ranks, strict=True)]
-        arguments = sorted((pair for part in parts for pair in part.arguments), key=lambda p: p[0])
+        arguments = sorted((pair for part in parts for pair in part.arguments), key=itemgetter(0))
         made.append(Binding(tuple(arguments), max((part.event for part in parts), default=0)))
+        if len(made) == _CHOICES_MAX:
+            break
     return made
 
 

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ import msgspec
 from speculation.learning.words import dates_in, words_in
 from speculation.values import encoded_in_part
 
-USER = "user"
+# No tool can have this name.
+USER = "(user)"
 
 # These bound the work that an event costs, however large it is and however long the conversation.
 _FACTS_PER_EVENT = 2_000
@@ -27,7 +28,7 @@ _JSON_LENGTH_MAX = 2**20
 _VALUE_LENGTH_MAX = 300
 _LIST_ITEMS_MAX = 20
 _FIELD = re.compile(r"[$@_]*(?:[A-Za-z][A-Za-z_-]{0,39}|[A-Za-z][a-z_-]{2,39}\d)\Z")
-_ISO_DATE = re.compile(r"(\d{4})-\d\d-\d\d")
+_ISO_DATE = re.compile(r"[12]\d{3}-\d\d-\d\d")
 
 # A value with its type, since 1, 1.0 and True are equal. A list or an object stands as its JSON.
 type Value = tuple[type, Any]
@@ -51,14 +52,15 @@ class Sources:
         # Each source's sightings, newest first.
         self.sightings: dict[Source, deque[Sighting]] = {}
         self._sources_of: defaultdict[Value, dict[Source, int]] = defaultdict(dict)
-        self._year = datetime.now(UTC).year
+        # The latest year that a tool has named, for dates that the user gives without one.
+        self._year: int | None = None
 
     def of(self, value: Value) -> dict[Source, int]:
         """Where the value has been seen, and in which event it was last seen there."""
         return self._sources_of.get(value, {})
 
     def add_words(self, event: int, text: str) -> set[Source]:
-        dates = (("date", day) for day in dates_in(text, self._year))
+        dates = (("date", day) for day in dates_in(text, self._year or datetime.now(UTC).year))
         words = enumerate((*words_in(text), *dates))
         facts = ((shape, ((shape, n),), (type(word), word)) for n, (shape, word) in words)
         return self._add(event, USER, facts)
@@ -125,14 +127,12 @@ class Sources:
                 return
         if len(text) <= _VALUE_LENGTH_MAX:
             yield path, place, (str, text)
-        if dated := _ISO_DATE.match(text):
-            self._year = max(int(dated[1]), self._year if self._is_dated else 0)
-            self._is_dated = True
+        if day := _day_of(text):
+            self._year = max(day.year, self._year or 0)
+            yield f"{path}, the day after", place, (str, (day + timedelta(1)).isoformat())
         if "\n" in text or text.count(" ") > 1:
             for index, (shape, word) in enumerate(words_in(text)):
-                yield f"{path}, word {shape}", (*place, (shape, index)), (type(word), word)
-
-    _is_dated = False
+                yield f"{path}, {shape}", (*place, (shape, index)), (type(word), word)
 
     def _facts_in_object(
         self, node: dict[Any, Any], path: str, place: Place, depth: int
@@ -150,6 +150,13 @@ class Sources:
 def is_field(key: object) -> bool:
     """Whether a key reads as a field's name. Any other may be a user's value."""
     return type(key) is str and _FIELD.match(key) is not None
+
+
+def _day_of(text: str) -> date | None:
+    if found := _ISO_DATE.match(text):
+        with suppress(ValueError):
+            return date.fromisoformat(found[0])
+    return None
 
 
 def _is_map(node: dict[Any, Any]) -> bool:

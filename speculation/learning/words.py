@@ -9,6 +9,7 @@ from functools import lru_cache
 _TEXT_LENGTH_MAX = 20_000
 _WORD_LENGTH_MAX = 200
 _WORD = re.compile(r"[^\s\"'`,;()<>\[\]{}*|!\u2018\u2019\u201c\u201d]+")
+_MAILBOX = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}(?=@\w)")
 _QUOTED = re.compile(
     r"\"([^\"\n]{1,200})\"|`([^`\n]{1,200})`|\u201c([^\u201d\n]{1,200})\u201d|"
     r"(?<!\w)'([^'\n]{1,200})'(?!\w)"
@@ -27,14 +28,14 @@ _DATES = [
 
 def words_in(text: str) -> Iterator[tuple[str, str | int]]:
     text = text[:_TEXT_LENGTH_MAX]
-    for found in _WORD.findall(text):
+    for found in (*_WORD.findall(text), *_MAILBOX.findall(text)):
         word = found.rstrip(".:?")
         # A plain word is too common to be worth a guess.
         if word and len(word) <= _WORD_LENGTH_MAX and not (word.isalpha() and word[1:].islower()):
             for shape in _shapes_of(word):
                 yield shape, word
             if word.isascii() and (digits := word.removeprefix("#")).isdigit():
-                yield f"number of {len(digits)}", int(digits)
+                yield f"number of {len(digits)} digits", int(digits)
     for quoted in _QUOTED.findall(text):
         yield "quotation", "".join(quoted)
     for name in _NAME.findall(text):
@@ -56,7 +57,7 @@ def _shapes_of(word: str) -> tuple[str, ...]:
     runs = [_shape_of_run(run) for run in _RUN.findall(word)]
     if len(runs) == 1 and len(word) == 1:
         return ()
-    return "like " + "".join(runs)[:40], "of " + "".join(sorted(set("".join(runs))))
+    return "word like " + "".join(runs)[:40], "word of " + "".join(sorted(set("".join(runs))))
 
 
 def _shape_of_run(run: str) -> str:

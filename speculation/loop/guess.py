@@ -23,6 +23,13 @@ from speculation.tracing import Span
 _BRANCH = "guess"
 # A real call waits this long for a guess that has yet to get its ticket, and then runs without it.
 _TICKET_WAIT_SECONDS = 0.05
+_REASONS = {
+    "write": "a call that may write came first",
+    "too_old": "it grew too old",
+    "not_asked_for": "the model did not ask for it",
+    "new_policy": "the policy changed",
+    "not_started": "the model asked before it had started",
+}
 
 
 class Unusable(Exception):
@@ -88,7 +95,7 @@ class Guess:
     def discard(self, reason: str) -> None:
         self.task.cancel()
         for step in self._steps:
-            self._issuer.drop(step, f"the guess was not used: {reason}")
+            self._issuer.drop(step, _REASONS.get(reason, f"it was of no use: {reason}"))
         self._span.end(ticket=self.ticket, outcome="discarded", reason=reason)
 
     async def _run(self, work: Work) -> Any:

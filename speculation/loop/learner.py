@@ -14,6 +14,7 @@ from ledger.errors import SpecledgerError
 from speculation.learning.guesser import Guesser
 from speculation.learning.habits import Habits
 from speculation.learning.rules import short_name
+from speculation.learning.thrift import BARS
 from speculation.loop.limits import Backoff
 from speculation.running import in_thread
 from speculation.tools import Tool
@@ -40,11 +41,14 @@ def shared_by(ledger: Ledger | None) -> Shared:
 
 class Learner:
     def __init__(
-        self, ledger: Ledger | None, habits: Habits, guess: Callable[[Tool, dict[str, Any]], None]
+        self,
+        ledger: Ledger | None,
+        habits: Habits,
+        guess: Callable[[Tool, dict[str, Any], float], None],
     ) -> None:
         self._ledger, self._habits, self._guess = ledger, habits, guess
-        self._guesser = Guesser(habits)
         self._tools: dict[str, Tool] = {}
+        self._guesser = Guesser(habits, self._tools)
         self._names: dict[Tool | str, str] = {}
         self._news: list[Callable[[], object]] = []
         self._sharing: asyncio.Task[None] | None = None
@@ -64,7 +68,8 @@ class Learner:
         short = {tool: short_name(tool.name) for tool in tools}
         uses = Counter(short.values())
         self._names = {tool: name if uses[name] == 1 else tool.name for tool, name in short.items()}
-        self._tools = {self._names[tool]: tool for tool in tools}
+        self._tools.clear()
+        self._tools.update({self._names[tool]: tool for tool in tools})
 
     def begin(self) -> None:
         self._tell(self._guesser.begin)
@@ -98,9 +103,9 @@ class Learner:
 
     def _think(self) -> None:
         self._catch_up()
-        for name, arguments in self._guesser.likely():
+        for name, arguments, chance in self._guesser.likely(BARS[0]):
             if (tool := self._tools.get(name)) is not None:
-                _try(partial(self._guess, tool, arguments))
+                _try(partial(self._guess, tool, arguments, chance))
         if time.monotonic() > self._shared_at + _SHARE_SECONDS:
             self._shared_at = time.monotonic()
             self._sharing = asyncio.create_task(self._share())

@@ -14,6 +14,7 @@ from ledger.errors import BadInput, SpecledgerError
 from ledger.inputs.moments import Duration, milliseconds
 from speculation.checks import Checks
 from speculation.errors import NotAllowed
+from speculation.learning.thrift import Thrift
 from speculation.logbook import Logbook, new_plan
 from speculation.loop.calls import Call
 from speculation.loop.guess import Unusable
@@ -25,7 +26,7 @@ from speculation.loop.standing import Standing, may_write, standing_of
 from speculation.recorder import Recorder, command
 from speculation.running import invoke, once_idle, speculating, uninterrupted
 from speculation.tickets import Issuer
-from speculation.tools import READ_CLASSES, Tool, name_of
+from speculation.tools import READ_CLASSES, Tool, Work, name_of
 from speculation.tracing import span
 
 type Run = Callable[[], Awaitable[Any]]
@@ -66,6 +67,7 @@ class ToolSession:
         self._backoff, self._scores = shared.backoff, Scores(ledger, run)
         self._guesses = Guesses(self._issuer, self._scores, shared.backoff, budget, concurrency)
         self._shadow = Shadow(self._scores, self._issuer.ttl_ms)
+        self._thrift = Thrift(shared.habits, self._issuer.ttl_ms / 1000)
         self._learner = Learner(ledger, shared.habits, self._guess)
         self._is_open = False
         self._writes_under_way = 0
@@ -119,14 +121,15 @@ class ToolSession:
         """Add a guess of your own. It runs only if the policy and the limits allow."""
         self._require_open()
         _require_read(tool)
-        if tool.named(*arguments, **keywords) is None:
+        if (named := tool.named(*arguments, **keywords)) is None:
             raise BadInput(f"those arguments do not fit the parameters of {tool.name}")
-        self._start(tool, arguments, keywords)
+        work = tool.work(*arguments, **keywords)
+        if self._may_guess(tool):
+            self._start(Call.of(tool, copy.deepcopy(named)), work)
 
     def void(self) -> None:
         """Drop every guess, as after a write that did not go through `call`."""
-        self._guesses.void("write")
-        self._shadow.void("write")
+        self._void(shadow_too=True)
 
     # `offer` and `perform` are for adapters, whose framework owns the tools and runs them.
 
@@ -177,6 +180,7 @@ class ToolSession:
 
     async def _read(self, call: Call, run: Run) -> Any:
         tool = call.tool
+        self._thrift.note_read(call)
         if (guess := self._guesses.claim(call)) is not None:
             plan = self._issuer.plan
             with span("call", run=plan["run"], tool=tool.name) as traced:
@@ -209,9 +213,7 @@ class ToolSession:
 
     @contextmanager
     def _writing(self, *, voids_shadow: bool) -> Iterator[None]:
-        self._guesses.void("write")
-        if voids_shadow:
-            self._shadow.void("write")
+        self._void(shadow_too=voids_shadow)
         self._writes_under_way += 1
         with once_idle(self._end_write):
             try:
@@ -221,26 +223,37 @@ class ToolSession:
                     self._in_doubt_until = time.monotonic() + _DOUBT_SECONDS
                 raise
 
+    def _void(self, *, shadow_too: bool) -> None:
+        self._guesses.void("write")
+        self._thrift.void()
+        if shadow_too:
+            self._shadow.void("write")
+
     def _end_write(self) -> None:
         self._writes_under_way -= 1
 
-    def _guess(self, tool: Tool, arguments: dict[str, Any]) -> None:
+    def _guess(self, tool: Tool, arguments: dict[str, Any], chance: float) -> None:
         # Another application's tool of this name may have taught the rule.
-        if self._is_open and tool.named(**arguments) is not None:
-            self._start(tool, (), arguments)
-
-    def _start(self, tool: Tool, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        self._is_busy.set()
-        standing = standing_of(tool, self._issuer)
-        is_unsettled = self._writes_under_way or time.monotonic() < self._in_doubt_until
-        if standing is Standing.BARRED or is_unsettled or self._recorder.is_offline:
+        if not self._may_guess(tool) or (named := tool.named(**arguments)) is None:
             return
-        work = tool.work(*arguments, **keywords)
-        call = Call.of(tool, copy.deepcopy(tool.named(*arguments, **keywords) or {}))
-        if standing is Standing.SHADOW:
+        call = Call.of(tool, named)
+        if standing_of(tool, self._issuer) is Standing.ALLOWED:
+            self._thrift.note_candidate(call, chance)
+        if chance >= self._thrift.bar and call not in self._guesses:
+            self._start(call, tool.work(**arguments))
+
+    def _may_guess(self, tool: Tool) -> bool:
+        self._is_busy.set()
+        is_unsettled = self._writes_under_way or time.monotonic() < self._in_doubt_until
+        if not self._is_open or is_unsettled or self._recorder.is_offline:
+            return False
+        return standing_of(tool, self._issuer) is not Standing.BARRED
+
+    def _start(self, call: Call, work: Work) -> None:
+        if standing_of(call.tool, self._issuer) is Standing.SHADOW:
             self._shadow.start(call)
         else:
-            self._guesses.start(call, work, self._issuer.policy[tool.digest])
+            self._guesses.start(call, work, self._issuer.policy[call.tool.digest])
 
     async def _follow_policy(self) -> None:
         """While the session is busy, notice a new policy, and a ledger that answers again."""
