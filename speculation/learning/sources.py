@@ -21,6 +21,7 @@ USER = "(user)"
 
 # These bound the work that an event costs, however large it is and however long the conversation.
 _FACTS_PER_EVENT = 2_000
+_NODES_PER_EVENT = 4_000
 _EVENTS_PER_SOURCE = 12
 _SOURCES_MAX = 2_000
 _DEPTH_MAX = 12
@@ -52,6 +53,7 @@ class Sources:
         # Each source's sightings, newest first.
         self.sightings: dict[Source, deque[Sighting]] = {}
         self._sources_of: defaultdict[Value, dict[Source, int]] = defaultdict(dict)
+        self._nodes_left = 0
         # The latest year that a tool has named, for dates that the user gives without one.
         self._year: int | None = None
 
@@ -72,7 +74,7 @@ class Sources:
     def _add(
         self, event: int, origin: str, facts: Iterable[tuple[str, Place, Value]]
     ) -> set[Source]:
-        by_path = defaultdict(list)
+        by_path, self._nodes_left = defaultdict(list), _NODES_PER_EVENT
         for path, place, value in islice(facts, _FACTS_PER_EVENT):
             by_path[path].append((place, value))
         changed = set()
@@ -100,7 +102,8 @@ class Sources:
     def _facts(
         self, node: object, path: str, place: Place, depth: int
     ) -> Iterator[tuple[str, Place, Value]]:
-        if node is None or isinstance(node, bool) or not depth:
+        self._nodes_left -= 1
+        if node is None or isinstance(node, bool) or depth <= 0 or self._nodes_left < 0:
             return
         if type(node) is str:
             yield from self._facts_in_text(node, path, place, depth)
@@ -111,7 +114,7 @@ class Sources:
         elif isinstance(node, list | tuple):
             if len(node) <= _LIST_ITEMS_MAX and all(type(item) in (str, int) for item in node):
                 yield path, place, (list, msgspec.json.encode(node))
-            for index, item in enumerate(node):
+            for index, item in enumerate(islice(node, _FACTS_PER_EVENT)):
                 yield from self._facts(item, f"{path}[]", (*place, (path, index)), depth - 1)
         else:
             yield from self._facts(
@@ -138,7 +141,7 @@ class Sources:
         self, node: dict[Any, Any], path: str, place: Place, depth: int
     ) -> Iterator[tuple[str, Place, Value]]:
         is_map = _is_map(node)
-        for index, (key, item) in enumerate(node.items()):
+        for index, (key, item) in enumerate(islice(node.items(), _FACTS_PER_EVENT)):
             if is_map or not is_field(key) or (str, key) in self._sources_of:
                 within = (*place, (path, index))
                 yield from self._facts(key, f"{path}.<key>", within, depth)
@@ -164,4 +167,6 @@ def _is_map(node: dict[Any, Any]) -> bool:
     first = next(iter(node.values()), None)
     if len(node) < 2 or not isinstance(first, dict):
         return False
-    return all(isinstance(item, dict) and item.keys() == first.keys() for item in node.values())
+    return all(
+        isinstance(item, dict) and item.keys() == first.keys() for item in islice(node.values(), 10)
+    )

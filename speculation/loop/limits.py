@@ -4,6 +4,7 @@ import time
 from collections import Counter
 
 _FAILURES_BEFORE_A_PAUSE = 3
+_FIRST_PAUSE_SECONDS = 1
 _PAUSE_SECONDS_MAX = 60
 
 
@@ -38,7 +39,8 @@ class Backoff:
             return  # Calls that fail together are one outage.
         self._failures[tool] += 1
         if (excess := self._failures[tool] - _FAILURES_BEFORE_A_PAUSE) >= 0:
-            self._paused_until[tool] = time.monotonic() + min(2**excess, _PAUSE_SECONDS_MAX)
+            seconds = min(_FIRST_PAUSE_SECONDS * 2**excess, _PAUSE_SECONDS_MAX)
+            self._paused_until[tool] = time.monotonic() + seconds
 
     def note_success(self, tool: str) -> None:
         self._failures.pop(tool, None)
