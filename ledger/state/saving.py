@@ -1,8 +1,10 @@
 """Putting changed rows into the snapshot's file, at once or on a thread."""
 
+import _thread
 import logging
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import apsw
@@ -48,10 +50,13 @@ class Saver:
         self.damage: str | None = None
         # Ctrl-C can make us lose track of a thread, and two threads would tear one transaction.
         self._in_use = threading.Lock()
+        self._is_closed = False
 
     def save(self, base: bytes, save: Save) -> bool:
         """Return False if the save failed, or another process has moved the file past `base`."""
         with self._in_use:
+            if self._is_closed:  # Nobody waited for this thread.
+                return False
             database, is_saved = self._database, False
             try:
                 database.execute("BEGIN IMMEDIATE")
@@ -68,15 +73,24 @@ class Saver:
 
     def close(self) -> None:
         with self._in_use:
+            self._is_closed = True
             self._database.close()
 
 
 class BackgroundSave:
     def __init__(self, saver: Saver, base: bytes, save: Save) -> None:
         self.head, self.has_failed = save.head, False
-        # `join` is not used, since it takes a thread for ended once Ctrl-C has interrupted it.
-        self.ended = threading.Event()
-        threading.Thread(target=self._run, args=(saver, base, save), daemon=False).start()
+        # `Thread.start` and `Event.wait` handle a lock in Python. Ctrl-C can leave that lock taken,
+        # or turn into a RuntimeError as it is released twice. These calls are each one step.
+        run = partial(self._run, saver, base, save)
+        self._handle = _thread.start_joinable_thread(run, daemon=False)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._handle.is_done()
+
+    def wait(self) -> None:
+        self._handle.join()
 
     def _run(self, saver: Saver, base: bytes, save: Save) -> None:
         is_saved = False
@@ -84,4 +98,3 @@ class BackgroundSave:
             is_saved = saver.save(base, save)
         finally:
             self.has_failed = not is_saved
-            self.ended.set()

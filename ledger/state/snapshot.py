@@ -59,7 +59,7 @@ class Snapshot:
             return True
         if (tail := self.tail_bytes) < TAIL_BYTES_MAX:
             return False
-        is_idle = self._thread is None or self._thread.ended.is_set()
+        is_idle = self._thread is None or self._thread.has_ended
         usual = min(commands_at_once * _TAIL_BYTES_PER_COMMAND, _USUAL_BULK_TAIL_BYTES)
         return tail >= (usual if is_idle else BULK_TAIL_BYTES_MAX)
 
@@ -169,7 +169,7 @@ class Snapshot:
 
     def wait_for_save(self) -> None:
         if self._thread is not None:
-            self._thread.ended.wait()
+            self._thread.wait()
 
     def _take_changes(self) -> Save:
         head = self.state.head

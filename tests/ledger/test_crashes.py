@@ -1,13 +1,12 @@
 """A real kill -9 at each fault point, and a really full disk, judged by the reference model."""
 
-import gc
 import itertools
 import json
 import os
 import signal
 import subprocess
 import sys
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import get_args
 from unittest.mock import Mock
@@ -17,7 +16,8 @@ import pytest
 from assurance.simulation.rounds import check_projections
 from assurance.simulation.script import scripts
 from assurance.simulation.stage import Difference, Stage
-from ledger import Unavailable
+from interrupting import apply_with_ctrl_c
+from ledger import Ledger, Unavailable
 from ledger.home import Home
 from ledger.stores.locks import Turnstile
 from ledger.stores.sqlite.writer import SqliteStore
@@ -58,46 +58,27 @@ def test_after_kill_9_a_retry_takes_effect_exactly_once(tmp_path, point):
 
 @pytest.mark.parametrize("first_fault", [None, OSError])
 def test_ctrl_c_at_any_point_of_a_commit_loses_no_later_result(scene, monkeypatch, first_fault):
-    """Python takes a signal as a function starts, or as one in C returns."""
-
-    def interrupt(frame, event, _):
-        if event in ("call", "c_return") and next(calls) == point:
-            raise KeyboardInterrupt
-
     monkeypatch.setattr(
         "ledger.stores.locks._TURN_SECONDS", 0
     )  # Each commit takes the longer way in.
     for point in itertools.count():
-        run, calls = f"run-{point}", itertools.count()
+        run = f"run-{point}"
         scene.given(plan(run=run), ticket(run, run=run), advance(run, "RUNNING"))
         prepare = advance(run, "PREPARED", intent={"to": "someone"})
-        with monkeypatch.context() as faulty, suppress(KeyboardInterrupt):
+        with monkeypatch.context() as faulty:
             if first_fault:
                 faulty.setattr(SqliteStore, "append", Mock(side_effect=first_fault))
-            with profiled_by(interrupt):
-                scene.ledger.apply(prepare)
+            has_come = apply_with_ctrl_c(scene.ledger, prepare, point, after=Ledger.apply)
         with closing(Turnstile(scene.home, "writer", timeout_ms=1)) as another_writer:
             assert another_writer.try_take(), point
         scene.given(prepare, plan(f"after-{point}", run=run, revision=2))
         newest = in_store(scene.home, "SELECT state FROM stored_events ORDER BY rowid DESC LIMIT 1")
         assert f"after-{point}".encode() in newest[0][0]
-        if next(calls) <= point:  # The commit ended before it came to that point.
+        if not has_come:
             break
 
     assert point > 100
     assert audit_of(scene.home).ok
-
-
-@contextmanager
-def profiled_by(profiler):
-    # The collector would run other tests' finalizers here, which swallow what a profiler raises.
-    gc.disable()
-    try:
-        sys.setprofile(profiler)
-        yield
-    finally:
-        sys.setprofile(None)
-        gc.enable()
 
 
 def test_a_full_disk_loses_nothing_and_the_same_handles_recover(tmp_path, bubblewrap):

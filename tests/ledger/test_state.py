@@ -1,6 +1,6 @@
 """The snapshot is only a cache: however it is written, shared or lost, the answers are the same."""
 
-import os
+import itertools
 import random
 import shutil
 import signal
@@ -13,9 +13,11 @@ import apsw
 import msgspec
 import pytest
 
+from interrupting import apply_with_ctrl_c
 from ledger import Ledger
 from ledger.reads import questions
-from ledger.state.saving import Save, Saver
+from ledger.state.saving import BackgroundSave, Save, Saver
+from ledger.state.snapshot import Snapshot
 from ledger.stores import sqlite_files
 from ledger.stores.locks import Turnstile
 from scenario import (
@@ -156,27 +158,61 @@ def test_commands_go_on_while_a_save_waits_and_its_failure_loses_nothing(home, m
         assert all(result.get("replayed") for result in ledger.apply_many(commands))
 
 
-def test_ctrl_c_while_waiting_for_a_save_tears_nothing(home, monkeypatch):
-    monkeypatch.setattr("ledger.state.snapshot.TAIL_BYTES_MAX", 1)
-    monkeypatch.setattr("ledger.state.snapshot._TAIL_BYTES_PER_COMMAND", 1)
-    monkeypatch.setattr("ledger.state.snapshot.BULK_TAIL_BYTES_MAX", 1)
-    commands, insert = many_holds(30), sqlite_files.insert_rows
+@pytest.fixture
+def saving_after_each_commit(monkeypatch):
+    for name in ("TAIL_BYTES_MAX", "_TAIL_BYTES_PER_COMMAND", "BULK_TAIL_BYTES_MAX"):
+        monkeypatch.setattr(f"ledger.state.snapshot.{name}", 1)
 
-    def slowly(*given):
+
+@pytest.mark.usefixtures("saving_after_each_commit")
+def test_ctrl_c_while_waiting_for_a_save_tears_nothing(home, monkeypatch, request):
+    commands, insert, wait = many_holds(30), sqlite_files.insert_rows, BackgroundSave.wait
+    main, is_interrupted, may_end = threading.main_thread(), threading.Event(), threading.Event()
+
+    def stop_half_done(*given):
+        """Until the main thread has been interrupted in its wait, and waits again."""
         insert(*given)
-        if threading.current_thread() is not threading.main_thread():
-            time.sleep(0.05)
+        deadline = time.monotonic() + 60
+        while threading.current_thread() is not main and not may_end.wait(0.02):
+            assert time.monotonic() < deadline
+            signal.pthread_kill(main.ident, signal.SIGINT)
 
-    monkeypatch.setattr(sqlite_files, "insert_rows", slowly)
+    def interrupt_the_wait(_, frame):
+        if frame.f_code is wait.__code__ and not is_interrupted.is_set():
+            is_interrupted.set()
+            raise KeyboardInterrupt
+
+    def let_it_end_next_time(save):
+        if is_interrupted.is_set():
+            may_end.set()
+        wait(save)
+
+    usual = signal.signal(signal.SIGINT, interrupt_the_wait)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
+    monkeypatch.setattr(sqlite_files, "insert_rows", stop_half_done)
+    monkeypatch.setattr(BackgroundSave, "wait", let_it_end_next_time)
     with Ledger.open(home) as ledger:
         ledger.apply_many(commands[:30])
         with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
             ledger.apply_many(commands[30:60])
-            time.sleep(10)
         ledger.apply_many(commands)
     with Ledger.open(home) as ledger:
         assert all(result.get("replayed") for result in ledger.apply_many(commands))
+
+
+@pytest.mark.usefixtures("saving_after_each_commit")
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_ctrl_c_at_any_point_of_starting_a_save_is_raised(scene):
+    for point in itertools.count():
+        scene.given(plan(run=f"before-{point}"))  # So there is a save to wait for.
+        interrupted = plan(run=f"run-{point}")
+        has_come = apply_with_ctrl_c(scene.ledger, interrupted, point, after=Snapshot.write_later)
+        assert scene.given(interrupted)["replayed"], point
+        if not has_come:
+            break
+
+    assert point > 100
+    assert audit_of(scene.home).ok
 
 
 def test_ids_of_any_spelling_are_found_once_they_are_saved(home, monkeypatch):
