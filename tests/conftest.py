@@ -41,6 +41,14 @@ def ctrl_c_interrupts():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_is_left_as_it_was():
+    """Or a later test in the same process would fail, far from the cause."""
+    yield
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+
 @pytest.fixture
 def home(tmp_path):
     return tmp_path / "home"

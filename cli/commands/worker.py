@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from functools import partial
 
 import typer
 
@@ -29,7 +30,8 @@ def worker(context: typer.Context, once: Once = False, json: Json = False) -> No
     warn_of_bad_jobs(context)
     ready = Worker(home_of(context), once=once)
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, drain)
+        # A program that runs this command in its own process must get Ctrl-C back afterwards.
+        context.call_on_close(partial(signal.signal, number, signal.signal(number, drain)))
     if not once:
         output.warn("The worker is running. Ctrl-C stops it.")
     summary = ready.run(stop)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from ledger import Ledger
+from ledger.cli.main import app
 from ledger.downstream import short_id
 from ledger.home import Home
 from ledgerd.worker import Worker
@@ -412,3 +413,10 @@ def test_downstream_check(scene, world, flaw, failing):
         terms = {"evidence": [verdict["evidence"]], "hold": {**verdict["hold"], "limits": {}}}
         scene.given(policy(tool("seat", "BOUNDED_HOLD", **terms)))
         cli(scene.home, "reconcile", "--source", "inventory")
+
+
+def test_a_program_that_runs_the_command_gets_its_signals_back(scene):
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    before = list(map(signal.getsignal, numbers))
+    app(["--home", str(scene.home), "worker", "--once"], standalone_mode=False)
+    assert list(map(signal.getsignal, numbers)) == before
