@@ -6,7 +6,6 @@ import shlex
 import signal
 import stat
 import subprocess
-import time
 from contextlib import suppress
 
 import pytest
@@ -30,6 +29,7 @@ from scenario import (
     tool,
     wait,
 )
+from world import until
 
 POLICY = ROOT / "examples/policy.toml"
 HOSTILE = "\x1b[2J[bold]\x9b\u202e\r\n"
@@ -138,14 +138,18 @@ def test_checking_a_history_finds_times_out_of_order_or_in_the_future(home):
     assert [line[:16] for line in said] == ["line 2: bad_time", "line 4: bad_time", said[-1][:16]]
 
 
+def cpu_seconds(process):
+    used = subprocess.check_output(["ps", "-o", "time=", "-p", str(process.pid)], text=True)
+    return float(used.rpartition(":")[2])
+
+
 @pytest.mark.parametrize(("ending", "status"), [("Ctrl-C", 130), ("a closed pipe", 141)])
 def test_a_query_that_is_stopped_is_not_a_finding(scene, ending, status):
     sql = "FROM range(10000000000000)" + " WHERE hash(range) = 1" * (ending == "Ctrl-C")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    # A shell's background job ignores Ctrl-C, and its children would inherit that.
     with subprocess.Popen([SPECLEDGER, "--home", scene.home, "query", sql], **pipes) as process:
         if ending == "Ctrl-C":
-            time.sleep(3)
+            until(lambda: cpu_seconds(process) >= 2)  # Its start takes less than one.
             process.send_signal(signal.SIGINT)
         else:
             process.stdout.close()

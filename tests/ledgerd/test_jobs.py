@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -76,11 +77,15 @@ def test_workers_never_run_two_of_one_job(scene):
 def test_a_job_that_outlives_its_worker_keeps_its_lock_and_is_run_again(scene):
     schedule(scene.home, ["query", "SELECT sleep_ms(3000)"], days_ago=1)
     with subprocess.Popen([SPECLEDGER, "--home", scene.home, "worker", "--once"]) as worker:
-        until(lambda: (scene.home / "jobs/nightly.log").exists())
-        time.sleep(0.2)
+        find = ["pgrep", "-P", str(worker.pid), "-f", "sleep_ms"]
+        job = int(until(lambda: subprocess.run(find, capture_output=True).stdout))
         worker.kill()
 
-    assert cli_json(scene.home, "worker", "--once")["jobs"] == {}
+    os.kill(job, signal.SIGSTOP)  # It must outlast the next worker, however slow that is.
+    try:
+        assert cli_json(scene.home, "worker", "--once")["jobs"] == {}
+    finally:
+        os.kill(job, signal.SIGCONT)
     until(lambda: status_of(scene.home).jobs[0].state != "running")
     assert cli_json(scene.home, "worker", "--once")["jobs"] == {"nightly": 0}
 

@@ -21,6 +21,7 @@ from ledgerd.identities import Identities, Identity
 from ledgerd.tokens import Tokens
 from scenario import SPECLEDGER, advance, hold, plan, policy, violation
 from serving import Server, token_for
+from world import until
 
 LARGE = b"[]".ljust(2**20)
 
@@ -111,7 +112,7 @@ async def test_an_urgent_command_passes_those_that_wait(home):
         await asyncio.to_thread(has_begun.wait)
         kill = [parse(violation("seat"), imported=False)]
         urgent = asyncio.ensure_future(ledger.submit_async(kill, is_urgent=True))
-        await asyncio.sleep(0.2)
+        await asyncio.to_thread(until, lambda: ledger._engine._group._waiting)
         may_go_on.set()
         assert (await urgent)[0]["ok"]
         assert (await crowd)[-1]["code"] == "forbidden_tool"

@@ -290,12 +290,13 @@ def test_calls_keep_to_the_rate_and_the_concurrency(scene, world):
         starts.append(time.monotonic())
         running.append(1)
         peaks.append(len(running))
-        time.sleep(0.2 if len(starts) < 8 else 0)
+        until(lambda: max(peaks) >= 3)
+        time.sleep(0.2 if len(starts) < 8 else 0)  # Time for a fourth to start, if it could.
         running.pop()
         return handle()
 
     world.intercept = slowly
-    world.bind(scene.home, concurrency=3, calls_per_second=20)
+    world.bind(scene.home, concurrency=3, calls_per_second=20, timeout_ms=30_000)
     scene.given([hold(f"h{n}", amount=1) for n in range(31)])
     work(scene.home)
 
