@@ -6,9 +6,15 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
+# pip_in VENV COMMAND ARGUMENT...
+# One pip serves them all, since giving a venv its own takes seconds.
+pip_in() {
+    "$root/.venv/bin/pip" --python "$1" --quiet --disable-pip-version-check "${@:2}"
+}
+
 # install VENV ARGUMENT...
 install() {
-    "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}"
+    pip_in "$1" install --no-compile "${@:2}"
 }
 
 # demo VENV LABEL
@@ -20,7 +26,7 @@ demo() {
 
 # with_extras VENV LABEL PIP_ARGUMENT...
 with_extras() {
-    python3 -m venv "$1"
+    python3 -m venv --without-pip "$1"
     install "$1" "${wheel}[mcp,postgres,serve,stripe]" "${@:3}"
     demo "$1" "$2"
     "$1/bin/python" -c 'import ledger.providers.stripe, ledgerd.http.server, psycopg; from mcp import Client'
@@ -30,11 +36,11 @@ git clone --quiet "$root" source
 "$root/.venv/bin/python" -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
 wheel=$(echo dist/*.whl)
 
-python3 -m venv pinned
+python3 -m venv --without-pip pinned
 for package in "$wheel" "git+file://$root"; do
     install pinned --constraint source/constraints.txt "$package"
     demo pinned "$package"
-    pinned/bin/pip uninstall --quiet --yes specledger
+    pip_in pinned uninstall --yes specledger
 done
 
 python3 - <<'PYTHON'
