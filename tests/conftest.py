@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import socket
@@ -19,6 +20,10 @@ FIRST = ["test_outages", "test_stripe_drill", "test_drill", "test_nights", "test
 def pytest_collection_modifyitems(items):
     places = {name: place for place, name in enumerate(FIRST)}
     items.sort(key=lambda item: places.get(item.path.stem, len(FIRST)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would go through every module that any test imports.
 
 
 def pytest_itemcollected(item):

@@ -41,7 +41,8 @@ def racer(home, rounds, barrier, results):
 
 
 def race(home, rounds_by_process):
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])  # Or each racer would spend a second on imports.
     barrier, results = context.Barrier(len(rounds_by_process)), context.Queue()
     processes = [
         context.Process(target=racer, args=(home, rounds, barrier, results))

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from fork_server import Forked
 from ledger import BadInput, Ledger
 from ledger.home import Home
 from ledger.settings import AlertSettings
@@ -74,7 +75,7 @@ def news(scene, receiver):
 @contextmanager
 def worker(home):
     arguments = [SPECLEDGER, "--home", home, "worker"]
-    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as process:
+    with Forked(arguments, stdout=subprocess.DEVNULL) as process:
         try:
             yield process
         finally:

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from subprocess import Popen
 
 import httpx
 import pytest
@@ -167,7 +168,7 @@ def test_nothing_acknowledged_is_lost_or_doubled(cluster, databases, topic, tmp_
     token = token_for(first, "admin")
 
     with ExitStack() as running:
-        servers = [running.enter_context(Server(home)) for home in (first, second)]
+        servers = [running.enter_context(Server(home, start=Popen)) for home in (first, second)]
         admin = servers[1].client(token)
         admin.post("/v1/commands", json=policy()).raise_for_status()
         with Load(servers, token) as load:
@@ -179,7 +180,8 @@ def test_nothing_acknowledged_is_lost_or_doubled(cluster, databases, topic, tmp_
             servers[0].process.wait()
             load.go_on()
             assert load.retries
-            servers[0] = running.enter_context(Server(first, port=httpx.URL(servers[0].url).port))
+            port = httpx.URL(servers[0].url).port
+            servers[0] = running.enter_context(Server(first, port=port, start=Popen))
             load.go_on()
 
             # It may well have the writer's lock or the relay's.

@@ -3,6 +3,7 @@
 import asyncio
 import select
 import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -173,7 +174,7 @@ def test_whoever_has_most_connections_loses_some(scene, monkeypatch):
     limited.chmod(0o700)
     monkeypatch.setattr("serving.SPECLEDGER", limited)
     noisy, quiet = (token_for(scene.home, "selector") for _ in range(2))
-    with Server(scene.home) as server:
+    with Server(scene.home, start=subprocess.Popen) as server:
         for request in (unfinished(noisy, 9), b"", b"POST /sign-in HTTP/1.1\r\nHost: x\r\n"):
             operator = server.acting_as("operator")
             with ExitStack() as stack:

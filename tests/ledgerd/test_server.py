@@ -1,6 +1,7 @@
 """A real server: its loops, its metrics, TLS, stopping, and callers that reach it by URL."""
 
 import itertools
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -124,7 +125,7 @@ def test_sigterm_answers_all_that_it_recorded(scene):
                 assert client.post("/v1/commands", json=command).status_code == 200
                 answered.append(command["id"])
 
-    with Server(scene.home) as server, ThreadPoolExecutor() as pool:
+    with Server(scene.home, start=subprocess.Popen) as server, ThreadPoolExecutor() as pool:
         calls = [pool.submit(call, server.acting_as("admin"), name) for name in "abcd"]
         until(lambda: len(answered) > 200)
         server.process.terminate()

@@ -25,6 +25,11 @@ from scenario import (
 from wanderer import wander
 
 
+def users_query(home, sql):
+    with open_books(*source(home)) as books:
+        return list(run_query(books, sql).rows)
+
+
 def everything(home):
     with open_books(*source(home)) as books:
         return {v: books.execute(f"FROM {v} AS v ORDER BY v").fetchall() for v in VIEWS}
@@ -188,7 +193,7 @@ def test_a_query_only_reads_the_views(scene, sql):
     content, files = segment.read_bytes(), set(scene.home.rglob("*"))
 
     with pytest.raises(BadInput):
-        scene.rows(sql.format(home=scene.home, segment=segment))
+        users_query(scene.home, sql.format(home=scene.home, segment=segment))
 
     assert (segment.read_bytes(), set(scene.home.rglob("*"))) == (content, files)
 
@@ -198,7 +203,7 @@ def test_the_column_at_needs_no_quotes(scene):
     sql = """SELECT 'at é', at, e.at AT TIME ZONE 'UTC' -- at
              FROM events AS e WHERE at > now() ORDER BY at /* at */ LIMIT 1"""
     now = scene.clock.now
-    assert scene.rows(sql) == [("at é", now, now.replace(tzinfo=None))]
+    assert users_query(scene.home, sql) == [("at é", now, now.replace(tzinfo=None))]
 
 
 @pytest.mark.parametrize("name", ["it's", "a[1]", "b*?", "c=d#%20 é"])
@@ -209,4 +214,4 @@ def test_a_home_may_have_any_name(tmp_path, name):
     for lookalike in ("a1", "b-copy"):
         shutil.copytree(tmp_path / name, tmp_path / lookalike)
 
-    assert rows(tmp_path / name, "SELECT count(*) FROM holds") == [(3,)]
+    assert users_query(tmp_path / name, "SELECT count(*) FROM holds") == [(3,)]

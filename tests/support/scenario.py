@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psycopg
 
+from fork_server import run_forked
 from ledger import Ledger
 from ledger.home import Home
 from ledger.log import codec
@@ -21,7 +22,7 @@ from ledger.stores.stored_log import StoredLog
 from ledgerd.status import status
 from projections.audit import audit
 from projections.books import open_books
-from projections.questions.query import run_query
+from projections.questions.query import _parseable, answer_to
 from speculation.file_state import version_of
 
 SPECLEDGER = str(Path(sys.executable).with_name("specledger"))
@@ -233,8 +234,9 @@ def source(home):
 
 
 def rows(home, sql, as_of=None):
+    """Not confined as a user's query is, which would first make every view, at twice the cost."""
     with open_books(*source(home), as_of=as_of) as books:
-        return list(run_query(books, sql).rows)
+        return list(answer_to(books, _parseable(sql)).rows)
 
 
 def audit_of(home, as_of=None):
@@ -315,14 +317,14 @@ def many_holds(count):
 
 
 def cli(home, *arguments, status=0, input=None, **options):
-    done = subprocess.run(
-        [SPECLEDGER, "--home", home, *map(str, arguments)],
-        input=input,
-        capture_output=True,
-        text=True,
-        timeout=300,
-        **options,
-    )
+    """It runs in a fork. Any option of `subprocess.run`, such as `env`, starts a new Python."""
+    command = [SPECLEDGER, "--home", home, *map(str, arguments)]
+    if options:
+        done = subprocess.run(
+            command, input=input, capture_output=True, text=True, timeout=300, **options
+        )
+    else:
+        done = run_forked(command, input, timeout=300)
     assert "Traceback" not in done.stderr, done.stderr
     assert status in (None, done.returncode), (done.stdout[-2000:], done.stderr)
     return done

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import httpx
 
+from fork_server import Forked
 from ledger.home import Home
 from ledger.model.access import Role
 from ledgerd.tokens import Tokens
@@ -18,11 +19,12 @@ def token_for(home, *roles, name="someone", principals=("user",), lasts=timedelt
 
 
 class Server:
-    def __init__(self, home, *options, port=0):
+    def __init__(self, home, *options, port=0, start=Forked):
+        """With `start=subprocess.Popen` it is the installed command, and not a fork."""
         self.home, self.errors = home, home / "server.log"
         command = [SPECLEDGER, "--home", home, "serve", "--port", str(port), "--json", *options]
         with self.errors.open("a") as errors:
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors)
+            self.process = start(command, stdout=subprocess.PIPE, stderr=errors)
         with self.process.stdout:
             announced = self.process.stdout.readline()
         assert announced, self.errors.read_text()
