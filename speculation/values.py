@@ -1,5 +1,6 @@
 """A tool's inputs and outputs as JSON, and their digests."""
 
+import json
 import os
 import secrets
 from collections.abc import Iterator
@@ -68,7 +69,12 @@ def is_same(one: Any, other: Any) -> bool:
 
 
 def descriptor_digest(descriptor: object) -> str:
-    return f"sha256:{sha256(canonical_json(descriptor)).hexdigest()}"
+    try:
+        content = canonical_json(descriptor)
+    except BadInput, UnicodeError:
+        # RFC 8785 has no integer beyond 2^53, and a schema's bounds often are. This form is exact.
+        content = json.dumps(descriptor, sort_keys=True, separators=(",", ":")).encode()
+    return f"sha256:{sha256(content).hexdigest()}"
 
 
 def salted_digest(content: bytes) -> tuple[str, str]:
