@@ -19,9 +19,9 @@ class Drafted(NamedTuple):
     description: str
 
 
-def draft_policy(name: str, server: object) -> list[Drafted]:
+def draft_policy(name: str, server: object, headers: dict[str, str] | None = None) -> list[Drafted]:
     async def draft() -> list[Drafted]:
-        async with connect(name, server) as tools:
+        async with connect(name, server, headers=headers) as tools:
             return [
                 Drafted(
                     {**tool.policy(_claims(tool.descriptor)), "class": "FORBIDDEN"},
