@@ -12,7 +12,7 @@ JOBS = {
     "Reconcile": ("reconcile", "breaks", "compensate", "proposals", "statement"),
     "Audit and ask": ("audit", "show", "history", "report", "query", "settle"),
     "Give evidence": ("key", "checkpoint", "prove", "export", "verify"),
-    "Build agents": ("learn", "sandbox", "stats"),
+    "Build agents": ("mcp", "learn", "sandbox", "stats"),
     "Roll out a tool": ("qualify", "faults", "simulate", "gate", "rollout"),
     "Run the service": (
         "serve",

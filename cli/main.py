@@ -37,6 +37,7 @@ from .commands import (
     init,
     key,
     learn,
+    mcp,
     policy,
     project,
     proposals,
@@ -195,6 +196,7 @@ _add_group(
     halt=rollout.halt,
     cleanup=rollout.cleanup,
 )
+_add_group("mcp", "Speed up any MCP client.", proxy=mcp.proxy)
 _add_group("sandbox", "Run a command in isolation.", run=sandbox.run, sweep=sandbox.sweep)
 _add_group(
     "token",

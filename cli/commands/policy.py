@@ -15,6 +15,7 @@ lazy from speculation.drafts import as_toml, draft_policy
 
 from .. import output
 from ..options import Json, home_of, open_existing
+from .mcp import HeaderEnv, Server, ServerName, address_of, headers_of
 
 
 def publish(
@@ -51,19 +52,13 @@ def publish(
 
 
 def draft(
-    server: Annotated[
-        list[str],
-        typer.Argument(help="An MCP server's URL, or after --, the command that runs it."),
-    ],
-    name: Annotated[str, typer.Option(help="The prefix of the tools' aliases.")] = "mcp",
-    json: Json = False,
+    server: Server, name: ServerName = "mcp", header_env: HeaderEnv = None, json: Json = False
 ) -> None:
     """Print a policy with an MCP server's tools and their digests, all FORBIDDEN.
 
     Example: specledger policy draft --name git -- mcp-server-git --repository .
     """
-    is_url = len(server) == 1 and server[0].startswith(("http://", "https://"))
-    tools = draft_policy(name, server[0] if is_url else server)
+    tools = draft_policy(name, address_of(server), headers_of(header_env))
     if json:
         output.print_json({"tools": [tool.entry for tool in tools]})
     else:
