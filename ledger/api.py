@@ -88,7 +88,7 @@ class Ledger(TypedMethods):
         if folder.path.exists() and not folder.path.is_dir():
             raise BadInput(f"{folder.path} is a file, and a home is a folder")
         refuse_token(token)
-        actor = _os_user() if actor is None else actor
+        actor = os_user() if actor is None else actor
         if not (isinstance(actor, str) and 0 < len(actor) <= 200 and actor.isprintable()):
             raise BadInput(f"an actor is 1 to 200 printable characters, not {actor!r:.60}")
         engine = LocalEngine(folder, Judge(actor, clock, authorizer))
@@ -218,7 +218,7 @@ def _in_place(parsed: list[Request | Result], results: list[Result]) -> list[Res
     return [next(in_turn) if isinstance(item, Request) else item for item in parsed]
 
 
-def _os_user() -> str:
+def os_user() -> str:
     # The name is not read from the environment, where anyone can claim any name.
     try:
         return pwd.getpwuid(os.getuid()).pw_name

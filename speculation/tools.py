@@ -66,6 +66,8 @@ class Tool:
     classes: ClassVar[tuple[str, ...]]
     # False for a tool that a session must never guess, whatever the policy says.
     is_guessable = True
+    # What its server says of it. That keeps it out of shadow, and the policy overrules it.
+    claims_to_write = False
 
     def __init__(
         self,

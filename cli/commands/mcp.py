@@ -14,7 +14,7 @@ from ledger.errors import BadInput, Unavailable
 from ledger.settings import load_settings
 from ledger.stores import require_ledger
 lazy from ledger import Ledger
-lazy from ledger.api import _os_user
+lazy from ledger.api import os_user
 lazy from speculation import ToolSession
 lazy from speculation.mcp.proxy.keeper import Keeper
 lazy from speculation.mcp.proxy.serving import serve
@@ -64,7 +64,7 @@ def proxy(
     """
     home, headers = home_of(context), headers_of(header_env)
     run = f"{name}-{secrets.token_hex(6)}" if run is None else run
-    principal = _os_user() if principal is None else principal
+    principal = os_user() if principal is None else principal
 
     def new_session(ledger: Ledger | None) -> ToolSession:
         return ToolSession(

@@ -24,7 +24,7 @@ _BRANCH = "guess"
 # A real call waits this long for a guess that has yet to get its ticket, and then runs without it.
 _TICKET_WAIT_SECONDS = 0.05
 _REASONS = {
-    "write": "a call that may write came first",
+    "write": "a write, or another change, came first",
     "too_old": "it grew too old",
     "not_asked_for": "the model did not ask for it",
     "new_policy": "the policy changed",

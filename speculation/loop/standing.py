@@ -19,12 +19,12 @@ class Standing(Enum):
 def standing_of(tool: Tool, issuer: Issuer) -> Standing:
     if tool.classes != READ_CLASSES or not tool.is_guessable:
         return Standing.BARRED
-    if (entry := _entry(tool, issuer)) is None:
-        return Standing.SHADOW
-    if entry.tool_class not in READ_CLASSES or entry.needs_approval:
+    entry = _entry(tool, issuer)
+    if entry and (entry.tool_class not in READ_CLASSES or entry.needs_approval):
         return Standing.BARRED
-    is_allowed = entry.digest == tool.digest and in_rollout(issuer.plan["run"], entry)
-    return Standing.ALLOWED if is_allowed else Standing.SHADOW
+    if entry and entry.digest == tool.digest:
+        return Standing.ALLOWED if in_rollout(issuer.plan["run"], entry) else Standing.SHADOW
+    return Standing.BARRED if tool.claims_to_write else Standing.SHADOW
 
 
 def may_write(tool: Tool, issuer: Issuer) -> bool:

@@ -44,7 +44,7 @@ class ServerTool(Tool):
         self.claims_to_write = (
             hints.get("readOnlyHint") is False or hints.get("destructiveHint") is True
         )
-        self.is_guessable = descriptor is not None and not self.claims_to_write
+        self.is_guessable = descriptor is not None
 
     def named(
         self, arguments: Mapping[str, Any] | None = None, /, **keywords: Any
