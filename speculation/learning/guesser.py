@@ -79,6 +79,19 @@ class Guesser:
         self._event += 1
         self._open_trials(tool, self._seen.add_call(self._event, tool, arguments, output))
 
+    def recall_words(self, text: str) -> None:
+        """What is recalled can be guessed from, and opens no trials: it was scored at the time."""
+        self._event += 1
+        self._seen.add_words(self._event, text)
+        self._bound.clear()
+
+    def recall_call(self, tool: str, arguments: dict[str, Any], output: object) -> None:
+        self._event += 1
+        self._seen.add_call(self._event, tool, arguments, output)
+        self._bound.clear()
+        if (flat := flattened(arguments)) is not None:
+            _remember(self._made, (tool, flat))
+
     def end(self) -> None:
         while self._trials:
             self._close_oldest()

@@ -89,6 +89,12 @@ class Learner:
 
         self._tell(tell)
 
+    def recall_words(self, text: str) -> None:
+        self._tell(partial(self._guesser.recall_words, text))
+
+    def recall_call(self, tool: Tool | str, arguments: dict[str, Any], contents: object) -> None:
+        self._tell(partial(self._guesser.recall_call, self._name_of(tool), arguments, contents))
+
     def guess_again(self) -> None:
         self._tell(lambda: None)
 

@@ -140,6 +140,16 @@ class ToolSession:
             _require_read(tool)
         self._learner.offer(offered)
 
+    def recall_words(self, text: str) -> None:
+        """`heard`, for an earlier turn: it is guessed from, and not learned from again."""
+        self._require_open()
+        self._learner.recall_words(text)
+
+    def recall_call(self, tool: Tool | str, arguments: dict[str, Any], contents: object) -> None:
+        """A call of an earlier turn, and what the model read of it. Nothing is recorded."""
+        self._require_open()
+        self._learner.recall_call(tool, arguments, contents)
+
     async def perform(
         self, tool: Tool | str, arguments: dict[str, Any] | None, normally: Run
     ) -> Any:
