@@ -1,0 +1,88 @@
+"""One run of an agent: its session, its tools, and how much of its history has been seen."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import takewhile
+from typing import Any
+
+from speculation.adapters.handover import Handover
+from speculation.adapters.history import Acted, Event, History, Returned, Said
+from speculation.adapters.hosted import HostedSession
+from speculation.adapters.tools import FrameworkTool, Guessing
+from speculation.loop.session import ToolSession
+
+_RECALLED_MAX = 100
+
+
+class AgentRun:
+    def __init__(self, session: HostedSession, tripped: set[str]) -> None:
+        self.session, self._tripped = session, tripped
+        # A guess serves only the object that it was made of, which is kept so that its id is too.
+        self._tools: dict[tuple[str, int], tuple[object, FrameworkTool]] = {}
+        self._offered: dict[str, FrameworkTool] = {}
+        self._history, self._is_following = History(), False
+        self._performed: set[str | None] = set()
+
+    def tool[T](self, name: str, own: T, as_tool: Callable[[T], FrameworkTool]) -> FrameworkTool:
+        """What stands for the framework's `own` tool in this run."""
+        if (key := (name, id(own))) not in self._tools:
+            self._tools.setdefault(key, (own, as_tool(own)))
+        return self._tools[key][1]
+
+    def offer(self, tools: Iterable[tuple[FrameworkTool, Guessing | None]]) -> None:
+        """The tools that the model may call next, and how to guess each, if it may be guessed."""
+        offered = dict(tools)
+        for _, tool in list(self._tools.values()):
+            tool.guess_by(offered.get(tool), self._tripped)
+        self._offered = {tool.name: tool for tool in offered}
+        self.session.tell(lambda session: session.offer(offered))
+
+    def follow(self, events: Iterable[Event]) -> None:
+        """Take in the conversation so far, of which only the news matters."""
+        news = self._history.news_in(events)
+        recalled: list[Event] = []
+        if not self._is_following:
+            said = list(takewhile(lambda event: isinstance(event, Said), reversed(news)))
+            recalled, news = news[: len(news) - len(said)], said[::-1]
+            self._is_following = True
+        if recalled or news:
+            self.session.tell(lambda session: self._pass_on(session, recalled, news))
+
+    def void(self) -> None:
+        self.session.tell(ToolSession.void)
+
+    def begin(
+        self, tool: FrameworkTool | str, call_id: str | None, arguments: dict[str, Any] | None
+    ) -> Handover:
+        self._performed.add(call_id)
+        handover = Handover()
+        self.session.start(
+            lambda session: handover.perform(session, tool, arguments), handover.step_aside
+        )
+        return handover
+
+    async def call(
+        self,
+        tool: FrameworkTool | str,
+        call_id: str | None,
+        arguments: dict[str, Any] | None,
+        normally: Callable[[], Awaitable[Any]],
+    ) -> Any:
+        with self.begin(tool, call_id, arguments) as handover:
+            served = await asyncio.wrap_future(handover.verdict)
+            return served.output if served else handover.returned(await normally())
+
+    def _pass_on(self, session: ToolSession, recalled: list[Event], news: list[Event]) -> None:
+        for event in recalled[-_RECALLED_MAX:]:
+            if isinstance(event, Said):
+                session.recall_words(event.text)
+            elif isinstance(event, Returned):
+                tool = self._offered.get(event.tool, event.tool)
+                session.recall_call(tool, event.arguments, event.contents)
+        for event in news:
+            if isinstance(event, Said):
+                session.heard(event.text)
+            elif isinstance(event, Acted) or (
+                isinstance(event, Returned) and event.call_id not in self._performed
+            ):
+                session.void()

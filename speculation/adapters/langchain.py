@@ -1,0 +1,123 @@
+"""Middleware for LangChain's `create_agent`, whose tool hooks also fit a LangGraph `ToolNode`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any
+
+from speculation.adapters.extras import require
+
+require("langchain", extra="langchain")
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
+from langgraph.config import get_config
+from langgraph.prebuilt import ToolNode
+from langgraph.runtime import Runtime
+
+from speculation.adapters.adapter import Adapter
+from speculation.adapters.agent_run import AgentRun
+from speculation.adapters.handover import Handover
+from speculation.adapters.history import Replied
+from speculation.adapters.hosted import HostedSession
+from speculation.adapters.langchain_graph import Graph, events_in, runtime_of
+from speculation.adapters.langchain_guards import guarded_names
+from speculation.adapters.langchain_tools import as_tool, guessing, replaying
+
+__all__ = ["Prefetch", "as_tool"]
+
+type Loop = asyncio.AbstractEventLoop | None
+
+
+class Prefetch(Adapter[Runtime[Any]], AgentMiddleware[Any, Any]):
+    """Starts an agent's likely reads early. `run` and `principal` may take the `Runtime`."""
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
+        self._before_model(request, handler, None)
+        return handler(request)
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
+    ) -> Any:
+        self._before_model(request, handler, asyncio.get_running_loop())
+        return await handler(request)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+        with self._calling(request, None) as handover:
+            if served := handover.verdict.result():
+                return handler(replaying(request, served.output))
+            return handover.returned(handler(request))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]
+    ) -> Any:
+        with self._calling(request, asyncio.get_running_loop()) as handover:
+            if served := await asyncio.wrap_future(handover.verdict):
+                return await handler(replaying(request, served.output))
+            return handover.returned(await handler(request))
+
+    def _before_model(self, request: ModelRequest[Any], handler: object, loop: Loop) -> None:
+        config = get_config()
+        if (graph := Graph.of(config)) and (node := graph.tool_node("tools")):
+            run = self._run_in(graph, config)
+            guarded = guarded_names(self, graph, node, handler)
+            self._offer(run, request.tools, node, guarded, config, loop)
+            run.follow(events_in(request.state))
+
+    @contextmanager
+    def _calling(self, request: ToolCallRequest, loop: Loop) -> Iterator[Handover]:
+        config, call = request.runtime.config, request.tool_call
+        graph = Graph.of(get_config())
+        run = self._run_in(graph, config)
+        node = graph and graph.tool_node(config["metadata"]["langgraph_node"])
+        if graph and node and self._is_only_hook_of(node):
+            # A hand-built graph has no hook before its model, and its other nodes may write.
+            if graph.has_run_other_nodes():
+                run.void()
+            guarded = guarded_names(self, graph, node, None)
+            self._offer(run, request.runtime.tools, node, guarded, config, loop)
+            run.follow(events_in(request.state))
+        else:  # If the run resumes here, the user's last words were heard before its interrupt.
+            run.follow([*events_in(request.state), Replied()])
+        # A name that the model made up must stay out of the log.
+        tool = run.tool(call["name"], request.tool, as_tool) if request.tool else "unknown"
+        try:
+            with run.begin(tool, call["id"], call["args"]) as handover:
+                yield handover
+        finally:
+            if graph is None:
+                run.session.close_soon()
+
+    def _is_only_hook_of(self, node: ToolNode) -> bool:
+        hooks = {node._wrap_tool_call, node._awrap_tool_call}
+        return hooks <= {self.wrap_tool_call, self.awrap_tool_call, None}
+
+    def _run_in(self, graph: Graph | None, config: RunnableConfig) -> AgentRun:
+        def close_with_graph(session: HostedSession) -> None:
+            if graph and isinstance(graph.exits, AsyncExitStack):
+                graph.exits.push_async_callback(session.aclose)
+            elif graph:
+                graph.exits.callback(session.close)
+
+        key = graph.invocation if graph else object()
+        thread = config["configurable"].get("thread_id")
+        return self.run_of(key, runtime_of(config), thread, close_with_graph)
+
+    def _offer(
+        self,
+        run: AgentRun,
+        tools: Iterable[object],
+        node: ToolNode,
+        guarded: set[str],
+        config: RunnableConfig,
+        loop: Loop,
+    ) -> None:
+        run.offer(
+            (
+                run.tool(tool.name, tool, as_tool),
+                None if tool.name in guarded else guessing(tool, node, config, loop),
+            )
+            for tool in tools
+            if isinstance(tool, BaseTool)
+        )

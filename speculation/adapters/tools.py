@@ -1,0 +1,87 @@
+"""A framework's tool, as a session and a policy see it."""
+
+import asyncio
+import copy
+import json
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from speculation.adapters.tripwire import Tripwire
+from speculation.errors import NotAllowed
+from speculation.tools import READ_CLASSES, Tool, Work
+
+type Guessing = Callable[[dict[str, Any], Tripwire], Awaitable[Any]]
+
+_PROSE = ("description", "examples", "title")
+_SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+_VALUES = ("const", "default", "enum")
+
+_logger = logging.getLogger("specledger")
+
+
+class FrameworkTool(Tool):
+    """Its digest covers its name and its arguments' schema, less the wording."""
+
+    kind = "framework"
+    classes = READ_CLASSES
+    is_guessable = False
+
+    def __init__(self, name: str, schema: Mapping[str, Any]) -> None:
+        self._required = set(schema.get("required", ()))
+        self._guessing: Guessing | None = None
+        self._tripped: set[str] = set()
+        # As text, since canonical JSON has no form for a 64-bit bound.
+        super().__init__(name, json.dumps(_without_prose(schema), sort_keys=True, default=repr))
+
+    def guess_by(self, guessing: Guessing | None, tripped: set[str]) -> None:
+        """`tripped` has the digests of the tools that have been found to depend on their run."""
+        self._guessing, self._tripped = guessing, tripped
+        self.is_guessable = guessing is not None and self.digest not in tripped
+
+    def named(self, /, *arguments: Any, **keywords: Any) -> dict[str, Any] | None:
+        return keywords if not arguments and self._required <= keywords.keys() else None
+
+    def work(self, /, *arguments: Any, **keywords: Any) -> Work:
+        if self._guessing is None:
+            raise NotAllowed(f"only its framework can call {self.name}")
+        return Work(tool=self, input=keywords, early=lambda _: self._guess(keywords), normally=None)
+
+    async def _guess(self, arguments: dict[str, Any]) -> Any:
+        wire = Tripwire()
+        if not (self.is_guessable and self._guessing):
+            raise NotAllowed(f"{self.name} was withdrawn while its guess waited")
+        try:
+            return await self._guessing(copy.deepcopy(arguments), wire)
+        finally:
+            if wire.cause is not None:
+                _logger.info("%s is not guessed, since it uses %s", self.name, wire.cause)
+                self._tripped.add(self.digest)
+                self.is_guessable = False
+                raise NotAllowed(f"a guess cannot use {wire.cause}")
+
+
+async def on_loop(loop: asyncio.AbstractEventLoop, call: Callable[[], Awaitable[Any]]) -> Any:
+    """An async tool runs on its agent's loop, which its clients and locks are bound to."""
+
+    async def contained() -> Any:
+        try:
+            return await call()
+        except SystemExit as error:  # It would stop the agent's loop.
+            raise NotAllowed("a guess cannot end the program") from error
+
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(contained(), loop))
+
+
+def _without_prose(schema: object) -> object:
+    if isinstance(schema, list):
+        return [_without_prose(each) for each in schema]
+    if not isinstance(schema, Mapping):
+        return schema
+    kept: dict[str, object] = {}
+    for keyword, value in schema.items():
+        if keyword in _SCHEMAS_BY_NAME and isinstance(value, Mapping):
+            kept[keyword] = {name: _without_prose(each) for name, each in value.items()}
+        elif keyword not in _PROSE:
+            kept[keyword] = value if keyword in _VALUES else _without_prose(value)
+    return kept
