@@ -1,6 +1,7 @@
 """One run of an agent: its session, its tools, and how much of its history has been seen."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable, Iterable
 from itertools import takewhile
 from typing import Any
@@ -21,6 +22,8 @@ class AgentRun:
         self._tools: dict[tuple[str, int], tuple[object, FrameworkTool]] = {}
         self._offered: dict[str, FrameworkTool] = {}
         self._history, self._is_following = History(), False
+        # A sync agent makes parallel calls in threads.
+        self._following = threading.Lock()
         self._performed: set[str | None] = set()
 
     def tool[T](self, name: str, own: T, as_tool: Callable[[T], FrameworkTool]) -> FrameworkTool:
@@ -39,14 +42,15 @@ class AgentRun:
 
     def follow(self, events: Iterable[Event]) -> None:
         """Take in the conversation so far, of which only the news matters."""
-        news = self._history.news_in(events)
-        recalled: list[Event] = []
-        if not self._is_following:
-            said = list(takewhile(lambda event: isinstance(event, Said), reversed(news)))
-            recalled, news = news[: len(news) - len(said)], said[::-1]
-            self._is_following = True
-        if recalled or news:
-            self.session.tell(lambda session: self._pass_on(session, recalled, news))
+        with self._following:
+            news = self._history.news_in(events)
+            recalled: list[Event] = []
+            if not self._is_following:
+                said = list(takewhile(lambda event: isinstance(event, Said), reversed(news)))
+                recalled, news = news[: len(news) - len(said)], said[::-1]
+                self._is_following = True
+            if recalled or news:
+                self.session.tell(lambda session: self._pass_on(session, recalled, news))
 
     def void(self) -> None:
         self.session.tell(ToolSession.void)
@@ -77,8 +81,9 @@ class AgentRun:
             if isinstance(event, Said):
                 session.recall_words(event.text)
             elif isinstance(event, Returned):
-                tool = self._offered.get(event.tool, event.tool)
-                session.recall_call(tool, event.arguments, event.contents)
+                tool = self._offered.get(event.tool)
+                contents = tool.recalled(event.contents) if tool else event.contents
+                session.recall_call(tool or event.tool, event.arguments, contents)
         for event in news:
             if isinstance(event, Said):
                 session.heard(event.text)

@@ -30,7 +30,10 @@ class Handover:
         if isinstance(error, Exception):
             _settle(self._ending, (None, _of_the_same_type(error)))
         elif error is not None:
-            self._ending.cancel()
+            self.abandon()
+
+    def abandon(self) -> None:
+        self._ending.cancel()
 
     def returned[T](self, output: T) -> T:
         _settle(self._ending, (output, None))

@@ -18,7 +18,8 @@ _INERT_BLOCKS = (
     "tool_call", "tool_use", "function_call",
 )  # fmt: skip
 
-_last_tool_steps: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+# For each invocation, the step of its last tools, and what each node had been triggered by.
+_at_last_tools: WeakKeyDictionary[Any, tuple[int, dict[str, Any]]] = WeakKeyDictionary()
 
 
 class Graph:
@@ -55,9 +56,14 @@ class Graph:
 
     def has_run_other_nodes(self) -> bool:
         """Whether more than one node, taken to be the model, has run since the last tools."""
-        step: int = self.invocation.step
-        last, _last_tool_steps[self.invocation] = _last_tool_steps.get(self.invocation, step), step
-        return step - last > 2 or len({task.name for task in self.invocation.tasks.values()}) > 1
+        invocation = self.invocation
+        triggers = invocation.checkpoint["versions_seen"]
+        now = invocation.step, {name: dict(seen) for name, seen in triggers.items()}
+        step, before = _at_last_tools.get(invocation, now)
+        _at_last_tools[invocation] = now
+        running = {task.name for task in invocation.tasks.values()}
+        have_run = {name for name in triggers if triggers[name] != before.get(name)} - running
+        return invocation.step - step > 2 or len(have_run) > 1 or len(running) > 1
 
 
 def runtime_of(config: RunnableConfig) -> Runtime[Any]:

@@ -116,7 +116,8 @@ async def _guess(
 
     # A guess is a task of its own, so these do not reach the agent.
     var_child_runnable_config.set(config)
-    for variable in (tracing_v2_callback_var, *(hook[0] for hook in _configure_hooks)):
+    tracing_v2_callback_var.set(None)
+    for variable, *_ in _configure_hooks:
         variable.set(None)
     with tracing_context(enabled=False, parent=False):
         response = await (on_loop(loop, call) if loop else in_thread(call))

@@ -39,6 +39,10 @@ class FrameworkTool(Tool):
         self._guessing, self._tripped = guessing, tripped
         self.is_guessable = guessing is not None and self.digest not in tripped
 
+    def recalled(self, contents: object) -> object:
+        """`contents`, from the form that the framework's history has it in."""
+        return contents
+
     def named(self, /, *arguments: Any, **keywords: Any) -> dict[str, Any] | None:
         return keywords if not arguments and self._required <= keywords.keys() else None
 

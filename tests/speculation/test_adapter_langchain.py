@@ -25,18 +25,16 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_stream_writer
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, interrupt
 
-from adapter_shop import Shop, new_user, order_of, reads_of
+from adapter_shop import OPEN_TICKETS, Shop, new_user, order_of, reads_of
 from ledger import Ledger
 from ledger.errors import BadInput
 from speculation import ToolSession, speculating
 from speculation.adapters import hosted
 from speculation.adapters.langchain import Prefetch, as_tool
-
-OPEN_TICKETS = "SELECT count(*) FROM tickets WHERE state NOT IN ('PROMOTED', 'DISCARDED')"
 
 
 class Model(BaseChatModel):
@@ -315,6 +313,34 @@ def test_a_hand_built_graph_guesses_from_its_first_call(shop, way):
     assert told(state) == told(plainly(shop, tools, user))
 
 
+@pytest.mark.parametrize("after_the_writer", ["model", END])
+def test_another_node_of_a_hand_built_graph_voids_the_guesses(shop, after_the_writer):
+    def write(_):
+        if not shop.cancelled:
+            shop.wait_for_guess("get_order", order_of(user))
+            shop.cancel(order_of(user))
+
+    tools, user, ours = trained(shop), new_user(), prefetch(shop)
+    graph = StateGraph(MessagesState).add_node("writer", write)
+    graph.add_node("tools", ToolNode(tools, wrap_tool_call=ours.wrap_tool_call))
+    graph.add_node("model", lambda state: {"messages": Model(shop=shop).invoke(state["messages"])})
+    graph.add_edge(START, "model").add_conditional_edges("model", tools_condition)
+    graph.add_edge("tools", "writer").add_edge("writer", after_the_writer)
+    if after_the_writer == END:
+        graph.add_edge("tools", "model")
+    shop.awaited = ()
+    assert "cancelled" in graph.compile().invoke(hello(user))["messages"][-2].content
+
+
+def test_an_approved_call_resumes_and_is_recorded(shop):
+    review, thread = HumanInTheLoopMiddleware({"get_order": True}), {"thread_id": "chat"}
+    agent = agent_of(shop, tools_of(shop), review, prefetch(shop), checkpointer=InMemorySaver())
+    assert agent.invoke(hello(new_user()), {"configurable": thread})["__interrupt__"]
+    assert not hosted._open
+    agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), {"configurable": thread})
+    assert shop.rows("SELECT run, outcome FROM calls") == [("chat", "returned")] * 2
+
+
 def test_a_later_turn_guesses_from_earlier_ones(shop, monkeypatch):
     def script(user):
         return [reads_of(user)[0], "Which order?", reads_of(user)[1]]
@@ -322,8 +348,7 @@ def test_a_later_turn_guesses_from_earlier_ones(shop, monkeypatch):
     def converse(user):
         thread = {"configurable": {"thread_id": user}}
         agent.invoke(hello(user), thread)
-        shop.guessed.clear()
-        shop._started.clear()
+        shop.forget_guesses()
         agent.invoke({"messages": [HumanMessage("The last")]}, thread)
 
     tools, heard, hear = tools_of(shop), [], ToolSession.heard

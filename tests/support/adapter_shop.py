@@ -9,6 +9,7 @@ from scenario import rows
 from speculation import speculating
 
 EVIDENCE = {"test": "it only reads"}
+OPEN_TICKETS = "SELECT count(*) FROM tickets WHERE state NOT IN ('PROMOTED', 'DISCARDED')"
 _numbers = count(100)
 
 
@@ -58,6 +59,10 @@ class Shop:
 
     def wait_for_guess(self, tool, argument):
         assert self._started[tool, argument].wait(10), f"{tool} was not guessed"
+
+    def forget_guesses(self):
+        self.guessed.clear()
+        self._started.clear()
 
     def train(self, converse, tools):
         """Learn in shadow, and then allow the tools."""
