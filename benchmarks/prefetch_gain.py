@@ -13,60 +13,28 @@ import shutil
 import sys
 import tempfile
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from statistics import quantiles
 
 from harness import SPECLEDGER, measure
+from langchain_replay import READ_SECONDS, time_waiting
+from recorded_backend import READS, Backend, key
 
 from ledger import Ledger
 from speculation import ReadTool, ToolSession
 from speculation.learning.transcripts import Returned, Said, conversations_in
 
-READS = ("get_", "search_", "list_")
 EVIDENCE = {"test": "it reads a recording"}
-READ_SECONDS = 0.2
-# The model's time for each turn: when only the calls are counted, and when they are timed.
-BRIEF_THOUGHT_SECONDS, THOUGHT_SECONDS = 0.02, 0.3
-TIMED_AT_ONCE = 10
+# The model's time for each turn, when only the calls are counted.
+THOUGHT_SECONDS = 0.02
 UNGUESSED_CALLS = 200
 
 
-class Backend:
-    """Answers one conversation's calls from its recording."""
-
-    def __init__(self, happenings, read_seconds=0):
-        self.calls, self._read_seconds = Counter(), read_seconds
-        self._outputs = defaultdict(list)
-        for each in happenings:
-            if isinstance(each, Returned):
-                self._outputs[key(each.tool, each.arguments)].append(each.output)
-
-    async def call(self, tool, /, **arguments):
-        outputs = self._outputs.get(called := key(tool, arguments), ["Error: not found"])
-        output = outputs[0]
-        if tool.startswith(READS):
-            self.calls[called] += 1
-            await asyncio.sleep(self._read_seconds)
-        return output
-
-    def move_on(self, done):
-        """The model has had this answer, so the same call now gets the next that was recorded."""
-        if len(outputs := self._outputs[key(done.tool, done.arguments)]) > 1:
-            del outputs[0]
-
-
-def key(tool, arguments):
-    return tool, json.dumps(arguments, sort_keys=True)
-
-
 def tool_named(name, backend):
-    async def call(**arguments):
-        return await backend.call(name, **arguments)
-
-    call.__name__ = name
-    return ReadTool(name, call) if name.startswith(READS) else call
+    function = backend.function(name)
+    return ReadTool(name, function) if name.startswith(READS) else function
 
 
 async def count_calls(ledger, conversations, names, *, with_words):
@@ -86,7 +54,7 @@ async def count_calls(ledger, conversations, names, *, with_words):
                     backend.move_on(each)
                     if each.tool.startswith(READS):
                         reads, started = reads + 1, started + (backend.calls[called] == before)
-                await asyncio.sleep(BRIEF_THOUGHT_SECONDS)
+                await asyncio.sleep(THOUGHT_SECONDS)
         calls += backend.calls.total()
     return f"{started / reads:.1%} of {reads} reads started, {(calls - reads) / reads:.2f} wasted"
 
@@ -124,11 +92,12 @@ def main(runs_file, *options):
         "With the user's words": partial(count_calls, with_words=True),
         "From tool traffic alone": partial(count_calls, with_words=False),
         "A call that was not guessed": time_unguessed,
+        "Waiting through LangChain": time_waiting,
     }
     with tempfile.TemporaryDirectory() as scratch:
         home, transcripts = Path(scratch, "taught"), Path(scratch, "transcripts.json")
         with Ledger.open(home) as ledger:
-            reads = [tool_named(name, None) for name in names if name.startswith(READS)]
+            reads = [tool_named(name, Backend([])) for name in names if name.startswith(READS)]
             ledger.publish_policy([tool.policy(EVIDENCE) for tool in reads])
         transcripts.write_text(json.dumps(learning))
         seconds, _, _ = measure(SPECLEDGER, "--home", str(home), "learn", str(transcripts))

@@ -56,7 +56,10 @@ class Guesser:
         self._chances: dict[_Call, float] = {}
 
     def begin(self) -> None:
-        self._open_trials(_START, set())
+        """Call it again if the tools come late. It does nothing once something has happened."""
+        if not (self._event or self._calls):
+            self._trials.clear()
+            self._open_trials(_START, set())
 
     def heard(self, text: str) -> None:
         self._event += 1
@@ -81,14 +84,11 @@ class Guesser:
 
     def recall_words(self, text: str) -> None:
         """What is recalled can be guessed from, and opens no trials: it was scored at the time."""
-        self._event += 1
-        self._seen.add_words(self._event, text)
-        self._bound.clear()
+        self._seen.add_words(self._recall(), text)
 
     def recall_call(self, tool: str, arguments: dict[str, Any], output: object) -> None:
-        self._event += 1
-        self._seen.add_call(self._event, tool, arguments, output)
-        self._bound.clear()
+        self._seen.add_call(self._recall(), tool, arguments, output)
+        self._called.add(tool)
         if (flat := flattened(arguments)) is not None:
             _remember(self._made, (tool, flat))
 
@@ -101,6 +101,13 @@ class Guesser:
         likely = [pair for pair in self._chances.items() if pair[1] >= chance_min]
         for (tool, arguments), chance in sorted(likely, key=itemgetter(1), reverse=True):
             yield Candidate(tool, unflattened(arguments), chance)
+
+    def _recall(self) -> int:
+        """The number of the recalled event. This was not the conversation's start after all."""
+        self._trials.clear()
+        self._bound, self._chances = {}, {}
+        self._event += 1
+        return self._event
 
     def _explain(self, call: _Call) -> None:
         tool, arguments = call

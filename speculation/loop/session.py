@@ -139,6 +139,8 @@ class ToolSession:
         for tool in offered:
             _require_read(tool)
         self._learner.offer(offered)
+        if self._is_open:
+            self._learner.begin()
 
     def recall_words(self, text: str) -> None:
         """`heard`, for an earlier turn: it is guessed from, and not learned from again."""
