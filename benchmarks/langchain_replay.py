@@ -81,7 +81,7 @@ async def wait_per_read(conversations, names, middleware):
         create_agent(Model(replay=each), tools_of(each.backend, names), middleware=middleware)
         for each in replays
     ]
-    await asyncio.gather(*map(converse, replays, agents))
+    await asyncio.gather(*map(converse, replays, agents, strict=True))
     calls = sum(replay.backend.calls.total() for replay in replays)
     return sum(waits) / len(waits), calls / len(waits) - 1
 
