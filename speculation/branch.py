@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-from collections import Counter
 from collections.abc import Awaitable, Callable, Generator, Mapping
 from datetime import UTC, datetime
 from functools import partial
@@ -12,10 +11,11 @@ from ledger.downstream import Entry
 from ledger.errors import BadInput, Code, Refusal
 from ledger.home import Home
 from speculation.direct_holds import DirectHold
-from speculation.errors import NotAllowed
+from speculation.errors import NotAllowed, NotApplied
 from speculation.files import Files
 from speculation.holds import HoldTool
 from speculation.running import UNPROMOTED, invoke
+from speculation.second_run import Choice
 from speculation.sweeps import may_hold_again
 from speculation.tickets import Issuer, NotSpeculated, Step
 from speculation.tools import Tool, Work, name_of
@@ -48,8 +48,8 @@ class Branch:
         self._calls: list[asyncio.Task[Any] | None] = []  # The tasks that are in a call.
         self._waiting = 0
         self._is_chosen = False
-        # When it runs again: how much more each tool may hold, by unit.
-        self._allowance: Counter[tuple[str, str]] | None = None
+        # Set once it runs for a second time.
+        self._choice: Choice | None = None
         self._failure: Refusal | None = None
         self._approval: str | None = None
         self._ready = asyncio.Event()
@@ -156,25 +156,24 @@ class Branch:
         self._run = run
         self._launch()
 
-    async def start_again(self, patience_seconds: float) -> bool:
-        """Run the function anew, with nothing early. False if its first run will not stop."""
-        if self.state == "done":
-            self._allowance = Counter()
-            for work in (step.work for step in self.live_steps()):
-                if work.hold is not None:
-                    self._allowance[work.tool.name, work.hold.unit] += work.hold.amount
+    async def wind_up(self, patience_seconds: float) -> bool:
+        """End the first run, so that a second can start. False if the function will not stop."""
+        works = [*(step.work for step in self.live_steps()), *self.deferred]
+        self._choice = Choice(works, is_whole=self.state == "done")
         await self.close(patience_seconds)
-        if not self._task.done() or self._calls:
-            return False
         for step in self.steps:
-            self.issuer.drop(step, "a change elsewhere discarded it, so its work runs normally")
-        self.sandboxes, self._failure, self._is_chosen = {}, None, True
-        self.is_swept, self.waits_for = False, Code.TICKET_CLOSED.value
+            self.issuer.drop(step, "a change elsewhere discarded it, so its branch runs again")
+        return self._task.done() and not self._calls
+
+    def start_again(self) -> None:
+        self.sandboxes, self._failure, self.waits_for = {}, None, None
+        self._is_chosen = self.is_swept = False
         self._has_won = asyncio.get_running_loop().create_future()
         self._launch()
-        return True
 
     async def perform(self, work: Work) -> Any:
+        if self._choice is not None:
+            self._require_as_chosen(self._choice.fault_of(work))
         reason = self.waits_for or "chosen"
         if not (self._waiting or self._is_chosen or self._has_won.done()):
             self._calls.append(caller := asyncio.current_task())
@@ -197,7 +196,6 @@ class Branch:
             self.issuer.require_no_approval(work)
         logbook, tool = self.issuer.logbook, work.tool
         if work.normally is None:
-            self._require_as_chosen(work)
             return await self._hold_directly(work)
         return await logbook.call(work.normally, tool.name, tool.digest, work.input, self.name)
 
@@ -210,6 +208,8 @@ class Branch:
 
     async def seal(self) -> None:
         """Close the branch to new steps, and add a last step for each sandbox's patch."""
+        if self._choice is not None and self.state == "done":
+            self._require_as_chosen(self._choice.fault_at_end())
         self._is_chosen = True
         for files in self.sandboxes.values():
             await files.seal()
@@ -254,16 +254,12 @@ class Branch:
                 raise
         return await new_hold().take(self.name, self._approval)
 
-    def _require_as_chosen(self, work: Work) -> None:
-        """A second run may meet other prices, and must not take more than the selector saw."""
-        if self._allowance is not None and (hold := work.hold) is not None:
-            if hold.amount > (left := self._allowance[work.tool.name, hold.unit]):
-                raise Refusal(
-                    Code.TICKET_CLOSED,
-                    f"the tickets of branch {self.name} were discarded, and run again it would "
-                    f"hold {hold.amount} {hold.unit}, where {left} were chosen: choose again",
-                )
-            self._allowance[work.tool.name, hold.unit] -= hold.amount
+    def _require_as_chosen(self, fault: str | None) -> None:
+        if fault is not None:
+            message = f"the tickets of branch {self.name} were discarded, and run again {fault}"
+            if self.has_won:
+                raise NotApplied(f"of branch {self.name}", "failed", message)
+            raise Refusal(Code.TICKET_CLOSED, message)
 
     async def _add_step(self, work: Work) -> Any:
         return await self.issuer.run(work, self.name, self.steps)

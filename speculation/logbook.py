@@ -15,11 +15,11 @@ from ledger.model.results import Result
 from ledger.reads import lookups
 from ledger.write.backlog import Slip
 from speculation.recorder import Command, Recorder, command
-from speculation.running import Background, in_thread, uninterrupted
+from speculation.running import Background, asking_ledger, in_thread, uninterrupted
 from speculation.tracing import current_trace, span
 from speculation.values import encoded_in_part, salted_digest
 
-LOGBOOK: ContextVar[Logbook | None] = ContextVar("logbook")
+LOGBOOK: ContextVar[Logbook | None] = ContextVar("specledger.logbook")
 
 _logger = logging.getLogger("specledger")
 
@@ -139,7 +139,7 @@ class Logbook:
         """False if the ledger cannot be asked."""
         if self.ledger is not None and not self.recorder.is_offline:
             with suppress(SpecledgerError, TimeoutError):
-                read = in_thread(partial(self.ledger.look_up, lookups.effect, effect=effect))
+                read = asking_ledger(partial(self.ledger.look_up, lookups.effect, effect=effect))
                 found = await asyncio.wait_for(read, self.recorder.patience_seconds)
                 return found.state == "withheld"
         return False

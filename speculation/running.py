@@ -10,13 +10,17 @@ from functools import partial
 from typing import Any
 
 # Whether the branch or guess that this code runs for has yet to win.
-UNPROMOTED: contextvars.ContextVar[Callable[[], bool]] = contextvars.ContextVar("unpromoted")
-_STARTED: contextvars.ContextVar[list[Future[Any]]] = contextvars.ContextVar("started")
+UNPROMOTED: contextvars.ContextVar[Callable[[], bool]] = contextvars.ContextVar(
+    "specledger.unpromoted"
+)
+_STARTED: contextvars.ContextVar[list[Future[Any]]] = contextvars.ContextVar("specledger.started")
 
 # The loop's own executor has too few threads for tools that mostly wait. Early work has a pool of
 # its own, so that it cannot keep a real call waiting.
 _THREADS = ThreadPoolExecutor(max_workers=256, thread_name_prefix="speculation")
 _EARLY_THREADS = ThreadPoolExecutor(max_workers=256, thread_name_prefix="speculation")
+# Nor can a ledger that hangs.
+_LEDGER_THREADS = ThreadPoolExecutor(max_workers=32, thread_name_prefix="speculation")
 
 
 def speculating() -> bool:
@@ -29,6 +33,10 @@ def in_thread[T](function: Callable[..., T], *arguments: Any) -> asyncio.Future[
     running = threads.submit(contextvars.copy_context().run, function, *arguments)
     _STARTED.get([]).append(running)
     return asyncio.wrap_future(running)
+
+
+def asking_ledger[T](question: Callable[[], T]) -> asyncio.Future[T]:
+    return asyncio.wrap_future(_LEDGER_THREADS.submit(question))
 
 
 @contextmanager

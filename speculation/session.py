@@ -152,8 +152,6 @@ class Speculation:
                 if winner is None or not await self._start_again(winner, error, approval):
                     raise
                 receipt, effects = await self._promote_once(winner, approval)
-                # What it held may be the last of its kind.
-                await delivery.release_holds(self._ledger, winner.steps)
             result = None if winner is None else await winner.finish_normally(approval)
         finally:
             self._is_promoting, self._ended_at = False, datetime.now(UTC)
@@ -174,7 +172,7 @@ class Speculation:
         return await uninterrupted(self._commit(winner, approval))
 
     async def _start_again(self, winner: Branch, error: Exception, approval: str | None) -> bool:
-        """If a change elsewhere is all that stopped the winner, ready it to run normally."""
+        """If a change elsewhere is all that stopped the winner, run it again, under new tickets."""
         is_refused = isinstance(error, Refusal) and error.code in _OF_A_SWEEP
         is_open = winner.may_wait and not (self._is_promoted or self._doubtful)
         if not (is_open and (is_refused or (winner.is_swept and error is winner.error))):
@@ -187,7 +185,12 @@ class Speculation:
             if await read_versions(step.work) != step.versions:
                 message = f"what {step.work.tool.name} read has changed since"
                 raise Refusal(Code.BASE_CHANGED, message) from None
-        return await winner.start_again(self._patience_seconds)
+        if not await winner.wind_up(self._patience_seconds):
+            return False
+        # What it held may be the last of its kind.
+        await delivery.release_holds(self._ledger, winner.steps)
+        winner.start_again()
+        return True
 
     def _find(self, choice: Branch | str | None) -> Branch | None:
         for branch in self.branches:

@@ -8,7 +8,7 @@ from ledger.errors import SpecledgerError
 from ledger.reads import lookups
 from ledger.rules.guards import entry_for
 from speculation.logbook import Logbook
-from speculation.running import in_thread
+from speculation.running import asking_ledger
 from speculation.tickets import Issuer, Step
 from speculation.tools import Tool
 
@@ -17,7 +17,7 @@ _SWEEPS = ("publish_policy", "report_violation")
 
 async def standing_of(logbook: Logbook, ticket: str) -> lookups.TicketStanding:
     assert logbook.ledger is not None
-    return await in_thread(partial(logbook.ledger.look_up, lookups.ticket, ticket=ticket))
+    return await asking_ledger(partial(logbook.ledger.look_up, lookups.ticket, ticket=ticket))
 
 
 async def may_hold_again(issuer: Issuer, hold: str, tool: Tool) -> bool:

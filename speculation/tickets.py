@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -23,7 +24,7 @@ from speculation.checks import Checks
 from speculation.errors import Escaped, Rejected
 from speculation.logbook import Logbook, ending
 from speculation.recorder import Command, advance, command
-from speculation.running import in_thread, uninterrupted
+from speculation.running import asking_ledger, uninterrupted
 from speculation.tools import Grant, Tool, Work
 from speculation.tracing import span
 from speculation.values import encoded, encoded_in_part, salted_digest
@@ -67,13 +68,13 @@ class Issuer:
         run, principal = self.plan["run"], self.plan["principal"]
         patience_seconds = self.recorder.patience_seconds
         try:
-            read = in_thread(known_policy.outlook, ledger, run)
+            read = asking_ledger(partial(known_policy.outlook, ledger, run))
             outlook = await asyncio.wait_for(read, patience_seconds)
         except (Unavailable, BrokenLog, TimeoutError) as error:
             self.recorder.go_offline(str(error) or "it did not answer")
             self.policy, self.is_policy_current = known_policy.recall(ledger.home), False
             with suppress(SpecledgerError, TimeoutError):
-                direct = in_thread(known_policy.read_past_the_lock, ledger.home)
+                direct = asking_ledger(partial(known_policy.read_past_the_lock, ledger.home))
                 self.policy = await asyncio.wait_for(direct, patience_seconds)
                 self.is_policy_current = True
             return None
@@ -211,7 +212,11 @@ class Issuer:
             self.recorder.defer(command("discard", ticket=step.ticket, reason=UNREPORTED_ESCAPE))
 
     async def _start(self, issue: Command, step: Step) -> Grant:
-        results = await self.recorder.send(issue, advance(step.ticket, "RUNNING"))
+        try:
+            results = await self.recorder.send(issue, advance(step.ticket, "RUNNING"))
+        except asyncio.CancelledError as error:  # The commands take effect all the same.
+            self.recorder.defer(ending(step.ticket, error))
+            raise
         if results is None:
             if step.work.hold is not None:
                 with self.logbook.slip() as slip:

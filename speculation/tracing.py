@@ -3,7 +3,7 @@
 import sys
 from asyncio import CancelledError
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 lazy from opentelemetry import trace
 
@@ -30,6 +30,9 @@ class Span:
             return
         with trace.use_span(self._span, record_exception=False, set_status_on_exception=False):
             yield
+
+    def current_if_no_other(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._span is None or current_trace() else self.current()
 
     def end(self, **attributes: str | None) -> None:
         if self._span is not None:

@@ -55,12 +55,12 @@ def as_json(value: object, what: str) -> Any:
 
 
 def is_same(one: Any, other: Any) -> bool:
-    """Equal, and of the same types throughout: a tool can tell 1 from True, or from 1.0."""
+    """Equal, and in the same types and order throughout: a tool can tell 1 from True."""
     if type(one) is not type(other):
         return False
     try:
         if isinstance(one, dict):
-            return one.keys() == other.keys() and all(is_same(one[k], other[k]) for k in one)
+            return list(one) == list(other) and all(is_same(one[k], other[k]) for k in one)
         if isinstance(one, list | tuple):
             return len(one) == len(other) and all(map(is_same, one, other, strict=True))
         return (one == other) is True

@@ -42,7 +42,9 @@ def learn(
         output.say(
             f"Read {output.count(calls, 'call')} in {output.count(len(read), 'conversation')}."
         )
-    likely = [rule for rule in rules if rule.tried]
+    # Rules with the very same record are one rule, put in two ways.
+    records = {(r.tool, r.explained, r.tried, r.right): r for r in reversed(rules) if r.tried}
+    likely = list(reversed(records.values()))
     if not likely:
         output.say("No rule has been right often enough to be guessed from.")
         return
@@ -50,6 +52,7 @@ def learn(
         ("tool", "tried", "right", "arguments"),
         ((rule.tool, rule.tried, rule.right, _sources(rule.arguments)) for rule in likely),
     )
+    output.say("A tool is guessed only once the policy allows it as a read.")
 
 
 def _conversations_in(file: str) -> list[list[transcripts.Happening]]:

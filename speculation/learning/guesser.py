@@ -47,7 +47,7 @@ class Guesser:
         self._called: set[str] = set()
         # The rules that are unproven, and so are known only here. Rules go by their digests.
         self._hunches: dict[str, Rule] = {}
-        self._explained: dict[tuple[str, int], None] = {}
+        self._explained: dict[tuple[str, int | _Call], None] = {}
         self._bound: dict[str, list[Binding]] = {}
         # The number and the arguments of the latest call that each rule got right.
         self._last_right: dict[str, tuple[int, Arguments]] = {}
@@ -114,7 +114,9 @@ class Guesser:
         found = list(explanations(tool, arguments, self._seen))
         for rule, event in found:
             digest = rule.digest
-            if (digest, event) not in self._explained:
+            # The same output, read again, is no more proof that its keys are fields.
+            if (digest, event) not in self._explained and (digest, call) not in self._explained:
+                _remember(self._explained, (digest, call))
                 _remember(self._explained, (digest, event))
                 self._habits.note_explanation(rule, digest)
                 if len(found) <= _EXPLANATIONS_FEW and digest not in self._bound:

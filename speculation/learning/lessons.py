@@ -58,7 +58,10 @@ def lessons(ledger: Ledger) -> list[Lesson]:
         Lesson(rule.tool, _arguments(rule), habits.score(rule).tried, *scores[digest])
         for digest, rule in habits.best_rules().items()
     ]
-    return sorted(found, key=lambda lesson: (lesson.tool, -lesson.right, -lesson.explained))
+    return sorted(
+        found,
+        key=lambda lesson: (lesson.tool, -lesson.right, -lesson.explained, str(lesson.arguments)),
+    )
 
 
 def _arguments(rule: Rule) -> dict[str, str]:

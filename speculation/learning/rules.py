@@ -1,10 +1,10 @@
 """A rule names a tool, and a source for each of its arguments."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from itertools import islice, product
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -52,19 +52,24 @@ def short_name(tool: str) -> str:
 
 def flattened(arguments: dict[str, Any]) -> Arguments | None:
     """None unless the arguments are JSON's own types, since a guess could not be the same call."""
+    if not all(map(is_field, arguments)):
+        return None
     slots: list[tuple[Slot, Value]] = []
-    waiting: list[tuple[Slot, Any]] = [((name,), value) for name, value in arguments.items()]
+    # The order of an object's fields is kept, since a tool may mind it.
+    waiting: list[tuple[Slot, Any]] = [
+        ((n,), arguments[n]) for n in sorted(arguments, reverse=True)
+    ]
     while waiting and len(waiting) + len(slots) <= _ARGUMENTS_MAX:
         slot, value = waiting.pop()
         if type(value) is dict and value and len(slot) < 4 and all(map(is_field, value)):
-            waiting += (((*slot, name), item) for name, item in value.items())
+            waiting += (((*slot, name), item) for name, item in reversed(value.items()))
         elif type(value) is list and all(type(item) in (str, int) for item in value):
-            slots.append((slot, (list, msgspec.json.encode(value))))
+            slots.append((slot, (list, json.dumps(value))))
         elif value is None or type(value) in (str, int, float, bool):
             slots.append((slot, (type(value), value)))
         else:
             return None
-    return None if waiting else tuple(sorted(slots, key=itemgetter(0)))
+    return None if waiting else tuple(slots)
 
 
 def unflattened(arguments: Arguments) -> dict[str, Any]:
@@ -73,7 +78,7 @@ def unflattened(arguments: Arguments) -> dict[str, Any]:
         within = whole
         for name in slot[:-1]:
             within = within.setdefault(name, {})
-        within[slot[-1]] = msgspec.json.decode(value) if kind is list else value
+        within[slot[-1]] = json.loads(value) if kind is list else value
     return whole
 
 
@@ -101,19 +106,20 @@ def bindings(rule: Rule, seen: Sources) -> list[Binding]:
         group = source if source.origin in (USER, CONSTANT) else source.origin
         groups[group].append((slot, source))
     choices = [list(islice(_choices(each, seen), _CHOICES_MAX)) for each in groups.values()]
-    made = choices[0] if len(choices) == 1 else _combined(choices)
+    made = choices[0] if len(choices) == 1 else _combined(choices, rule)
     differing = [n for n, (_, source) in enumerate(rule.sources) if source.origin != CONSTANT]
     # One value for two arguments, as in "from A to A", is seldom meant.
     return [b for b in made if len({b.arguments[n][1] for n in differing}) == len(differing)]
 
 
-def _combined(choices: list[list[Binding]]) -> list[Binding]:
+def _combined(choices: list[list[Binding]], rule: Rule) -> list[Binding]:
     width = 4 if len(choices) < 4 else 2
     made = []
     for ranks in sorted(product(*(range(len(each[:width])) for each in choices)), key=sum):
         parts = [each[rank] for each, rank in zip(choices, ranks, strict=True)]
-        arguments = sorted((pair for part in parts for pair in part.arguments), key=itemgetter(0))
-        made.append(Binding(tuple(arguments), max((part.event for part in parts), default=0)))
+        values = dict(pair for part in parts for pair in part.arguments)
+        arguments = tuple((slot, values[slot]) for slot, _ in rule.sources)
+        made.append(Binding(arguments, max((part.event for part in parts), default=0)))
         if len(made) == _CHOICES_MAX:
             break
     return made
@@ -148,14 +154,14 @@ def _in_turn(facts: list[tuple[Place, Value]], count: int) -> Iterator[tuple[Val
     yield from (run[::-1] for run in runs if count > 1)
 
 
-def _joined(
-    facts: Sequence[list[tuple[Place, Value]]], place: dict[str, int] | None = None
-) -> Iterator[tuple[Value, ...]]:
-    if not facts:
-        yield ()
-        return
-    place = place or {}
-    for own, value in facts[0][:100]:
-        if all(place.get(path, index) == index for path, index in own):
-            for rest in _joined(facts[1:], place | dict(own)):
-                yield value, *rest
+def _joined(facts: Sequence[list[tuple[Place, Value]]]) -> Iterator[tuple[Value, ...]]:
+    rows: list[tuple[tuple[Value, ...], dict[str, int]]] = [((), {})]
+    for column in facts:
+        longer = (
+            ((*values, value), place | dict(own))
+            for values, place in rows
+            for own, value in column[: 2 * _CHOICES_MAX]
+            if all(place.get(path, index) == index for path, index in own)
+        )
+        rows = list(islice(longer, 2 * _CHOICES_MAX))
+    return (values for values, _ in rows)

@@ -3,17 +3,21 @@
 A source's name has a tool's name and a path, or a shape of word. It never has a value.
 """
 
+import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from datetime import UTC, date, datetime, timedelta
+from enum import Enum
 from itertools import islice
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import msgspec
 
-from speculation.learning.words import dates_in, words_in
+from speculation.learning.words import dates_in, respelled, words_in
 from speculation.values import encoded_in_part
 
 # No tool can have this name.
@@ -54,16 +58,18 @@ class Sources:
         self.sightings: dict[Source, deque[Sighting]] = {}
         self._sources_of: defaultdict[Value, dict[Source, int]] = defaultdict(dict)
         self._nodes_left = 0
-        # The latest year that a tool has named, for dates that the user gives without one.
-        self._year: int | None = None
+        self._years: set[int] = set()
 
     def of(self, value: Value) -> dict[Source, int]:
         """Where the value has been seen, and in which event it was last seen there."""
         return self._sources_of.get(value, {})
 
     def add_words(self, event: int, text: str) -> set[Source]:
-        dates = (("date", day) for day in dates_in(text, self._year or datetime.now(UTC).year))
-        words = enumerate((*words_in(text), *dates))
+        # A date with no year is in the latest that a tool has named, up to this one.
+        now = datetime.now(UTC).year
+        year = min(max(self._years, default=now), now)
+        dates = (("date", day) for day in dates_in(text, year))
+        words = enumerate((*words_in(text), *respelled(text), *dates))
         facts = ((shape, ((shape, n),), (type(word), word)) for n, (shape, word) in words)
         return self._add(event, USER, facts)
 
@@ -113,27 +119,27 @@ class Sources:
             yield from self._facts_in_object(node, path, place, depth - 1)
         elif isinstance(node, list | tuple):
             if len(node) <= _LIST_ITEMS_MAX and all(type(item) in (str, int) for item in node):
-                yield path, place, (list, msgspec.json.encode(node))
+                yield path, place, (list, json.dumps(node))
             for index, item in enumerate(islice(node, _FACTS_PER_EVENT)):
                 yield from self._facts(item, f"{path}[]", (*place, (path, index)), depth - 1)
         else:
-            yield from self._facts(
-                msgspec.json.decode(encoded_in_part(node)), path, place, depth - 1
-            )
+            yield from self._facts(_as_plain(node), path, place, depth - 1)
 
     def _facts_in_text(
         self, text: str, path: str, place: Place, depth: int
     ) -> Iterator[tuple[str, Place, Value]]:
         if text.lstrip().startswith(("{", "[")) and len(text) <= _JSON_LENGTH_MAX:
+            self._nodes_left -= len(text) // 500
             with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
                 yield from self._facts(msgspec.json.decode(text), path, place, depth - 1)
                 return
         if len(text) <= _VALUE_LENGTH_MAX:
             yield path, place, (str, text)
         if day := _day_of(text):
-            self._year = max(day.year, self._year or 0)
+            self._years.add(day.year)
             yield f"{path}, the day after", place, (str, (day + timedelta(1)).isoformat())
         if "\n" in text or text.count(" ") > 1:
+            self._nodes_left -= len(text) // 5
             for index, (shape, word) in enumerate(words_in(text)):
                 yield f"{path}, {shape}", (*place, (shape, index)), (type(word), word)
 
@@ -153,6 +159,18 @@ class Sources:
 def is_field(key: object) -> bool:
     """Whether a key reads as a field's name. Any other may be a user's value."""
     return type(key) is str and _FIELD.match(key) is not None
+
+
+def _as_plain(node: object) -> object:
+    """An object's own fields, one level deep, since it may be very large."""
+    if isinstance(node, msgspec.Struct):
+        return msgspec.structs.asdict(node)
+    if is_dataclass(node):
+        return {field.name: getattr(node, field.name, None) for field in fields(node)}
+    public = {k: v for k, v in getattr(node, "__dict__", {}).items() if not k.startswith("_")}
+    if public and not isinstance(node, UUID | Enum):
+        return public
+    return msgspec.json.decode(encoded_in_part(node))
 
 
 def _day_of(text: str) -> date | None:

@@ -127,7 +127,8 @@ def _asked(part: dict[str, Any]) -> Asked | None:
         except ValueError:  # A model's own mistake, which its framework refused.
             return None
     arguments = {} if arguments is None else arguments
-    return Asked(name, arguments) if isinstance(name, str) and isinstance(arguments, dict) else None
+    is_named = isinstance(name, str) and name.isprintable() and 0 < len(name) <= 200
+    return Asked(name, arguments) if is_named and isinstance(arguments, dict) else None
 
 
 def _output(part: dict[str, Any]) -> object:

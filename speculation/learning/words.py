@@ -15,6 +15,8 @@ _QUOTED = re.compile(
     r"(?<!\w)'([^'\n]{1,200})'(?!\w)"
 )
 _NAME = re.compile(r"(?<=[\w,] )[A-Z][a-z]+(?: [A-Z][a-z]+)*\b")
+_FULL_NAME = re.compile(r"\b([A-Z][a-z]+) ([A-Z][a-z]+)\b(?! [A-Z][a-z])")
+_IS_ID = re.compile(r"\d{3}|\w@\w")
 _RUN = re.compile(r"[^\W_]+|.")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
@@ -40,6 +42,20 @@ def words_in(text: str) -> Iterator[tuple[str, str | int]]:
         yield "quotation", "".join(quoted)
     for name in _NAME.findall(text):
         yield "name", name
+
+
+def respelled(text: str) -> Iterator[tuple[str, str]]:
+    """What a model makes of words as people type them: `w123` may be `#W123`."""
+    text = text[:_TEXT_LENGTH_MAX]
+    for found in _WORD.findall(text):
+        word = found.rstrip(".:?")
+        if len(word) <= _WORD_LENGTH_MAX and _IS_ID.search(word):
+            bare = word.removeprefix("#")
+            for other in dict.fromkeys((bare, bare.lower(), bare.upper(), f"#{bare.upper()}")):
+                if other != word:
+                    yield from ((shape, other) for shape in _shapes_of(other)[:1])
+    for first, last in _FULL_NAME.findall(text):
+        yield from (("first name", first), ("last name", last))
 
 
 def dates_in(text: str, usual_year: int) -> Iterator[str]:

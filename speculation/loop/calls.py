@@ -27,5 +27,5 @@ class Call(msgspec.Struct, frozen=True, eq=False):
             isinstance(other, Call)
             and self.tool is other.tool
             and self._spelling == other._spelling
-            and is_same(self.arguments, other.arguments)
+            and all(is_same(value, other.arguments[name]) for name, value in self.arguments.items())
         )

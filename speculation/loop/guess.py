@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from contextlib import suppress
+from contextvars import copy_context
 from datetime import UTC, datetime
 from typing import Any
 
@@ -23,7 +24,9 @@ from speculation.tracing import Span
 _BRANCH = "guess"
 # A real call waits this long for a guess that has yet to get its ticket, and then runs without it.
 _TICKET_WAIT_SECONDS = 0.05
+_PROMOTION_SECONDS = 0.5
 _REASONS = {
+    "context": "a context variable had changed",
     "write": "a write, or another change, came first",
     "too_old": "it grew too old",
     "not_asked_for": "the model did not ask for it",
@@ -52,6 +55,7 @@ class Guess:
         self._issuer = _issuer_of_its_own(session, entry)
         self._steps: list[Step] = []
         self._has_slot = False
+        self.context = copy_context()
         self._has_started = asyncio.Event()
         self._span = Span("guess", run=session.plan["run"], tool=work.tool.name)
         own = msgspec.structs.replace(work, early=self._call, is_checked=False)
@@ -82,10 +86,14 @@ class Guess:
             await asyncio.wait([self.task])
         if self.fault or self._issuer.recorder.is_offline:
             raise Unusable(self.fault or Code.UNAVAILABLE.value)
+        assert self.started_at and self.completed_at
+        # Past this, running the call again is the quicker way.
+        seconds = max((self.completed_at - self.started_at).total_seconds(), _PROMOTION_SECONDS)
         try:
-            result = await self._issuer.promote(_BRANCH, self._steps, None, insist=False)
-        except Exception:  # From the tool's own `versions`.
-            raise Unusable("failed") from None
+            async with asyncio.timeout(seconds) as waiting:
+                result = await self._issuer.promote(_BRANCH, self._steps, None, insist=False)
+        except Exception:  # The tool's own `versions` can raise anything.
+            raise Unusable("too_slow" if waiting.expired() else "failed") from None
         if result is None or not result["ok"]:
             raise Unusable(Code.UNAVAILABLE.value if result is None else result["code"])
         self._session.logbook.salts[self._steps[0].ticket] = self._steps[0].input_salt

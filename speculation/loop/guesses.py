@@ -7,6 +7,7 @@ from typing import Any
 
 from ledger.model.events import PublishedTool
 from speculation.loop.calls import Call
+from speculation.loop.contexts import is_like_now
 from speculation.loop.guess import Guess, Unusable
 from speculation.loop.limits import Backoff, Budget
 from speculation.loop.scores import Scores
@@ -34,13 +35,19 @@ class Guesses:
         return any(not guess.task.done() for guess, _ in self._open.values())
 
     def start(self, call: Call, work: Work, entry: PublishedTool) -> None:
-        if call in self or not (self._backoff.allows(call.tool.digest) and self.budget.spend()):
+        digest, seconds = call.tool.digest, self._issuer.life_ms(call.tool, entry) / 1000
+        # A guess that outlasts its ticket would have a real call wait for it in vain.
+        is_hopeful = self._backoff.allows(digest) and self._backoff.seconds.get(digest, 0) < seconds
+        if call in self or not (is_hopeful and self.budget.spend()):
             return
         guess = Guess(work, entry, self._issuer, self._slots, self._backoff)
         self._tasks.start(guess.task).add_done_callback(partial(self._note_end, guess))
-        seconds = self._issuer.life_ms(call.tool, entry) / 1000
         ageing = asyncio.get_running_loop().call_later(seconds, self._discard, call, "too_old")
         self._open[call] = guess, ageing
+
+    def void_if_from_another_context(self, call: Call) -> None:
+        if call in self._open and not is_like_now(self._open[call][0].context):
+            self._discard(call, "context")
 
     def claim(self, call: Call) -> Guess | None:
         """From now on the guess is the real call, and a later write does not void it."""

@@ -16,7 +16,7 @@ from speculation.learning.habits import Habits
 from speculation.learning.rules import short_name
 from speculation.learning.thrift import BARS
 from speculation.loop.limits import Backoff
-from speculation.running import in_thread
+from speculation.running import asking_ledger
 from speculation.tools import Tool
 
 _SHARE_SECONDS = 10
@@ -125,7 +125,7 @@ class Learner:
         if self._ledger is None:
             return
         try:
-            sharing = in_thread(self._habits.share, self._ledger)
+            sharing = asking_ledger(partial(self._habits.share, self._ledger))
             await asyncio.wait_for(sharing, self._patience_seconds)
         except (SpecledgerError, TimeoutError) as error:
             _logger.info("what was learned is not shared yet: %s", error)

@@ -25,14 +25,22 @@ class Budget:
 
 
 class Backoff:
-    """A tool that keeps failing is not guessed for a while, and for twice as long each time."""
+    """A tool that keeps failing is not guessed for a while, and for twice as long each time.
 
-    def __init__(self) -> None:
+    A session has one for its own guesses, which may fail by being wrong, within one that all
+    sessions share for real calls.
+    """
+
+    def __init__(self, shared: Backoff | None = None) -> None:
+        self._shared = shared
         self._failures: Counter[str] = Counter()
         self._paused_until: dict[str, float] = {}
+        # How long each tool's latest real call took.
+        self.seconds: dict[str, float] = {} if shared is None else shared.seconds
 
     def allows(self, tool: str) -> bool:
-        return time.monotonic() >= self._paused_until.get(tool, 0)
+        is_paused = time.monotonic() < self._paused_until.get(tool, 0)
+        return not is_paused and (self._shared is None or self._shared.allows(tool))
 
     def note_failure(self, tool: str) -> None:
         if not self.allows(tool):

@@ -10,16 +10,19 @@ from functools import partial
 from typing import Any, Self
 
 from ledger import Ledger
-from ledger.errors import BadInput, SpecledgerError
+from ledger.errors import BadInput, Code, SpecledgerError
 from ledger.inputs.moments import Duration, milliseconds
+from ledger.model.results import require_ok
 from speculation.checks import Checks
 from speculation.errors import NotAllowed
 from speculation.learning.thrift import Thrift
 from speculation.logbook import Logbook, new_plan
 from speculation.loop.calls import Call
+from speculation.loop.doubt import leaves_doubt
 from speculation.loop.guess import Unusable
 from speculation.loop.guesses import Guesses
 from speculation.loop.learner import Learner, shared_by
+from speculation.loop.limits import Backoff
 from speculation.loop.scores import Scores
 from speculation.loop.shadow import Shadow
 from speculation.loop.standing import Standing, may_write, standing_of
@@ -27,7 +30,7 @@ from speculation.recorder import Recorder, command
 from speculation.running import invoke, once_idle, speculating, uninterrupted
 from speculation.tickets import Issuer
 from speculation.tools import READ_CLASSES, Tool, Work, name_of
-from speculation.tracing import span
+from speculation.tracing import Span, span
 
 type Run = Callable[[], Awaitable[Any]]
 
@@ -65,7 +68,8 @@ class ToolSession:
         self.salts: Mapping[str, str] = self._logbook.salts
         shared = shared_by(ledger)
         self._backoff, self._scores = shared.backoff, Scores(ledger, run)
-        self._guesses = Guesses(self._issuer, self._scores, shared.backoff, budget, concurrency)
+        self._own_backoff = Backoff(shared.backoff)
+        self._guesses = Guesses(self._issuer, self._scores, self._own_backoff, budget, concurrency)
         self._shadow = Shadow(self._scores, self._issuer.ttl_ms)
         self._thrift = Thrift(shared.habits, self._issuer.ttl_ms / 1000)
         self._learner = Learner(ledger, shared.habits, self._guess)
@@ -84,9 +88,10 @@ class ToolSession:
         )
         if outlook is not None and outlook.revision:
             self._issuer.plan["revision"] = outlook.revision
-        elif self._logbook.ledger is not None:
-            self._recorder.defer(command("set_plan", **self._issuer.plan))
+        elif outlook is not None:
+            await self._claim_run()
         self._following = asyncio.create_task(self._follow_policy())
+        self._span = Span("session", run=self._issuer.plan["run"])
         self._is_open = True
         self._learner.begin()
         return self
@@ -109,7 +114,8 @@ class ToolSession:
     ) -> Any:
         """Give a matching guess's output, or else run the call now."""
         if isinstance(tool, Tool):
-            named = tool.named(*arguments, **keywords)
+            if (named := tool.named(*arguments, **keywords)) is not None:
+                self._guesses.void_if_from_another_context(Call.of(tool, named))
             return await self.perform(tool, named, tool.normal_call(*arguments, **keywords))
         if not callable(tool):
             raise BadInput(f"`call` takes a tool or a function, not {tool!r:.60}")
@@ -161,18 +167,18 @@ class ToolSession:
         self._guesses.budget.earn()
         self._learner.asked(tool, arguments or {})
         try:
-            if isinstance(tool, str):
-                with self._writing(voids_shadow=True):
-                    output = await self._run(tool, None, arguments, normally, is_write=True)
-            else:
-                output = await self._call_tool(tool, arguments, normally)
+            with self._span.current_if_no_other():
+                output = await self._call(tool, arguments, normally)
         except Exception:
             self._learner.returned(tool, arguments or {}, None)
             raise
         self._learner.returned(tool, arguments or {}, output)
         return output
 
-    async def _call_tool(self, tool: Tool, arguments: dict[str, Any] | None, normally: Run) -> Any:
+    async def _call(self, tool: Tool | str, arguments: dict[str, Any] | None, normally: Run) -> Any:
+        if isinstance(tool, str):
+            with self._writing(voids_shadow=True):
+                return await self._run(tool, None, arguments, normally, is_write=True)
         standing, is_write = standing_of(tool, self._issuer), may_write(tool, self._issuer)
         run = partial(self._run, tool.name, tool.digest, arguments, normally, is_write=is_write)
         if arguments is not None and standing is Standing.ALLOWED:
@@ -212,7 +218,9 @@ class ToolSession:
             raise
         finally:
             self._scores.not_guessed("normal", call, asked_at)
-        self._backoff.note_success(tool.digest)
+        self._backoff.seconds[tool.digest] = (datetime.now(UTC) - asked_at).total_seconds()
+        for backoff in (self._backoff, self._own_backoff):
+            backoff.note_success(tool.digest)
         return output
 
     def _run(
@@ -231,7 +239,7 @@ class ToolSession:
             try:
                 yield
             except BaseException as error:
-                if _leaves_doubt(error):
+                if leaves_doubt(error):
                     self._in_doubt_until = time.monotonic() + _DOUBT_SECONDS
                 raise
 
@@ -265,7 +273,8 @@ class ToolSession:
         if standing_of(call.tool, self._issuer) is Standing.SHADOW:
             self._shadow.start(call)
         else:
-            self._guesses.start(call, work, self._issuer.policy[call.tool.digest])
+            with self._span.current_if_no_other():
+                self._guesses.start(call, work, self._issuer.policy[call.tool.digest])
 
     async def _follow_policy(self) -> None:
         """While the session is busy, notice a new policy, and a ledger that answers again."""
@@ -284,6 +293,12 @@ class ToolSession:
                 self._guesses.void("new_policy")
                 self._learner.guess_again()
 
+    async def _claim_run(self) -> None:
+        """Another principal may be opening a run of this name at the same moment."""
+        results = await self._recorder.send(command("set_plan", **self._issuer.plan))
+        if results and results[0].get("code") == Code.WRONG_PRINCIPAL:
+            require_ok(results[0])
+
     def _require_open(self) -> None:
         if not self._is_open:
             raise BadInput("a ToolSession works only within `async with`")
@@ -295,15 +310,10 @@ class ToolSession:
         self._shadow.void("not_asked_for")
         await asyncio.gather(self._learner.close(), self._recorder.flush())
         await self._logbook.close()
+        self._span.end()
 
 
 def _require_read(tool: object) -> None:
     if not (isinstance(tool, Tool) and tool.classes == READ_CLASSES):
         what = tool.name if isinstance(tool, Tool) else name_of(tool)
         raise BadInput(f"only a ReadTool can be guessed, and {what} is not one: just `call` it")
-
-
-def _leaves_doubt(error: BaseException) -> bool:
-    """Whether the write was given up on, rather than refused. Each library has its own errors."""
-    kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
-    return any(sign in kinds for sign in ("Cancelled", "Timeout", "Connection", "Transport"))

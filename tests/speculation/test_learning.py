@@ -62,6 +62,14 @@ PATTERNS = {
         call("find", {"ids": [n, n + 1]}),
         ("fetch_many", {"ids": [n, n + 1]}),
     ),
+    "an id as people type it": lambda n: (
+        [Said(f"Where is w{n}77?")],
+        ("get_order", {"id": f"#W{n}77"}),
+    ),
+    "a name in parts": lambda n: (
+        [Said(f"Mia{'abcdefg'[n // 7 % 7]} Li here, at {n}1")],
+        ("find", {"first": f"Mia{'abcdefg'[n // 7 % 7]}", "last": "Li", "zip": f"{n}1"}),
+    ),
     "no arguments": lambda n: ([], ("list_projects", {})),
 }
 
@@ -94,6 +102,16 @@ def test_no_value_is_stored_even_where_it_is_a_key(home):
     assert subprocess.run(["grep", "-rqiE", "|".join([*names, "ZX9"]), home]).returncode == 1
     sources = {rule["arguments"].get("id") for rule in cli_json(home, "learn")["rules"]}
     assert {"team output.*.desk", "own output.*"} <= sources
+
+
+def test_reading_one_output_again_proves_nothing(home):
+    again = [
+        *call("phones", {"divorce-lawyer": "555 01"}),
+        *call("dial", to="555 01", x=["\ud800"]),
+    ]
+    with Ledger.open(home) as ledger:
+        learn(ledger, [[*again[:2], *call("dial", to="555 01")] * 5, again])
+    assert subprocess.run(["grep", "-rq", "divorce", home]).returncode == 1
 
 
 def test_the_bar_follows_what_guesses_waste():

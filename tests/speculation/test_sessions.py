@@ -7,7 +7,9 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from contextvars import ContextVar
 from datetime import date
+from urllib.error import URLError
 
 import pytest
 
@@ -111,7 +113,14 @@ async def test_each_guess_is_promoted_alone_and_the_run_is_one_story(shop):
 
 @pytest.mark.parametrize(
     ("guessed", "asked"),
-    [(1, True), (1, 1.0), (1, "1"), ([1], (1,)), (date(2027, 1, 1), "2027-01-01")],
+    [
+        (1, True),
+        (1, 1.0),
+        (1, "1"),
+        ([1], (1,)),
+        ({"a": 1, "b": 1}, {"b": 1, "a": 1}),
+        (date(2027, 1, 1), "2027-01-01"),
+    ],
 )
 async def test_only_exactly_the_same_call_is_served(shop, guessed, asked):
     echo = ReadTool("echo", lambda value: shop.count("echo") or value)
@@ -172,13 +181,47 @@ async def test_whatever_may_write_voids_a_running_guess(shop, kind):
     assert shop.tickets() == {"DISCARDED": 1}
 
 
-async def test_nothing_is_guessed_while_a_write_may_still_land(shop):
+async def test_a_guess_from_another_context_is_not_served(shop):
+    tenant = ContextVar("tenant", default="nobody")
+    shop.allow(whose := ReadTool("whose", lambda: shop.count("whose") or tenant.get()))
+    async with shop.session(whose) as tools:
+        tools.prefetch(whose)
+        await until(lambda: shop.early["whose"])
+        tenant.set("acme")
+        assert await tools.call(whose) == "acme"
+
+
+async def test_a_promotion_that_hangs_is_not_waited_for(shop):
+    async def versions(_):
+        return {"all": 1} if speculating() else await asyncio.Event().wait()
+
+    shop.allow(tool := ReadTool("versioned", shop._get_order, versions=versions))
+    async with shop.session(tool) as tools:
+        tools.prefetch(tool, "a")
+        await until(lambda: shop.early["a"])
+        await tools.call(tool, "a")
+    assert shop.calls["a"] == 2
+
+
+async def test_two_principals_cannot_open_one_run(shop):
+    other = ToolSession(shop.ledger, run="chat", principal="another")
+    both = await asyncio.gather(
+        *(s.__aenter__() for s in (shop.session(), other)), return_exceptions=True
+    )
+    assert sorted(type(each).__name__ for each in both) == ["Refusal", "ToolSession"]
+    await next(each for each in both if isinstance(each, ToolSession)).__aexit__()
+
+
+@pytest.mark.parametrize(
+    "error", [TimeoutError(), URLError("timed out"), ExceptionGroup("all", [TimeoutError()])]
+)
+async def test_nothing_is_guessed_while_a_write_may_still_land(shop, error):
     async def slow_write():
         tools.prefetch(shop.get_order, "during")
-        raise TimeoutError
+        raise ValueError("the shop failed") from error
 
     async with shop.session() as tools:
-        with pytest.raises(TimeoutError):
+        with pytest.raises(ValueError):
             await tools.call(slow_write)
         tools.prefetch(shop.get_order, "after")
         await tools.call(shop.get_order, "after")

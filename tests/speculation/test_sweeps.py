@@ -27,14 +27,18 @@ def booked(airline):
     return rows(airline.home, "SELECT amount FROM holds WHERE state = 'promoted'")
 
 
-@pytest.mark.parametrize("change", [new_policy, shut("echo")])
-async def test_the_chosen_work_runs_normally_and_once(airline, change):
+def back_to_shadow(airline):
+    airline.publish(**{tool: {"traffic": 0} for tool in ("quote", "seat", "mail")})
+
+
+@pytest.mark.parametrize("change", [new_policy, back_to_shadow, shut("echo")])
+async def test_the_chosen_work_runs_again_and_once(airline, change):
     async with speculate(airline.ledger, **WHO) as spec:
         branches = [spec.branch(flight, airline.option, flight) for flight in ("a", "bb")]
         await spec.ready()
         change(airline)
         receipt = await spec.promote(branches[1])
-    assert (receipt.result.cents, receipt.tickets) == (200, [])
+    assert receipt.result.cents == 200
     assert (booked(airline), airline.sent()) == ([(200,)], ["bb"])
     assert sorted(state for state, _ in airline.downstream()) == ["applied", "released", "released"]
 
@@ -88,18 +92,29 @@ async def test_work_that_was_meant_to_stop_does_not_run(airline, change, code):
     assert (refused.value.code, booked(airline), airline.sent()) == (code, [], [])
 
 
-async def test_a_second_run_takes_no_more_than_was_chosen(airline):
-    prices = iter([100, 300])
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.parametrize("differs", ["amount", "mail", "skipped"])
+async def test_a_second_run_that_differs_applies_nothing(airline, differs, waits):
+    runs = []
 
     async def option(branch):
-        await branch.hold(airline.seat, "a", amount=next(prices), unit="EUR")
+        runs.append(changed := differs if runs else None)
+        await branch.hold(airline.seat, "out", amount=100, unit="EUR")
+        await branch.hold(
+            airline.seat, "back", amount=300 if changed == "amount" else 1, unit="EUR"
+        )
+        if changed == "skipped":
+            return
+        await branch.call(airline.mail, to="another" if changed == "mail" else "user")
+        if waits:
+            await branch.call(print)
 
     async with speculate(airline.ledger, **WHO) as spec:
         await (branch := spec.branch("a", option))
         new_policy(airline)
-        with pytest.raises(Refusal, match="hold 300 EUR, where 100 were chosen"):
-            await spec.promote(branch)
-    assert airline.downstream() == [("released", 100)]
+        with pytest.raises(Refusal, match="run again it would"):
+            await spec.promote(branch, approval="seen by a person")
+    assert ({state for state, _ in airline.downstream()}, airline.sent()) == ({"released"}, [])
 
 
 @pytest.mark.parametrize(("change", "taken"), [(new_policy, [(100,)]), (shut("seat"), [])])

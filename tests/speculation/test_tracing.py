@@ -35,7 +35,7 @@ def traced(home):
 
 
 def outline(spans):
-    return sorted((span.name, span.attributes["specledger.outcome"]) for span in spans())
+    return sorted((span.name, span.attributes.get("specledger.outcome", "")) for span in spans())
 
 
 async def test_a_speculation_is_one_trace_that_show_names(home, traced, spans):

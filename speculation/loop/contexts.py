@@ -1,0 +1,21 @@
+"""A tool may read context variables, such as the tenant, which are then part of its call."""
+
+import re
+from contextvars import Context, copy_context
+
+from speculation.values import is_same
+
+# Ours, and those of tracing, logging and event loops, which change with every call.
+_INCIDENTAL = re.compile(
+    r"^specledger|trac(e|ing)|span|scope|structlog|loguru|logging|callback|run_tree|"
+    r"^(current_context|current_async_library_cvar|decimal_context|warnings_context)$",
+    re.I,
+)
+_UNSET = object()
+
+
+def is_like_now(earlier: Context) -> bool:
+    now = copy_context()
+    telling = (each for each in {*earlier, *now} if not _INCIDENTAL.search(each.name))
+    pairs = ((earlier.get(each, _UNSET), now.get(each, _UNSET)) for each in telling)
+    return all(then is since or is_same(then, since) for then, since in pairs)
