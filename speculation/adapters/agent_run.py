@@ -25,6 +25,7 @@ class AgentRun:
         # A sync agent makes parallel calls in threads.
         self._following = threading.Lock()
         self._performed: set[str | None] = set()
+        self._last_in_line: Handover | None = None
 
     def tool[T](self, name: str, own: T, as_tool: Callable[[T], FrameworkTool]) -> FrameworkTool:
         """What stands for the framework's `own` tool in this run."""
@@ -60,9 +61,15 @@ class AgentRun:
     ) -> Handover:
         self._performed.add(call_id)
         handover = Handover()
-        self.session.start(
-            lambda session: handover.perform(session, tool, arguments), handover.step_aside
-        )
+
+        async def perform(session: ToolSession) -> None:
+            # A write waits for its record, and a later read must not overtake it meanwhile.
+            after = self._last_in_line
+            if isinstance(tool, str) or not tool.may_wait_for_a_guess:
+                self._last_in_line = handover
+            await handover.perform(session, tool, arguments, after)
+
+        self.session.start(perform, handover.step_aside)
         return handover
 
     async def call(

@@ -244,3 +244,16 @@ def test_a_session_closes_on_an_error_a_cancellation_or_an_early_exit(shop):
     with pytest.raises(ZeroDivisionError):
         agent_of(shop, [], prefetch(shop), script=lambda _: [lambda: 1 / 0]).run_sync("I am ann")
     assert shop.rows(OPEN_TICKETS) == [(0,)]
+
+
+def test_a_read_does_not_overtake_a_write_of_the_same_turn(shop):
+    async def cancel(order_id: str):
+        return shop.cancel(order_id)
+
+    def script(user):
+        order = {"order_id": order_of(user)}
+        return [[ToolCallPart("cancel", order, "c0"), ToolCallPart("get_order", order, "c1")]]
+
+    agent = agent_of(shop, [*trained(shop)[:2], cancel], prefetch(shop), script=script)
+    result = agent.run_sync(f"I am {new_user()}")
+    assert result.all_messages()[-2].parts[1].content == {"status": "cancelled"}
