@@ -117,12 +117,13 @@ class Prefetch(Adapter[RunContextWrapper[Any]], RunHooks[Any]):
 
     def _is_guarded(self, agent: Agent[Any]) -> bool:
         """A hook before a tool can refuse the call, by raising."""
-        hooks = agent.hooks
-        if hooks is None or isinstance(hooks, self.harmless):
-            return False
-        if is_guarded := type(hooks).on_tool_start is not AgentHooks.on_tool_start:
-            self.report_guard(hooks)
-        return is_guarded
+        for hooks in (agent.hooks, self):
+            if hooks is None or isinstance(hooks, self.harmless):
+                continue
+            if type(hooks).on_tool_start not in (AgentHooks.on_tool_start, Prefetch.on_tool_start):
+                self.report_guard(hooks)
+                return True
+        return False
 
 
 def _events_in(items: Iterable[Any]) -> Iterator[Event]:

@@ -210,6 +210,19 @@ def test_a_guarded_tool_is_never_guessed(shop):
         assert tuple(name for name, _ in shop.guessed) == shop.awaited
 
 
+def test_a_subclass_that_precedes_calls_is_a_guard(shop):
+    class Checking(Prefetch):
+        async def on_tool_start(self, *arguments):
+            await asyncio.sleep(0.1)  # Long enough for a guess to run.
+            await super().on_tool_start(*arguments)
+
+    tools = trained(shop)
+    for harmless, guessed in [([], ()), ([Checking], ("get_user", "get_order"))]:
+        shop.awaited, hooks = guessed, Checking(shop.ledger, principal="ann", harmless=harmless)
+        Runner.run_sync(*asking(shop, tools, new_user()), hooks=hooks)
+        assert tuple(name for name, _ in shop.guessed) == guessed
+
+
 def test_an_approved_call_is_recorded(shop):
     agent, prompt = asking(shop, tools_of(shop, needs_approval=True), new_user())
     hooks = prefetch(shop, run="chat")
