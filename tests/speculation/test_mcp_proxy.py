@@ -16,7 +16,7 @@ import pytest
 
 from ledger import Ledger
 from ledger.home import Home
-from scenario import SPECLEDGER, cli, cli_json
+from scenario import SPECLEDGER, cli, cli_json, rows
 from speculation.mcp.tools import ServerTool
 
 from .test_mcp import Scripted, listed
@@ -205,6 +205,17 @@ def test_a_change_cancels_guesses_at_the_server(client, change):
     id = client.guessed("slow")
     change(client)
     until(lambda: client.is_cancelled(id))
+
+
+@pytest.mark.parametrize("name", ["cut\ud83d", "x" * 5_000], ids=["broken", "long"])
+def test_a_call_with_an_odd_name_is_recorded_and_holds_guesses_back(trained, home, name):
+    id = trained.guessed()
+    write = trained.start("tools/call", name=name, arguments={"id": "slow_1"})
+    during = trained.call("find", query="during")["id"]
+    trained.answer(write)
+    assert (trained.senders(id), trained.senders(during)) == (["guess"], [])
+    assert trained.close() == 0
+    assert rows(home, "SELECT count(*) FROM calls WHERE tool ~ 'own.(cut|x).*'") == [(1,)]
 
 
 def test_nothing_is_guessed_while_a_task_runs(client):

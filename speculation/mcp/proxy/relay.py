@@ -5,8 +5,9 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from ledger.model.commands import TEXT_LENGTH_MAX
 from speculation.mcp.link import Link
-from speculation.mcp.messages import TOOLS_CHANGED, Id, Message, as_list
+from speculation.mcp.messages import TOOLS_CHANGED, Id, Message, as_list, well_formed
 from speculation.mcp.proxy import effects
 from speculation.mcp.proxy.calls import ClientCall
 from speculation.mcp.proxy.own_requests import OwnRequests
@@ -104,7 +105,9 @@ class Relay:
             self._forward_write(request)
             return
         self.speculator.note_call(request)
-        call = ClientCall(request, f"{self._name}.{name}", self._forward, self._to_client)
+        # The ledger would refuse to record a name that is too long, or is not valid text.
+        alias = well_formed(f"{self._name}.{name}")[:TEXT_LENGTH_MAX]
+        call = ClientCall(request, alias, self._forward, self._to_client)
         call.start(session, tool)
         self._calls.add(call)
         call.task.add_done_callback(lambda _: self._calls.discard(call))
