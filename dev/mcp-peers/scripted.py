@@ -60,6 +60,8 @@ def call(name, arguments):
             send(method="notifications/message", params={"level": "info", "data": id})
         case "fail":
             return {"content": [], "isError": True}
+        case "nan":
+            return {"content": [], "structuredContent": {"mean": float("nan")}}
         case "more":
             return {"resultType": "input_required", "requestState": "1"}
     return {"content": [{"type": "text", "text": json.dumps(said)}]}

@@ -77,7 +77,10 @@ class Message(NamedTuple):
 
     def as_answer_to(self, request: Message) -> bytes:
         """Only the id changes. Numbers and escapes stay as the server spelled them."""
-        parts = msgspec.json.decode(self.line, type=dict[str, msgspec.Raw])
+        try:
+            parts = msgspec.json.decode(self.line, type=dict[str, msgspec.Raw])
+        except ValueError:  # It is not strict JSON, as when it has NaN.
+            return self.of(**self.fields | {"id": request.id}).line
         return msgspec.json.encode({**parts, "id": request.id})
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import os
 import queue
 import signal
@@ -183,6 +184,13 @@ def test_a_guess_is_served_once_under_the_clients_id(client):
     assert client.senders(id) == ["guess"]
     client.call("fetch", id=id)
     assert len(client.senders(id)) >= 2
+
+
+def test_a_guess_that_has_nan_is_served(client):
+    id = client.guessed("nan")
+    result = client.ask("tools/call", name="fetch", arguments={"id": id})
+    assert math.isnan(result["structuredContent"]["mean"])
+    assert client.senders(id) == ["guess"]
 
 
 def notice(method):
