@@ -60,6 +60,8 @@ class AgentRun:
         self, tool: FrameworkTool | str, call_id: str | None, arguments: dict[str, Any] | None
     ) -> Handover:
         self._performed.add(call_id)
+        if arguments and isinstance(tool, FrameworkTool):
+            arguments = tool.less_defaults(arguments)
         handover = Handover()
 
         async def perform(session: ToolSession) -> None:

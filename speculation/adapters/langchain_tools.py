@@ -56,7 +56,8 @@ def as_tool(tool: BaseTool | Callable[..., Any]) -> FrameworkTool:
             schema = schema.model_json_schema() if is_v2 else schema.schema()
         except Exception:  # A `ToolNode` also runs tools whose arguments have no JSON form.
             schema = {}
-    return LangChainTool(own.name, schema)
+    function = getattr(own, "func", None) or getattr(own, "coroutine", None)
+    return LangChainTool(own.name, schema, function)
 
 
 def guessing(

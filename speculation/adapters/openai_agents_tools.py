@@ -47,7 +47,8 @@ class OpenAIAgentsTool(FrameworkTool):
 def as_tool(tool: FunctionTool | Callable[..., Any]) -> FrameworkTool:
     """The tool as the ledger knows it, for `as_tool(get_user).policy(evidence)`."""
     own = tool if isinstance(tool, FunctionTool) else function_tool(tool)
-    return OpenAIAgentsTool(own.qualified_name, own.params_json_schema)
+    function = getattr(own, "__wrapped__", None)
+    return OpenAIAgentsTool(own.qualified_name, own.params_json_schema, function)
 
 
 def intercept(tool: FunctionTool) -> None:

@@ -9,7 +9,7 @@ from speculation.adapters.extras import require
 
 require("pydantic_ai", extra="pydantic-ai")
 
-from pydantic_ai import RunContext, messages
+from pydantic_ai import RunContext, Tool, messages
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
@@ -18,7 +18,7 @@ from speculation.adapters.adapter import Adapter
 from speculation.adapters.agent_run import AgentRun
 from speculation.adapters.history import Acted, Event, Replied, Returned, Said, parsed_arguments
 from speculation.adapters.pydantic_ai_guards import guard_of_run, unguarded_function
-from speculation.adapters.pydantic_ai_tools import as_tool, guessing
+from speculation.adapters.pydantic_ai_tools import PydanticAITool, as_tool, guessing
 from speculation.adapters.tools import FrameworkTool, Guessing
 
 __all__ = ["Prefetch", "as_tool"]
@@ -91,14 +91,21 @@ class _OneRun(AbstractCapability[Any]):
             assert self.toolset is not None
             function = unguarded_function(self.toolset, tool, harmless)
             if function is None or guard or name not in shown:
-                yield self.stand_in(run, tool), None
+                yield self.stand_in(run, tool, function), None
             else:
                 loop = asyncio.get_running_loop()
-                yield self.stand_in(run, tool), guessing(function, tool, ctx, loop)
+                yield self.stand_in(run, tool, function), guessing(function, tool, ctx, loop)
 
-    def stand_in(self, run: AgentRun, tool: ToolsetTool[Any]) -> FrameworkTool:
+    def stand_in(
+        self, run: AgentRun, tool: ToolsetTool[Any], function: Tool[Any] | None = None
+    ) -> FrameworkTool:
         """Definitions are made anew for each step, so the validator says which tool this is."""
-        return run.tool(tool.tool_def.name, tool.args_validator, lambda _: as_tool(tool.tool_def))
+        name, schema = tool.tool_def.name, tool.tool_def.parameters_json_schema
+        return run.tool(
+            name,
+            tool.args_validator,
+            lambda _: PydanticAITool(name, schema, function and function.function),
+        )
 
 
 @dataclass

@@ -2,14 +2,17 @@
 
 import asyncio
 import copy
+import inspect
 import json
 import logging
+from annotationlib import Format
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from speculation.adapters.tripwire import Tripwire
 from speculation.errors import NotAllowed
 from speculation.tools import READ_CLASSES, Tool, Work
+from speculation.values import is_same
 
 type Guessing = Callable[[dict[str, Any], Tripwire], Awaitable[Any]]
 
@@ -27,8 +30,12 @@ class FrameworkTool(Tool):
     classes = READ_CLASSES
     is_guessable = False
 
-    def __init__(self, name: str, schema: Mapping[str, Any]) -> None:
-        self._required = set(schema.get("required", ()))
+    def __init__(self, name: str, schema: Mapping[str, Any], function: object = None) -> None:
+        self._defaults = _defaults_of(function, schema)
+        required = set(schema.get("required", ()))
+        self._required = required - self._defaults.keys()
+        # A strict schema requires even these, so a guess spells them out as the model does.
+        self._implied = {name: self._defaults[name] for name in required - self._required}
         self._guessing: Guessing | None = None
         self._tripped: set[str] = set()
         # As text, since canonical JSON has no form for a 64-bit bound.
@@ -49,7 +56,15 @@ class FrameworkTool(Tool):
         return contents
 
     def named(self, /, *arguments: Any, **keywords: Any) -> dict[str, Any] | None:
-        return keywords if not arguments and self._required <= keywords.keys() else None
+        fits = not arguments and self._required <= keywords.keys()
+        return self.less_defaults(keywords) if fits else None
+
+    def less_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in arguments.items()
+            if not (name in self._defaults and is_same(value, self._defaults[name]))
+        }
 
     def work(self, /, *arguments: Any, **keywords: Any) -> Work:
         if self._guessing is None:
@@ -61,7 +76,7 @@ class FrameworkTool(Tool):
         if not (self.is_guessable and self._guessing):
             raise NotAllowed(f"{self.name} was withdrawn while its guess waited")
         try:
-            return await self._guessing(copy.deepcopy(arguments), wire)
+            return await self._guessing(copy.deepcopy(self._implied | arguments), wire)
         finally:
             if wire.cause is not None:
                 _logger.info("%s is not guessed, since it uses %s", self.name, wire.cause)
@@ -80,6 +95,29 @@ async def on_loop(loop: asyncio.AbstractEventLoop, call: Callable[[], Awaitable[
             raise NotAllowed("a guess cannot end the program") from error
 
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(contained(), loop))
+
+
+def _defaults_of(function: object, schema: Mapping[str, Any]) -> dict[str, object]:
+    """The arguments that are the same whether they are spelled out or omitted.
+
+    A schema's default is only a claim, and validation may convert a value that is spelled out.
+    """
+    if not inspect.isfunction(function):
+        return {}
+    signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+    stated = schema.get("properties", {})
+    return {
+        name: each.default
+        for name, each in signature.parameters.items()
+        if isinstance(stated.get(name), Mapping)
+        and is_same(stated[name].get("default"), each.default)
+        and (each.default is None or _has_type_of_default(each))
+    }
+
+
+def _has_type_of_default(parameter: inspect.Parameter) -> bool:
+    kind = type(parameter.default)
+    return parameter.annotation in (kind, kind.__name__)
 
 
 def _without_prose(schema: object) -> object:

@@ -435,3 +435,25 @@ for module, extra in extras.items():
         __import__("speculation.adapters." + extra.replace("-", "_"))
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    ("spelled", "is_served"), [({"limit": 10}, True), ({"limit": 5}, False), ({"scale": 1}, False)]
+)
+def test_a_default_that_is_spelled_out_matches_a_guess(shop, spelled, is_served):
+    """Validation makes 1.0 of a `scale` that is spelled out."""
+
+    def get_order(order_id: str, limit: int = 10, scale: float = 1):
+        return shop.get_order(order_id)
+
+    def script(user):
+        return [reads_of(user)[0], lambda: ask(order_of(user))]
+
+    def ask(order):
+        shop.wait_for_guess("get_order", order)
+        shop.awaited = ()
+        return "get_order", {"order_id": order, **spelled}
+
+    tools, user = trained(shop, tools_of(shop, get_order)), new_user()
+    agent_of(shop, tools, prefetch(shop), script=script).invoke(hello(user))
+    assert shop.called == ([] if is_served else [("get_order", order_of(user))])

@@ -342,3 +342,17 @@ Runner.run_sync(agent, "I am user_1", hooks=hooks)
     assert "UnexpectedModelCall" in ended.stderr.splitlines()[-1]
     assert shop.ledger.habits.read().counts
     assert shop.rows("SELECT tool, outcome FROM calls") == [("get_user", "returned")]
+
+
+def test_a_default_that_a_strict_schema_requires_is_guessed(shop):
+    def get_order(order_id: str, limit: int = 10, note: str | None = None):
+        return shop.get_order(order_id)
+
+    def ask():
+        shop.wait_for_guess("get_order", order_of(user))
+        shop.awaited = ()
+        return "get_order", {"order_id": order_of(user), "limit": 10, "note": None}
+
+    tools, user = trained(shop, tools_of(shop, get_order)), new_user()
+    Runner.run_sync(*asking(shop, tools, user, [reads_of(user)[0], ask]), hooks=prefetch(shop))
+    assert shop.called == []

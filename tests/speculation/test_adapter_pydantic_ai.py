@@ -257,3 +257,25 @@ def test_a_read_does_not_overtake_a_write_of_the_same_turn(shop):
     agent = agent_of(shop, [*trained(shop)[:2], cancel], prefetch(shop), script=script)
     result = agent.run_sync(f"I am {new_user()}")
     assert result.all_messages()[-2].parts[1].content == {"status": "cancelled"}
+
+
+@pytest.mark.parametrize(
+    ("spelled", "is_served"), [({"limit": 10}, True), ({"limit": 5}, False), ({"scale": 1}, False)]
+)
+def test_a_default_that_is_spelled_out_matches_a_guess(shop, spelled, is_served):
+    """Validation makes 1.0 of a `scale` that is spelled out."""
+
+    def get_order(order_id: str, limit: int = 10, scale: float = 1):
+        return shop.get_order(order_id)
+
+    def script(user):
+        return [reads_of(user)[0], lambda: ask(order_of(user))]
+
+    def ask(order):
+        shop.wait_for_guess("get_order", order)
+        shop.awaited = ()
+        return "get_order", {"order_id": order, **spelled}
+
+    tools, user = trained(shop, tools_of(shop, get_order)), new_user()
+    agent_of(shop, tools, prefetch(shop), script=script).run_sync(f"I am {user}")
+    assert shop.called == ([] if is_served else [("get_order", order_of(user))])
