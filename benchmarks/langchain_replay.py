@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from typing import Any
+from uuid import uuid4
 
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
@@ -68,12 +69,13 @@ async def wait_per_read(conversations, names, middleware):
     room, waits = asyncio.Semaphore(AT_ONCE), []
 
     async def converse(replay, agent):
-        messages = []
+        messages, config = [], {"configurable": {"thread_id": uuid4().hex}}
         async with room:
             while replay.left:
                 said = replay.left.popleft()
                 assert isinstance(said, Said)
-                messages = (await agent.ainvoke({"messages": [*messages, said.text]}))["messages"]
+                state = await agent.ainvoke({"messages": [*messages, said.text]}, config)
+                messages = state["messages"]
         waits.extend(replay.waits)
 
     replays = list(map(Replay, conversations))

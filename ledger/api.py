@@ -62,6 +62,7 @@ class Ledger(TypedMethods):
         self._observer = Observer(self.apply_many)
         # For specledger's own use.
         self.backlog = Backlog(home.backlog, self.apply_many)
+        self.before_close: set[Callable[[], None]] = set()
         self.habits = Habits(engine.open_habits())
 
     @classmethod
@@ -165,6 +166,8 @@ class Ledger(TypedMethods):
         return _in_place(parsed, await self._submit_async(requests, is_urgent) if requests else [])
 
     def close(self) -> None:
+        for finish in self.before_close.copy():
+            finish()
         self.backlog.close()
         self._observer.close()
         self.habits.close()

@@ -1,4 +1,4 @@
-"""One run of an agent: its session, its tools, and how much of its history has been seen."""
+"""An agent's runs in one conversation: their session, tools, and how much history has been seen."""
 
 import asyncio
 import threading
@@ -9,6 +9,7 @@ from typing import Any
 from speculation.adapters.handover import Handover
 from speculation.adapters.history import Acted, Event, History, Returned, Said
 from speculation.adapters.hosted import HostedSession
+from speculation.adapters.setting import Setting
 from speculation.adapters.tools import FrameworkTool, Guessing
 from speculation.loop.session import ToolSession
 
@@ -16,8 +17,9 @@ _RECALLED_MAX = 100
 
 
 class AgentRun:
-    def __init__(self, session: HostedSession, tripped: set[str]) -> None:
-        self.session, self._tripped = session, tripped
+    def __init__(self, session: HostedSession, tripped: set[str], given: object) -> None:
+        self.session, self._tripped, self._setting = session, tripped, Setting(given)
+        self._is_resumed = False
         # A guess serves only the object that it was made of, which is kept so that its id is too.
         self._tools: dict[tuple[str, int], tuple[object, FrameworkTool]] = {}
         self._offered: dict[str, FrameworkTool] = {}
@@ -25,7 +27,14 @@ class AgentRun:
         # A sync agent makes parallel calls in threads.
         self._following = threading.Lock()
         self._performed: set[str | None] = set()
-        self._last_in_line: Handover | None = None
+
+    def resume(self, given: object) -> None:
+        """The conversation's next turn begins."""
+        if not self._setting.is_like_now(given):
+            self.void()
+        self._setting, self._is_resumed = Setting(given), True
+        offered = set(self._offered.values())
+        self._tools = {key: pair for key, pair in self._tools.items() if pair[1] in offered}
 
     def tool[T](self, name: str, own: T, as_tool: Callable[[T], FrameworkTool]) -> FrameworkTool:
         """What stands for the framework's `own` tool in this run."""
@@ -44,6 +53,12 @@ class AgentRun:
     def follow(self, events: Iterable[Event]) -> None:
         """Take in the conversation so far, of which only the news matters."""
         with self._following:
+            events = list(events)
+            if self._is_resumed and not self._history.is_continued_by(events):
+                self.void()
+                self._history, self._is_following = History(), False
+                self._performed.clear()
+            self._is_resumed = False
             news = self._history.news_in(events)
             recalled: list[Event] = []
             if not self._is_following:
@@ -63,15 +78,9 @@ class AgentRun:
         if arguments and isinstance(tool, FrameworkTool):
             arguments = tool.less_defaults(arguments)
         handover = Handover()
-
-        async def perform(session: ToolSession) -> None:
-            # A write waits for its record, and a later read must not overtake it meanwhile.
-            after = self._last_in_line
-            if isinstance(tool, str) or not tool.may_wait_for_a_guess:
-                self._last_in_line = handover
-            await handover.perform(session, tool, arguments, after)
-
-        self.session.start(perform, handover.step_aside)
+        self.session.start(
+            lambda session: handover.perform(session, tool, arguments), handover.step_aside
+        )
         return handover
 
     async def call(

@@ -44,21 +44,13 @@ class Handover:
         _settle(self.verdict, None)
 
     async def perform(
-        self,
-        session: ToolSession,
-        tool: Tool | str,
-        arguments: dict[str, Any] | None,
-        after: Handover | None,
+        self, session: ToolSession, tool: Tool | str, arguments: dict[str, Any] | None
     ) -> None:
-        """The agent is not told to make this call before it has the verdict of `after`."""
         ending, task = asyncio.wrap_future(self._ending), asyncio.current_task()
         assert task is not None
         ending.add_done_callback(lambda _: ending.cancelled() and task.cancel())
 
         async def normally() -> Any:
-            if after is not None and not after.verdict.done():
-                # Not a plain `await`, which would pass a cancellation on to the other call.
-                await asyncio.wait([asyncio.wrap_future(after.verdict)])
             self.step_aside()
             output, error = await ending
             if error is not None:

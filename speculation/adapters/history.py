@@ -43,6 +43,9 @@ class History:
     def __init__(self) -> None:
         self._seen: Counter[Event] = Counter()
 
+    def is_continued_by(self, events: Iterable[Event]) -> bool:
+        return self._seen <= Counter(events)
+
     def news_in(self, events: Iterable[Event]) -> list[Event]:
         news = []
         counts: Counter[Event] = Counter()

@@ -10,6 +10,7 @@ from concurrent.futures import Future, wait
 from contextlib import AsyncExitStack
 from typing import Any
 
+from ledger import Ledger
 from ledger.errors import Code, Refusal
 from speculation.adapters.session_loop import running_loop, session_loop
 from speculation.loop.session import ToolSession
@@ -26,7 +27,10 @@ _open: set[HostedSession] = set()
 class HostedSession:
     """Work starts in the order given, once the session is open, and in its giver's context."""
 
-    def __init__(self, run: str, new_session: Callable[[str], ToolSession]) -> None:
+    def __init__(
+        self, run: str, new_session: Callable[[str], ToolSession], ledger: Ledger | None
+    ) -> None:
+        self.is_closing = False
         self.closed: Future[None] = Future()
         self.closed.set_running_or_notify_cancel()  # So that no waiter can cancel it.
         self._loop, self._used_at = session_loop(), time.monotonic()
@@ -35,6 +39,9 @@ class HostedSession:
         self._tasks: set[asyncio.Task[None]] = set()
         first = new_session(run)  # Here, so that a bad name is the caller's error.
         _open.add(self)
+        if ledger is not None:
+            ledger.before_close.add(self.close)
+            self.closed.add_done_callback(lambda _: ledger.before_close.discard(self.close))
         living = self._live(first, lambda: new_session(f"{run}/{secrets.token_hex(4)}"))
         self._living = asyncio.run_coroutine_threadsafe(living, self._loop)
 
@@ -66,10 +73,13 @@ class HostedSession:
         self.start(work, lambda: None)
 
     def close_soon(self) -> None:
+        self.is_closing = True
         self._loop.call_soon_threadsafe(self._must_close.set)
 
     def close(self) -> None:
         """Wait, since the application may close its ledger next."""
+        if self._loop is not session_loop():  # A forked process has nothing that runs it.
+            return
         self.close_soon()
         if running_loop() is not self._loop:  # The collector can end a stream in any thread.
             wait([self.closed], _CLOSE_SECONDS)
@@ -106,7 +116,7 @@ class HostedSession:
                 await asyncio.wait_for(self._must_close.wait(), IDLE_SECONDS)
             except TimeoutError:
                 if not self._tasks and time.monotonic() > self._used_at + IDLE_SECONDS:
-                    self._must_close.set()
+                    self.close_soon()
 
     async def _end_tasks(self) -> None:
         if self._tasks:

@@ -1,7 +1,7 @@
 """Middleware for LangChain's `create_agent`, whose tool hooks also fit a LangGraph `ToolNode`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any
 
@@ -20,10 +20,9 @@ from speculation.adapters.adapter import Adapter
 from speculation.adapters.agent_run import AgentRun
 from speculation.adapters.handover import Handover
 from speculation.adapters.history import Replied
-from speculation.adapters.hosted import HostedSession
 from speculation.adapters.langchain_graph import Graph, events_in, runtime_of
 from speculation.adapters.langchain_guards import guarded_names
-from speculation.adapters.langchain_tools import as_tool, guessing, replaying
+from speculation.adapters.langchain_tools import as_tool, guessing, replaying, without_steps
 
 __all__ = ["Prefetch", "as_tool"]
 
@@ -60,7 +59,7 @@ class Prefetch(Adapter[Runtime[Any]], AgentMiddleware[Any, Any]):
     def _before_model(self, request: ModelRequest[Any], handler: object, loop: Loop) -> None:
         config = get_config()
         if (graph := Graph.of(config)) and (node := graph.tool_node("tools")):
-            run = self._run_in(graph, config)
+            run = self._run_in(graph, config, graph.invocation)
             guarded = guarded_names(self, graph, node, handler)
             self._offer(run, request.tools, node, guarded, config, loop)
             run.follow(events_in(request.state))
@@ -69,7 +68,7 @@ class Prefetch(Adapter[Runtime[Any]], AgentMiddleware[Any, Any]):
     def _calling(self, request: ToolCallRequest, loop: Loop) -> Iterator[Handover]:
         config, call = request.runtime.config, request.tool_call
         graph = Graph.of(get_config())
-        run = self._run_in(graph, config)
+        run = self._run_in(graph, config, key := graph.invocation if graph else object())
         node = graph and graph.tool_node(config["metadata"]["langgraph_node"])
         if graph and node and self._is_only_hook_of(node):
             # A hand-built graph has no hook before its model, and its other nodes may write.
@@ -87,22 +86,22 @@ class Prefetch(Adapter[Runtime[Any]], AgentMiddleware[Any, Any]):
                 yield handover
         finally:
             if graph is None:
-                run.session.close_soon()
+                self.end_run(key, may_rest=False)
 
     def _is_only_hook_of(self, node: ToolNode) -> bool:
         hooks = {node._wrap_tool_call, node._awrap_tool_call}
         return hooks <= {self.wrap_tool_call, self.awrap_tool_call, None}
 
-    def _run_in(self, graph: Graph | None, config: RunnableConfig) -> AgentRun:
-        def close_with_graph(session: HostedSession) -> None:
+    def _run_in(self, graph: Graph | None, config: RunnableConfig, key: Hashable) -> AgentRun:
+        def end_with_graph() -> None:
             if graph and isinstance(graph.exits, AsyncExitStack):
-                graph.exits.push_async_callback(session.aclose)
+                graph.exits.push_async_callback(self.afinish_run, key)
             elif graph:
-                graph.exits.callback(session.close)
+                graph.exits.callback(self.finish_run, key)
 
-        key = graph.invocation if graph else object()
-        thread = config["configurable"].get("thread_id")
-        return self.run_of(key, runtime_of(config), thread, close_with_graph)
+        runtime, settings = runtime_of(config), config["configurable"]
+        given = [runtime.context, without_steps(settings)]
+        return self.run_of(key, runtime, settings.get("thread_id"), given, end_with_graph)
 
     def _offer(
         self,

@@ -130,17 +130,18 @@ async def _guess(
     return Guessed(response, cast(ToolMessage, message))
 
 
-def _constant_part(config: RunnableConfig, wire: Tripwire) -> RunnableConfig:
-    def constant(fields: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in fields.items() if not key.startswith(_STEP_KEYS)}
+def without_steps(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if not key.startswith(_STEP_KEYS)}
 
+
+def _constant_part(config: RunnableConfig, wire: Tripwire) -> RunnableConfig:
     configurable = config["configurable"]
     graph = {key: wire.stand_in("the graph") for key in configurable if key.startswith("__pregel_")}
     graph[RUNTIME_KEY] = wire.stand_in("runtime", context=runtime_of(config).context)
     return RunnableConfig(
         tags=list(config.get("tags", ())),
-        metadata=constant(config.get("metadata", {})),
-        configurable=constant(configurable) | graph,
+        metadata=without_steps(config.get("metadata", {})),
+        configurable=without_steps(configurable) | graph,
     )
 
 

@@ -107,12 +107,14 @@ class Prefetch(Adapter[RunContextWrapper[Any]], RunHooks[Any]):
     async def on_agent_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], output: Any
     ) -> None:
-        if (runner := current_runner()) and (run := self._runs.get(runner)):
-            await run.session.aclose()
+        if runner := current_runner():
+            runner.end_watched_calls()
+            await self.afinish_run(runner)
 
     def _run_of(self, runner: Runner, context: RunContextWrapper[Any]) -> AgentRun:
+        end = partial(self.end_run, runner, may_rest=False)
         return self.run_of(
-            runner, context, runner.conversation, lambda session: runner.at_end(session.close_soon)
+            runner, context, runner.conversation, context.context, partial(runner.at_end, end)
         )
 
     def _is_guarded(self, agent: Agent[Any]) -> bool:

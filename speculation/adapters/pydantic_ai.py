@@ -44,7 +44,6 @@ class Prefetch(Adapter[RunContext[Any]], AbstractCapability[Any]):
 class _OneRun(AbstractCapability[Any]):
     def __init__(self, adapter: Prefetch) -> None:
         self._adapter, self._key = adapter, object()
-        self._run: AgentRun | None = None
         # The toolset within ours, and its tools, as of this step.
         self.toolset: AbstractToolset[Any] | None = None
         self.tools: dict[str, ToolsetTool[Any]] = {}
@@ -56,11 +55,12 @@ class _OneRun(AbstractCapability[Any]):
         return _Serving(toolset, self)
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Callable[[], Awaitable[Any]]) -> Any:
+        may_rest = False
         try:
-            return await handler()
+            result, may_rest = await handler(), True
         finally:
-            if self._run is not None:
-                await self._run.session.aclose()
+            await self._adapter.afinish_run(self._key, may_rest=may_rest)
+        return result
 
     async def wrap_model_request(
         self,
@@ -77,8 +77,7 @@ class _OneRun(AbstractCapability[Any]):
         return response
 
     def run_in(self, ctx: RunContext[Any]) -> AgentRun:
-        self._run = self._adapter.run_of(self._key, ctx, ctx.conversation_id)
-        return self._run
+        return self._adapter.run_of(self._key, ctx, ctx.conversation_id, [ctx.deps, ctx.user_id])
 
     def _offers(
         self, run: AgentRun, ctx: RunContext[Any], request: ModelRequestContext

@@ -15,7 +15,7 @@ from speculation.adapters.tools import FrameworkTool, Guessing, on_loop
 from speculation.adapters.tripwire import Tripwire
 from speculation.running import in_thread
 
-_CONSTANT = ("conversation_id", "deps", "run_id", "user_id")
+_CONSTANT = ("conversation_id", "deps", "user_id")
 
 
 class PydanticAITool(FrameworkTool):

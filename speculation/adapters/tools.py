@@ -46,11 +46,6 @@ class FrameworkTool(Tool):
         self._guessing, self._tripped = guessing, tripped
         self.is_guessable = guessing is not None and self.digest not in tripped
 
-    @property
-    def may_wait_for_a_guess(self) -> bool:
-        """A tool is given its policy entry when a guess of it first asks for a ticket."""
-        return self.last_entry is not None
-
     def recalled(self, contents: object) -> object:
         """`contents`, from the form that the framework's history has it in."""
         return contents

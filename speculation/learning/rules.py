@@ -47,7 +47,8 @@ class Binding(NamedTuple):
 
 def short_name(tool: str) -> str:
     """`shop.get_order@1` and `mcp__shop__get_order` are both `get_order`."""
-    return tool.partition("@")[0].rpartition(".")[2].rpartition("__")[2] or tool
+    name = tool.partition("@")[0].rpartition(".")[2].rpartition("__")[2] or tool
+    return name[:100].encode(errors="replace").decode()
 
 
 def flattened(arguments: dict[str, Any]) -> Arguments | None:

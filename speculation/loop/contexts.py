@@ -8,9 +8,11 @@ from speculation.values import is_same
 # Ours, and those of tracing, logging and event loops, which change with every call.
 _INCIDENTAL = re.compile(
     r"^specledger|trac(e|ing)|span|scope|structlog|loguru|logging|callback|run_tree|"
+    r"runnable|"
     r"^(current_context|current_async_library_cvar|decimal_context|warnings_context)$",
     re.I,
 )
+_FRAMEWORKS = ("langchain", "langgraph", "pydantic_ai", "pydantic_graph", "agents.", "speculation.")
 _UNSET = object()
 
 
@@ -18,4 +20,11 @@ def is_like_now(earlier: Context) -> bool:
     now = copy_context()
     telling = (each for each in {*earlier, *now} if not _INCIDENTAL.search(each.name))
     pairs = ((earlier.get(each, _UNSET), now.get(each, _UNSET)) for each in telling)
-    return all(then is since or is_same(then, since) for then, since in pairs)
+    return all(
+        then is since or is_same(then, since) or _is_a_frameworks(then) or _is_a_frameworks(since)
+        for then, since in pairs
+    )
+
+
+def _is_a_frameworks(value: object) -> bool:
+    return type(value).__module__.startswith(_FRAMEWORKS)

@@ -75,6 +75,7 @@ class ToolSession:
         self._learner = Learner(ledger, shared.habits, self._guess)
         self._is_open = False
         self._writes_under_way = 0
+        self._latest_write: asyncio.Event | None = None
         self._in_doubt_until = 0.0
         self._is_busy = asyncio.Event()
         self._following: asyncio.Task[None] | None = None
@@ -223,13 +224,26 @@ class ToolSession:
             backoff.note_success(tool.digest)
         return output
 
-    def _run(
+    async def _run(
         self, name: str, digest: str | None, arguments: object, normally: Run, *, is_write: bool
-    ) -> Awaitable[Any]:
-        """A write is on the record before it runs. A read does not wait for that."""
-        return self._logbook.call(
-            normally, name, digest, arguments, waits_for="start" if is_write else "neither"
-        )
+    ) -> Any:
+        """A write is on the record before it runs. No call overtakes one that waits so."""
+        earlier, has_started = self._latest_write, asyncio.Event()
+        if is_write:
+            self._latest_write = has_started
+
+        async def in_order() -> Any:
+            if earlier is not None:
+                await earlier.wait()
+            has_started.set()
+            return await normally()
+
+        try:
+            return await self._logbook.call(
+                in_order, name, digest, arguments, waits_for="start" if is_write else "neither"
+            )
+        finally:
+            has_started.set()
 
     @contextmanager
     def _writing(self, *, voids_shadow: bool) -> Iterator[None]:

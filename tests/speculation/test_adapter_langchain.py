@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Annotated, Any
 
 import pytest
@@ -64,7 +65,7 @@ def shop(home, monkeypatch):
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     with Ledger.open(home) as ledger:
         yield Shop(ledger)
-        assert not hosted._open
+    assert not hosted._open
 
 
 def tools_of(shop, get_order=None):
@@ -336,7 +337,6 @@ def test_an_approved_call_resumes_and_is_recorded(shop):
     review, thread = HumanInTheLoopMiddleware({"get_order": True}), {"thread_id": "chat"}
     agent = agent_of(shop, tools_of(shop), review, prefetch(shop), checkpointer=InMemorySaver())
     assert agent.invoke(hello(new_user()), {"configurable": thread})["__interrupt__"]
-    assert not hosted._open
     agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), {"configurable": thread})
     assert shop.rows("SELECT run, outcome FROM calls") == [("chat", "returned")] * 2
 
@@ -348,6 +348,7 @@ def test_a_later_turn_guesses_from_earlier_ones(shop, monkeypatch):
     def converse(user):
         thread = {"configurable": {"thread_id": user}}
         agent.invoke(hello(user), thread)
+        hosted.close_all()  # As after a long pause, or in another process.
         shop.forget_guesses()
         agent.invoke({"messages": [HumanMessage("The last")]}, thread)
 
@@ -358,6 +359,35 @@ def test_a_later_turn_guesses_from_earlier_ones(shop, monkeypatch):
     converse(user := new_user())
     assert shop.called == []
     assert heard == [f"I am {user}", "The last"]
+
+
+@pytest.mark.parametrize("change", [None, "context", "variable", "config", "history"])
+def test_a_guess_outlives_its_turn_unless_its_setting_changes(shop, change):
+    def script(user):
+        def ask():
+            shop.think(*reads_of(user)[1])
+            return "Which order?"
+
+        return [reads_of(user)[0], ask, reads_of(user)[1]]
+
+    def converse(user, change=None):
+        context, settings = {"tenant": "one"}, {"thread_id": user, "region": "north"}
+        said = agent.invoke(hello(user), {"configurable": settings}, context=context)["messages"]
+        context["tenant"] += "!" * (change == "context")
+        settings["region"] += "!" * (change == "config")
+        with tenant.set(change == "variable" or None):
+            messages = [*said, HumanMessage("The last")]
+            if change == "history":
+                messages[0] = HumanMessage(f"Hello, {user}")
+            agent.invoke({"messages": messages}, {"configurable": settings}, context=context)
+
+    (tenant := ContextVar("tenant")).set(None)
+    tools = tools_of(shop)
+    agent = agent_of(shop, tools, prefetch(shop), script=script)
+    shop.train(converse, map(as_tool, tools[:2]))
+    converse(user := new_user(), change)
+    reads = (shop.guessed + shop.called).count(("get_order", order_of(user)))
+    assert reads == (2 if change else 1)
 
 
 def test_a_session_closes_when_its_run_is_abandoned_or_cancelled(shop):

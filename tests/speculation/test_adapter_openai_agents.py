@@ -40,13 +40,7 @@ def shop(home):
     set_trace_processors([])
     with Ledger.open(home) as ledger:
         yield Shop(ledger)
-        wait_for_sessions()
-
-
-def wait_for_sessions():
-    """The SDK has no hook that could wait for them after an error or an interruption."""
-    for session in hosted._open.copy():
-        session.closed.result(10)
+    assert not hosted._open
 
 
 def model_of(shop, script):
@@ -205,7 +199,6 @@ def test_a_guarded_tool_is_never_guessed(shop):
         shop.guessed, shop.awaited = [], ("get_user", "get_order")[:guessed]
         asked = asking(shop, tools_of(shop, **guard), new_user(), hooks=hooks)
         result = Runner.run_sync(*asked, hooks=prefetch(shop, harmless=harmless))
-        wait_for_sessions()
         assert bool(result.interruptions) == ("needs_approval" in guard)
         assert tuple(name for name, _ in shop.guessed) == shop.awaited
 
@@ -230,7 +223,6 @@ def test_an_approved_call_is_recorded(shop):
     state = paused.to_state()
     state.approve(paused.interruptions[0])
     assert Runner.run_sync(agent, state, hooks=hooks).final_output == "Done."
-    wait_for_sessions()
     assert shop.rows("SELECT run, tool, outcome FROM calls ORDER BY tool") == [
         ("chat", "get_order", "returned"),
         ("chat", "get_user", "returned"),
@@ -248,14 +240,13 @@ def test_nothing_is_guessed_until_the_input_has_passed(shop, way, is_refused):
     @input_guardrail
     async def check(*_):
         await has_started.wait()
-        assert not any(run._offered for run in hooks._runs.values()) and hooks._runs
+        assert not any(turn.run._offered for turn in hooks._runs.values()) and hooks._runs
         return GuardrailFunctionOutput(None, tripwire_triggered=is_refused)
 
     tools, has_started = trained(shop), asyncio.Event()
     hooks, shop.awaited = Signalling(shop.ledger, principal="ann"), shop.awaited * (not is_refused)
     with pytest.raises(InputGuardrailTripwireTriggered) if is_refused else nullcontext():
         WAYS[way](*asking(shop, tools, new_user(), input_guardrails=[check]), hooks=hooks)
-    wait_for_sessions()
     assert len(shop.guessed) == (0 if is_refused else 2)
 
 
@@ -318,7 +309,6 @@ def test_a_session_closes_on_an_error_or_a_cancellation(shop):
     asyncio.run(leave())
     with pytest.raises(ZeroDivisionError) as kept:
         Runner.run_sync(*asking(shop, tools, new_user(), [lambda: 1 / 0]), hooks=hooks)
-    wait_for_sessions()
     assert kept.traceback and shop.rows(OPEN_TICKETS) == [(0,)]
 
 

@@ -31,7 +31,7 @@ from speculation.adapters.pydantic_ai import Prefetch, as_tool
 def shop(home):
     with Ledger.open(home) as ledger:
         yield Shop(ledger)
-        assert not hosted._open
+    assert not hosted._open
 
 
 def model_of(shop, script):
@@ -240,6 +240,7 @@ def test_a_session_closes_on_an_error_a_cancellation_or_an_early_exit(shop):
                     break
 
     agent = agent_of(shop, trained(shop, tools_of(shop, hanging)), prefetch(shop))
+    hosted.close_all()
     asyncio.run(leave())
     with pytest.raises(ZeroDivisionError):
         agent_of(shop, [], prefetch(shop), script=lambda _: [lambda: 1 / 0]).run_sync("I am ann")

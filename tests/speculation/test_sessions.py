@@ -181,6 +181,14 @@ async def test_whatever_may_write_voids_a_running_guess(shop, kind):
     assert shop.tickets() == {"DISCARDED": 1}
 
 
+async def test_a_read_does_not_overtake_a_write_that_was_asked_for_first(shop):
+    async with shop.session() as tools:
+        _, order = await asyncio.gather(
+            tools.call(shop.cancel, "a"), tools.call(shop.get_order, "a")
+        )
+    assert order["version"] == 1
+
+
 async def test_a_guess_from_another_context_is_not_served(shop):
     tenant = ContextVar("tenant", default="nobody")
     shop.allow(whose := ReadTool("whose", lambda: shop.count("whose") or tenant.get()))

@@ -7,6 +7,7 @@ from itertools import count
 
 from scenario import rows
 from speculation import speculating
+from speculation.adapters import hosted
 
 EVIDENCE = {"test": "it only reads"}
 OPEN_TICKETS = "SELECT count(*) FROM tickets WHERE state NOT IN ('PROMOTED', 'DISCARDED')"
@@ -74,6 +75,7 @@ class Shop:
         self.awaited = ("get_user", "get_order")
 
     def rows(self, query):
+        hosted.close_all()  # A conversation's session outlasts its run.
         return rows(self.ledger.home.path, query)
 
     def _note(self, tool, argument):
