@@ -303,7 +303,8 @@ def test_a_session_closes_on_an_error_or_a_cancellation(shop):
         stream = Runner.run_streamed(*asking(shop, tools, user := new_user()), hooks=hooks)
         await shop.athink(*reads_of(user)[1])
         stream.cancel()
-        await asyncio.to_thread(wait_for_sessions)
+        for session in hosted._open.copy():  # The SDK has no hook that could wait for them.
+            await asyncio.wait_for(asyncio.wrap_future(session.closed), 10)
 
     tools, hooks = trained(shop, tools_of(shop, hanging)), prefetch(shop)
     asyncio.run(leave())
