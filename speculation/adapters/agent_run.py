@@ -30,11 +30,12 @@ class AgentRun:
 
     def resume(self, given: object) -> None:
         """The conversation's next turn begins."""
-        if not self._setting.is_like_now(given):
-            self.void()
-        self._setting, self._is_resumed = Setting(given), True
         offered = set(self._offered.values())
         self._tools = {key: pair for key, pair in self._tools.items() if pair[1] in offered}
+        if not self._setting.is_like_now(given):
+            self.offer(())  # The tools are bound to the last turn's context.
+            self.void()
+        self._setting, self._is_resumed = Setting(given), True
 
     def tool[T](self, name: str, own: T, as_tool: Callable[[T], FrameworkTool]) -> FrameworkTool:
         """What stands for the framework's `own` tool in this run."""

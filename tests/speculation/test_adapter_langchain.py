@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ from langchain.agents.middleware import (
     ToolCallLimitMiddleware,
     ToolRetryMiddleware,
     after_model,
+    before_model,
     wrap_model_call,
 )
 from langchain.tools import InjectedState, InjectedToolCallId, ToolException, ToolRuntime, tool
@@ -388,6 +390,28 @@ def test_a_guess_outlives_its_turn_unless_its_setting_changes(shop, change):
     converse(user := new_user(), change)
     reads = (shop.guessed + shop.called).count(("get_order", order_of(user)))
     assert reads == (2 if change else 1)
+
+
+def test_a_resumed_run_does_not_guess_with_the_last_turns_context(shop):
+    def get_order(order_id: str, runtime: ToolRuntime[dict]):
+        shop.get_order(order_id)
+        return runtime.context["tenant"]
+
+    @after_model
+    def pause(state, runtime):
+        if len(state["messages"]) == 2:
+            interrupt("May I?")
+
+    def wait_for_a_stray_guess(state, runtime):
+        time.sleep(0.2)
+
+    tools, thread = trained(shop, tools_of(shop, get_order)), {"configurable": {"thread_id": "t"}}
+    others = [pause, before_model(wait_for_a_stray_guess)]
+    ours, shop.awaited = prefetch(shop, harmless=[type(pause)]), ("get_user",)
+    agent = agent_of(shop, tools, *others, ours, checkpointer=InMemorySaver())
+    agent.invoke(hello(new_user()), thread, context={"tenant": "one"})
+    state = agent.invoke(Command(resume=True), thread, context={"tenant": "two"})
+    assert state["messages"][-2].content == "two"
 
 
 def test_a_session_closes_when_its_run_is_abandoned_or_cancelled(shop):
