@@ -5,6 +5,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextvars import copy_context
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -51,6 +52,7 @@ class Learner:
         self._guesser = Guesser(habits, self._tools)
         self._names: dict[Tool | str, str] = {}
         self._news: list[Callable[[], object]] = []
+        self._latest_context = copy_context()
         self._sharing: asyncio.Task[None] | None = None
         self._shared_at, self._patience_seconds = time.monotonic(), 0.0
 
@@ -96,15 +98,17 @@ class Learner:
         self._tell(partial(self._guesser.recall_call, self._name_of(tool), arguments, contents))
 
     def guess_again(self) -> None:
-        self._tell(lambda: None)
+        """Its caller has the context variables of the session's start, which may have changed."""
+        self._latest_context.copy().run(self._tell, lambda: None)
 
     def _name_of(self, tool: Tool | str) -> str:
         return self._names.get(tool) or short_name(tool if isinstance(tool, str) else tool.name)
 
     def _tell(self, news: Callable[[], object]) -> None:
         if self._ledger is not None:
+            self._latest_context = copy_context()
             if not self._news:
-                asyncio.get_running_loop().call_soon(self._think)
+                asyncio.get_running_loop().call_soon(lambda: self._latest_context.run(self._think))
             self._news.append(news)
 
     def _think(self) -> None:

@@ -414,6 +414,27 @@ def test_a_resumed_run_does_not_guess_with_the_last_turns_context(shop):
     assert state["messages"][-2].content == "two"
 
 
+def test_a_new_policy_does_not_guess_with_the_first_turns_variables(shop):
+    def get_order(order_id: str):
+        shop.get_order(order_id)
+        return tenant.get()
+
+    def publish():
+        shop.think(*reads_of(user)[1])
+        shop.forget_guesses()
+        shop.ledger.publish_policy([as_tool(each).policy({"test": "new"}) for each in tools[:2]])
+        return reads_of(user)[1]
+
+    tenant, user, thread = ContextVar("tenant"), new_user(), {"configurable": {"thread_id": "t"}}
+    tools, steps = trained(shop, tools_of(shop, get_order)), ["Yes?", reads_of(user)[0], publish]
+    agent = agent_of(shop, tools, prefetch(shop), script=lambda _: steps)
+    with tenant.set("one"):
+        said = agent.invoke(hello(user), thread)["messages"]
+    with tenant.set("two"):
+        state = agent.invoke({"messages": [*said, *hello(user)["messages"]]}, thread)
+    assert state["messages"][-2].content == "two"
+
+
 def test_a_session_closes_when_its_run_is_abandoned_or_cancelled(shop):
     async def cancel_during_a_call():
         async def get_order(order_id: str):
