@@ -55,12 +55,17 @@ class Graph:
                 yield getattr(hook, "__self__", hook)
 
     def has_run_other_nodes(self) -> bool:
-        """Whether more than one node, taken to be the model, has run since the last tools."""
+        """Whether more than one node, taken to be the model, has run since the last tools.
+
+        What ran before an invocation's first tools is not known.
+        """
         invocation = self.invocation
         triggers = invocation.checkpoint["versions_seen"]
         now = invocation.step, {name: dict(seen) for name, seen in triggers.items()}
-        step, before = _at_last_tools.get(invocation, now)
-        _at_last_tools[invocation] = now
+        last, _at_last_tools[invocation] = _at_last_tools.get(invocation), now
+        if last is None:
+            return True
+        step, before = last
         running = {task.name for task in invocation.tasks.values()}
         have_run = {name for name in triggers if triggers[name] != before.get(name)} - running
         return invocation.step - step > 2 or len(have_run) > 1 or len(running) > 1

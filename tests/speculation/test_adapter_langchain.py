@@ -335,6 +335,24 @@ def test_another_node_of_a_hand_built_graph_voids_the_guesses(shop, after_the_wr
     assert "cancelled" in graph.compile().invoke(hello(user))["messages"][-2].content
 
 
+def test_a_node_that_ends_a_turn_voids_the_guesses(shop):
+    def write(_):
+        shop.wait_for_guess("get_order", order_of(user))
+        shop.cancel(order_of(user))
+
+    tools, user, ours = trained(shop), new_user(), prefetch(shop)
+    model = Model(shop=shop, script=lambda _: [reads_of(user)[0], "Which?", reads_of(user)[1]])
+    graph = StateGraph(MessagesState).add_node("writer", write)
+    graph.add_node("tools", ToolNode(tools, wrap_tool_call=ours.wrap_tool_call))
+    graph.add_node("model", lambda state: {"messages": model.invoke(state["messages"])})
+    graph.add_edge(START, "model").add_edge("tools", "model")
+    graph.add_conditional_edges("model", tools_condition, {"tools": "tools", END: "writer"})
+    agent, thread = graph.compile(InMemorySaver()), {"configurable": {"thread_id": user}}
+    shop.awaited = ()
+    agent.invoke(hello(user), thread)
+    assert "cancelled" in agent.invoke({"messages": ["The last"]}, thread)["messages"][-2].content
+
+
 def test_an_approved_call_resumes_and_is_recorded(shop):
     review, thread = HumanInTheLoopMiddleware({"get_order": True}), {"thread_id": "chat"}
     agent = agent_of(shop, tools_of(shop), review, prefetch(shop), checkpointer=InMemorySaver())
