@@ -100,7 +100,8 @@ class Prefetch(Adapter[Runtime[Any]], AgentMiddleware[Any, Any]):
                 graph.exits.callback(self.finish_run, key)
 
         runtime, settings = runtime_of(config), config["configurable"]
-        given = [runtime.context, without_steps(settings)]
+        metadata, tags = without_steps(config.get("metadata", {})), config.get("tags", [])
+        given = [runtime.context, without_steps(settings), metadata, tags]
         return self.run_of(key, runtime, settings.get("thread_id"), given, end_with_graph)
 
     def _offer(

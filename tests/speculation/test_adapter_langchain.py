@@ -381,7 +381,7 @@ def test_a_later_turn_guesses_from_earlier_ones(shop, monkeypatch):
     assert heard == [f"I am {user}", "The last"]
 
 
-@pytest.mark.parametrize("change", [None, "context", "variable", "config", "history"])
+@pytest.mark.parametrize("change", [None, "context", "variable", "config", "metadata", "history"])
 def test_a_guess_outlives_its_turn_unless_its_setting_changes(shop, change):
     def script(user):
         def ask():
@@ -392,14 +392,16 @@ def test_a_guess_outlives_its_turn_unless_its_setting_changes(shop, change):
 
     def converse(user, change=None):
         context, settings = {"tenant": "one"}, {"thread_id": user, "region": "north"}
-        said = agent.invoke(hello(user), {"configurable": settings}, context=context)["messages"]
+        config = {"configurable": settings, "metadata": {"plan": "free"}}
+        said = agent.invoke(hello(user), config, context=context)["messages"]
+        config["metadata"]["plan"] += "!" * (change == "metadata")
         context["tenant"] += "!" * (change == "context")
         settings["region"] += "!" * (change == "config")
         with tenant.set(change == "variable" or None):
             messages = [*said, HumanMessage("The last")]
             if change == "history":
                 messages[0] = HumanMessage(f"Hello, {user}")
-            agent.invoke({"messages": messages}, {"configurable": settings}, context=context)
+            agent.invoke({"messages": messages}, config, context=context)
 
     (tenant := ContextVar("tenant")).set(None)
     tools = tools_of(shop)
