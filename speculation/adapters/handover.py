@@ -28,7 +28,9 @@ class Handover:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, Exception):
-            _settle(self._ending, (None, _of_the_same_type(error)))
+            stand_in = _of_the_same_type(error)
+            stand_in.__cause__ = error  # A timeout among its causes leaves a write in doubt.
+            _settle(self._ending, (None, stand_in))
         elif error is not None:
             self.abandon()
 
@@ -73,7 +75,7 @@ def _settle[T](future: Future[T], result: T) -> None:
 
 
 def _of_the_same_type(error: Exception) -> Exception:
-    """The session reads only the type. Raising the agent's own error would change its traceback."""
+    """Raising the agent's own error in the session would change its traceback."""
     kind = type(error)
     try:
         return kind.__new__(kind)

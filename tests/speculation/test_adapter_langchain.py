@@ -455,6 +455,20 @@ def test_a_new_policy_does_not_guess_with_the_first_turns_variables(shop):
     assert state["messages"][-2].content == "two"
 
 
+@pytest.mark.parametrize("cause", [TimeoutError(), None])
+def test_a_write_that_failed_by_a_timeout_stops_the_guessing(shop, cause):
+    @tool
+    def cancel(order_id: str):
+        """Cancel an order."""
+        raise RuntimeError("it failed") from cause
+
+    tools, user, ours = [*trained(shop)[:2], cancel], new_user(), prefetch(shop)
+    steps = [("cancel", {"order_id": "#W1"}), reads_of(user)[0], lambda: time.sleep(0.5) or "Done."]
+    retry, shop.awaited = ToolRetryMiddleware(max_retries=0), ()
+    agent_of(shop, tools, retry, ours, script=lambda _: steps).invoke(hello(user))
+    assert (("get_order", order_of(user)) in shop.guessed) == (cause is None)
+
+
 def test_a_session_closes_when_its_run_is_abandoned_or_cancelled(shop):
     async def cancel_during_a_call():
         async def get_order(order_id: str):
