@@ -28,6 +28,11 @@ __all__ = ["Prefetch", "as_tool"]
 
 type Loop = asyncio.AbstractEventLoop | None
 
+_GUARDING_HOOKS = (
+    "wrap_tool_call", "awrap_tool_call", "wrap_model_call", "awrap_model_call",
+    "after_model", "aafter_model",
+)  # fmt: skip
+
 
 class Prefetch(Adapter[Runtime[Any]], AgentMiddleware[Any, Any]):
     """Starts an agent's likely reads early. `run` and `principal` may take the `Runtime`."""
@@ -60,7 +65,7 @@ class Prefetch(Adapter[Runtime[Any]], AgentMiddleware[Any, Any]):
         config = get_config()
         if (graph := Graph.of(config)) and (node := graph.tool_node("tools")):
             run = self._run_in(graph, config, graph.invocation)
-            guarded = guarded_names(self, graph, node, handler)
+            guarded = self._guarded_names(graph, node, handler)
             self._offer(run, request.tools, node, guarded, config, loop)
             run.follow(events_in(request.state))
 
@@ -74,7 +79,7 @@ class Prefetch(Adapter[Runtime[Any]], AgentMiddleware[Any, Any]):
             # A hand-built graph has no hook before its model, and its other nodes may write.
             if graph.has_run_other_nodes():
                 run.void()
-            guarded = guarded_names(self, graph, node, None)
+            guarded = self._guarded_names(graph, node, None)
             self._offer(run, request.runtime.tools, node, guarded, config, loop)
             run.follow(events_in(request.state))
         else:  # If the run resumes here, the user's last words were heard before its interrupt.
@@ -87,6 +92,14 @@ class Prefetch(Adapter[Runtime[Any]], AgentMiddleware[Any, Any]):
         finally:
             if graph is None:
                 self.end_run(key, may_rest=False)
+
+    def _guarded_names(self, graph: Graph, node: ToolNode, model_handler: object) -> set[str]:
+        """A subclass's own hook may refuse a call, as other middleware may."""
+        is_ours = (getattr(type(self), name) is getattr(Prefetch, name) for name in _GUARDING_HOOKS)
+        if all(is_ours) or isinstance(self, self.harmless):
+            return guarded_names(self, graph, node, model_handler)
+        self.report_guard(self)
+        return set(node.tools_by_name)
 
     def _is_only_hook_of(self, node: ToolNode) -> bool:
         hooks = {node._wrap_tool_call, node._awrap_tool_call}

@@ -277,6 +277,10 @@ def test_a_guarded_tool_is_never_guessed(shop):
     def with_id(order_id: str, id: Annotated[str, InjectedToolCallId]):
         return shop.get_order(order_id)
 
+    class Checking(Prefetch):
+        def wrap_tool_call(self, request, handler):
+            return super().wrap_tool_call(request, handler)
+
     tools, ours = trained(shop), prefetch(shop)
     passing_on = wrap_model_call(lambda request, handler: handler(request))
     for agent, guessed in [
@@ -295,6 +299,8 @@ def test_a_guarded_tool_is_never_guessed(shop):
         (agent_of(shop, tools, ours, passing_on), 0),
         (agent_of(shop, tools, ours, after_model(lambda state, runtime: None)), 0),
         (agent_of(shop, tools, ours, interrupt_before=["tools"]), 0),
+        (agent_of(shop, tools, Checking(shop.ledger, principal="ann")), 0),
+        (agent_of(shop, tools, Checking(shop.ledger, principal="ann", harmless=[Checking])), 2),
         (agent_of(shop, tools, passing_on, ours, ToolRetryMiddleware()), 2),
         (agent_of(shop, tools, prefetch(shop, harmless=[Logging]), Logging()), 2),
     ]:
