@@ -26,7 +26,7 @@ class Conversations:
                 self._overlapping.add(conversation)
             self._under_way[conversation] += 1
             run, _ = self._resting.pop(conversation, (None, None))
-        return run if run is not None and not run.session.is_closing else None
+        return None if run is None or run.session.is_closing or run.session.is_inherited else run
 
     def end(self, conversation: Hashable, run: AgentRun | None) -> bool:
         """Whether the run's session now rests. If not, the caller closes it."""

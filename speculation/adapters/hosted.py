@@ -45,6 +45,11 @@ class HostedSession:
         living = self._live(first, lambda: new_session(f"{run}/{secrets.token_hex(4)}"))
         self._living = asyncio.run_coroutine_threadsafe(living, self._loop)
 
+    @property
+    def is_inherited(self) -> bool:
+        """A forked process has its parent's sessions, and nothing that runs them."""
+        return self._loop is not session_loop()
+
     def start(
         self, work: Callable[[ToolSession], Awaitable[None]], finally_: Callable[[], object]
     ) -> None:
@@ -78,7 +83,7 @@ class HostedSession:
 
     def close(self) -> None:
         """Wait, since the application may close its ledger next."""
-        if self._loop is not session_loop():  # A forked process has nothing that runs it.
+        if self.is_inherited:
             return
         self.close_soon()
         if running_loop() is not self._loop:  # The collector can end a stream in any thread.
@@ -127,8 +132,7 @@ class HostedSession:
 
 
 def close_all() -> None:
-    # A forked process has its parent's sessions, and nothing that runs them.
-    ours = [each for each in _open.copy() if each._loop is session_loop()]
+    ours = [each for each in _open.copy() if not each.is_inherited]
     for session in ours:
         session.close_soon()
     wait([session.closed for session in ours], _CLOSE_SECONDS)

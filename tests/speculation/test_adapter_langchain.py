@@ -1,6 +1,7 @@
 """The LangChain adapter, on the real framework with a scripted model."""
 
 import asyncio
+import multiprocessing
 import subprocess
 import sys
 import threading
@@ -473,6 +474,20 @@ def test_a_write_that_failed_by_a_timeout_stops_the_guessing(shop, cause):
     retry, shop.awaited = ToolRetryMiddleware(max_retries=0), ()
     agent_of(shop, tools, retry, ours, script=lambda _: steps).invoke(hello(user))
     assert (("get_order", order_of(user)) in shop.guessed) == (cause is None)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_does_not_resume_its_parents_session(shop):
+    agent = agent_of(shop, tools_of(shop), Prefetch(None, principal="ann", run="chat"))
+    agent.invoke(hello(new_user()))
+    child = multiprocessing.get_context("fork").Process(
+        target=agent.invoke, args=[hello(new_user())]
+    )
+    child.start()
+    child.join(10)
+    child.kill()
+    hosted.close_all()
+    assert child.exitcode == 0
 
 
 def test_a_session_closes_when_its_run_is_abandoned_or_cancelled(shop):
