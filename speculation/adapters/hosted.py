@@ -5,9 +5,10 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from typing import Any
 
 from ledger import Ledger
@@ -30,7 +31,7 @@ class HostedSession:
     def __init__(
         self, run: str, new_session: Callable[[str], ToolSession], ledger: Ledger | None
     ) -> None:
-        self.is_closing = False
+        self.ledger, self.is_closing = ledger, False
         self.closed: Future[None] = Future()
         self.closed.set_running_or_notify_cancel()  # So that no waiter can cancel it.
         self._loop, self._used_at = session_loop(), time.monotonic()
@@ -40,8 +41,7 @@ class HostedSession:
         first = new_session(run)  # Here, so that a bad name is the caller's error.
         _open.add(self)
         if ledger is not None:
-            ledger.before_close.add(self.close)
-            self.closed.add_done_callback(lambda _: ledger.before_close.discard(self.close))
+            ledger.before_close.add(_CloseSessionsOf(ledger))
         living = self._live(first, lambda: new_session(f"{run}/{secrets.token_hex(4)}"))
         self._living = asyncio.run_coroutine_threadsafe(living, self._loop)
 
@@ -83,11 +83,7 @@ class HostedSession:
 
     def close(self) -> None:
         """Wait, since the application may close its ledger next."""
-        if self.is_inherited:
-            return
-        self.close_soon()
-        if running_loop() is not self._loop:  # The collector can end a stream in any thread.
-            wait([self.closed], _CLOSE_SECONDS)
+        _close_together([self])
 
     async def aclose(self) -> None:
         self.close_soon()
@@ -131,11 +127,27 @@ class HostedSession:
             await asyncio.gather(*unended, return_exceptions=True)
 
 
+@dataclass(frozen=True)
+class _CloseSessionsOf:
+    """Equal for all of a ledger's sessions, so that the ledger waits once."""
+
+    ledger: Ledger
+
+    def __call__(self) -> None:
+        _close_together(each for each in _open.copy() if each.ledger is self.ledger)
+
+
 def close_all() -> None:
-    ours = [each for each in _open.copy() if not each.is_inherited]
+    _close_together(_open.copy())
+
+
+def _close_together(sessions: Iterable[HostedSession]) -> None:
+    ours = [each for each in sessions if not each.is_inherited]
     for session in ours:
         session.close_soon()
-    wait([session.closed for session in ours], _CLOSE_SECONDS)
+    # The collector can end a stream in any thread.
+    if ours and running_loop() is not session_loop():
+        wait([session.closed for session in ours], _CLOSE_SECONDS)
 
 
 # Closing needs thread pools, which have shut down by the time that `atexit` runs.

@@ -490,6 +490,21 @@ def test_a_forked_process_does_not_resume_its_parents_session(shop):
     assert child.exitcode == 0
 
 
+def test_a_ledger_closes_its_sessions_together(home):
+    all_closing = asyncio.Barrier(3)
+
+    class Meeting(ToolSession):
+        async def __aexit__(self, *_):
+            await asyncio.wait_for(all_closing.wait(), 3)
+            met.append(await super().__aexit__())
+
+    met = []
+    with Ledger.open(home) as ledger:
+        for name in "abc":
+            hosted.HostedSession(name, lambda run: Meeting(ledger, run=run, principal="p"), ledger)
+    assert len(met) == 3
+
+
 def test_a_session_closes_when_its_run_is_abandoned_or_cancelled(shop):
     async def cancel_during_a_call():
         async def get_order(order_id: str):
