@@ -38,17 +38,17 @@ class Conversations:
                 self._overlapping.discard(conversation)
             if run is None or not is_alone:
                 return False
-            self._resting[conversation] = rest = run, object()
+            self._resting[conversation] = run, (token := object())
             if len(self._resting) > _RESTING_MAX:
-                self._close(*next(iter(self._resting.items())))
+                self._resting.pop(next(iter(self._resting)))[0].session.close_soon()
         loop = session_loop()
         loop.call_soon_threadsafe(
-            loop.call_later, self._rest_seconds, self._close, conversation, rest
+            loop.call_later, self._rest_seconds, self._close, conversation, token
         )
         return True
 
-    def _close(self, conversation: Hashable, rest: tuple[AgentRun, object]) -> None:
+    def _close(self, conversation: Hashable, token: object) -> None:
         with self._lock:
-            if self._resting.get(conversation) is rest:
+            if (rest := self._resting.get(conversation)) and rest[1] is token:
                 del self._resting[conversation]
                 rest[0].session.close_soon()

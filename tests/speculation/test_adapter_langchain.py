@@ -1,11 +1,13 @@
 """The LangChain adapter, on the real framework with a scripted model."""
 
 import asyncio
+import gc
 import multiprocessing
 import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Annotated, Any
@@ -37,7 +39,7 @@ from adapter_shop import OPEN_TICKETS, Shop, new_user, order_of, reads_of
 from ledger import Ledger
 from ledger.errors import BadInput
 from speculation import ToolSession, speculating
-from speculation.adapters import hosted
+from speculation.adapters import conversations, hosted
 from speculation.adapters.langchain import Prefetch, as_tool
 
 
@@ -503,6 +505,18 @@ def test_a_ledger_closes_its_sessions_together(home):
         for name in "abc":
             hosted.HostedSession(name, lambda run: Meeting(ledger, run=run, principal="p"), ledger)
     assert len(met) == 3
+
+
+def test_an_evicted_conversation_is_freed(shop, monkeypatch):
+    monkeypatch.setattr(conversations, "_RESTING_MAX", 1)
+    agent = agent_of(shop, tools_of(shop), prefetch(shop))
+    agent.invoke(hello(new_user()), {"configurable": {"thread_id": "first"}})
+    first = weakref.ref(*hosted._open)
+    agent.invoke(hello(new_user()), {"configurable": {"thread_id": "second"}})
+    deadline = time.monotonic() + 5
+    while first() and time.monotonic() < deadline:
+        gc.collect()
+    assert first() is None
 
 
 def test_a_session_closes_when_its_run_is_abandoned_or_cancelled(shop):
