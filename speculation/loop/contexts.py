@@ -7,12 +7,15 @@ from speculation.values import is_same
 
 # Ours, and those of tracing, logging and event loops, which change with every call.
 _INCIDENTAL = re.compile(
-    r"^specledger|trac(e|ing)|span|scope|structlog|loguru|logging|callback|run_tree|"
-    r"runnable|"
+    r"^(specledger|pydantic_ai\.)|structlog|loguru|logging|callback|run_tree|runnable|"
+    r"(?<![a-z])(trac(e|ing)|span)|^_?(current|isolation|run|durable_replay)_scope$|"
     r"^(current_context|current_async_library_cvar|decimal_context|warnings_context)$",
     re.I,
 )
-_FRAMEWORKS = ("langchain", "langgraph", "pydantic_ai", "pydantic_graph", "agents.", "speculation.")
+_FRAMEWORKS = (
+    "agents", "langchain", "langchain_core", "langgraph", "pydantic_ai", "pydantic_graph",
+    "speculation",
+)  # fmt: skip
 _UNSET = object()
 
 
@@ -27,4 +30,4 @@ def is_like_now(earlier: Context) -> bool:
 
 
 def _is_a_frameworks(value: object) -> bool:
-    return type(value).__module__.startswith(_FRAMEWORKS)
+    return type(value).__module__.partition(".")[0] in _FRAMEWORKS

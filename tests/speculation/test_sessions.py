@@ -189,8 +189,9 @@ async def test_a_read_does_not_overtake_a_write_that_was_asked_for_first(shop):
     assert order["version"] == 1
 
 
-async def test_a_guess_from_another_context_is_not_served(shop):
-    tenant = ContextVar("tenant", default="nobody")
+@pytest.mark.parametrize("name", ["tenant", "tenant_scope", "oauth_scopes", "timespan"])
+async def test_a_guess_from_another_context_is_not_served(shop, name):
+    tenant = ContextVar(name, default="nobody")
     shop.allow(whose := ReadTool("whose", lambda: shop.count("whose") or tenant.get()))
     async with shop.session(whose) as tools:
         tools.prefetch(whose)
