@@ -75,7 +75,7 @@ class ToolSession:
         self._learner = Learner(ledger, shared.habits, self._guess)
         self._is_open = False
         self._writes_under_way = 0
-        self._latest_write: asyncio.Event | None = None
+        self._unstarted_writes: set[asyncio.Event] = set()
         self._in_doubt_until = 0.0
         self._is_busy = asyncio.Event()
         self._following: asyncio.Task[None] | None = None
@@ -228,13 +228,13 @@ class ToolSession:
         self, name: str, digest: str | None, arguments: object, normally: Run, *, is_write: bool
     ) -> Any:
         """A write is on the record before it runs. No call overtakes one that waits so."""
-        earlier, has_started = self._latest_write, asyncio.Event()
+        earlier, has_started = self._unstarted_writes.copy(), asyncio.Event()
         if is_write:
-            self._latest_write = has_started
+            self._unstarted_writes.add(has_started)
 
         async def in_order() -> Any:
-            if earlier is not None:
-                await earlier.wait()
+            for write in earlier:
+                await write.wait()
             has_started.set()
             return await normally()
 
@@ -244,6 +244,7 @@ class ToolSession:
             )
         finally:
             has_started.set()
+            self._unstarted_writes.discard(has_started)
 
     @contextmanager
     def _writing(self, *, voids_shadow: bool) -> Iterator[None]:

@@ -200,6 +200,18 @@ async def test_a_guess_from_another_context_is_not_served(shop, name):
         assert await tools.call(whose) == "acme"
 
 
+async def test_a_cancelled_write_does_not_let_a_read_overtake_an_earlier_one(shop):
+    async with shop.session() as tools:
+        first, second, read = (
+            asyncio.create_task(tools.call(tool, "a"))
+            for tool in (shop.cancel, shop.cancel, shop.get_order)
+        )
+        await asyncio.sleep(0)
+        second.cancel()
+        await first
+        assert (await read)["version"] == 1
+
+
 async def test_a_promotion_that_hangs_is_not_waited_for(shop):
     async def versions(_):
         return {"all": 1} if speculating() else await asyncio.Event().wait()
