@@ -287,6 +287,19 @@ def test_a_later_turn_guesses_from_earlier_ones(shop):
     assert shop.called == []
 
 
+@pytest.mark.parametrize("context", ["same", "other"])
+def test_a_guess_outlives_its_turn_unless_the_context_changes(shop, context):
+    get_user, get_order = reads_of(user := new_user())
+    script = [get_user, lambda: shop.think(*get_order) or "Which order?", get_order]
+    agent, prompt = asking(shop, trained(shop), user, script)
+    options = {"hooks": prefetch(shop), "run_config": RunConfig(group_id=user)}
+    history = Runner.run_sync(agent, prompt, context="same", **options).to_input_list()
+    history.append({"role": "user", "content": "The last"})
+    Runner.run_sync(agent, history, context=context, **options)
+    reads = (shop.guessed + shop.called).count(("get_order", order_of(user)))
+    assert reads == (1 if context == "same" else 2)
+
+
 def test_a_session_closes_on_an_error_or_a_cancellation(shop):
     async def hanging(order_id: str):
         shop.get_order(order_id)

@@ -222,6 +222,19 @@ def test_a_later_turn_guesses_from_earlier_ones(shop):
     assert shop.called == []
 
 
+@pytest.mark.parametrize("deps", ["same", "other"])
+def test_a_guess_outlives_its_turn_unless_the_deps_change(shop, deps):
+    def script(user):
+        get_user, get_order = reads_of(user)
+        return [get_user, lambda: shop.think(*get_order) or "Which order?", get_order]
+
+    agent, user = agent_of(shop, trained(shop), prefetch(shop), script=script), new_user()
+    history = agent.run_sync(f"I am {user}", deps="same").all_messages()
+    agent.run_sync("The last", message_history=history, deps=deps)
+    reads = (shop.guessed + shop.called).count(("get_order", order_of(user)))
+    assert reads == (1 if deps == "same" else 2)
+
+
 def test_a_session_closes_on_an_error_a_cancellation_or_an_early_exit(shop):
     async def hanging(order_id: str):
         shop.get_order(order_id)
