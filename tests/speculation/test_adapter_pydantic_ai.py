@@ -209,6 +209,7 @@ def test_a_write_voids_the_guesses(shop, writer):
 def test_a_later_turn_guesses_from_earlier_ones(shop):
     def converse(user):
         history = agent.run_sync(f"I am {user}").all_messages()
+        hosted.close_all()  # As after a long pause, or in another process.
         shop.forget_guesses()
         agent.run_sync("The last", message_history=history)
 
