@@ -1,8 +1,9 @@
 """Start an agent's work before its plan is final: `from speculation import speculate`."""
 
-from speculation.actions import Actions, Boundary
-from speculation.ahead import RunAhead
-from speculation.attempt import Accepted
+from speculation.ahead.actions import Actions, Boundary
+from speculation.ahead.attempt import Accepted
+from speculation.ahead.prediction import Conversation, Predictor
+from speculation.ahead.run_ahead import RunAhead
 from speculation.branch import Branch
 from speculation.checks import Checks
 from speculation.errors import Escaped, NotAllowed, NotApplied, OverLimit, Rejected
@@ -11,7 +12,6 @@ from speculation.git import git_versions
 from speculation.holds import HoldTool
 from speculation.loop.session import ToolSession
 from speculation.patches.executor import PatchExecutor
-from speculation.prediction import Conversation, Predictor
 from speculation.running import speculating
 from speculation.sandbox.box import Outcome, Sandbox
 from speculation.sandbox.errors import CannotIsolate

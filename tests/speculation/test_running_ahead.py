@@ -10,8 +10,8 @@ import pytest
 from ledger import Ledger
 from scenario import audit_of, cli_json, rows, secrets_in, tree_of
 from speculation import Conversation, Predictor, ReadTool, RunAhead, Workspace
-from speculation.messages import cleaned
-from speculation.prediction import PROMPT, fault_of
+from speculation.ahead.messages import cleaned
+from speculation.ahead.prediction import PROMPT, fault_of
 from speculation.sandbox.scratch import root_folder
 
 pytestmark = pytest.mark.anyio

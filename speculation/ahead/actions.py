@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
+from speculation.ahead.messages import Message
 from speculation.branch import Branch
 from speculation.errors import Escaped, NotAllowed, OverLimit, Rejected
 from speculation.files import Files
-from speculation.messages import Message
 from speculation.patches.making import Selection
 from speculation.sandbox.box import Outcome
 from speculation.sandbox.overlay import as_changes

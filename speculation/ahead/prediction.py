@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from speculation.messages import Message, turns_in
+from speculation.ahead.messages import Message, turns_in
 from speculation.running import invoke
 
 PROMPT = """\

@@ -14,12 +14,12 @@ from ledger import Ledger
 from ledger.errors import Code, Refusal
 from ledger.inputs.moments import Duration
 from ledger.model.commands import Observation
-from speculation.actions import Actions, Boundary, Stopped
+from speculation.ahead.actions import Actions, Boundary, Stopped
+from speculation.ahead.messages import Message, cleaned, is_final
+from speculation.ahead.prediction import Conversation, Predictor
 from speculation.branch import Branch
 from speculation.checks import Checks
 from speculation.errors import NotApplied, Rejected
-from speculation.messages import Message, cleaned, is_final
-from speculation.prediction import Conversation, Predictor
 from speculation.running import in_thread, uninterrupted
 from speculation.sandbox.box import Sandbox
 from speculation.session import Speculation

@@ -12,9 +12,9 @@ from ledger import Ledger
 from ledger.errors import BadInput
 from ledger.inputs.moments import Duration
 from ledger.model.bodies import AHEAD
-from speculation.attempt import Accepted, AgentStep, Attempt, Terms
+from speculation.ahead.attempt import Accepted, AgentStep, Attempt, Terms
+from speculation.ahead.prediction import Conversation, Predictor
 from speculation.checks import Checks
-from speculation.prediction import Conversation, Predictor
 from speculation.running import uninterrupted
 from speculation.workspace import Workspace
 
