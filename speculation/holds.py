@@ -12,9 +12,9 @@ from ledger.home import Home
 from ledger.inputs.moments import Duration
 from ledger.settings import load_settings
 from speculation.commits import link_to
+from speculation.exact import exact_json
 from speculation.placing import Placement
 from speculation.tools import Tool, Work
-from speculation.values import as_json
 
 
 class HoldTool(Tool):
@@ -114,4 +114,4 @@ class HoldTool(Tool):
 def _plain(given: Mapping[str, Any] | None, what: str, tool: str) -> dict[str, Any] | None:
     if not (given is None or isinstance(given, Mapping)):
         raise BadInput(f"{what} is a dict of the arguments of {tool}")
-    return None if given is None else dict(as_json(dict(given), what))
+    return None if given is None else exact_json(given, what)

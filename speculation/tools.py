@@ -19,6 +19,7 @@ from ledger.model.events import PublishedTool
 from ledger.rules.policy import published
 from speculation.commits import FunctionCommit, link_to
 from speculation.errors import NotAllowed
+from speculation.exact import exact_json
 from speculation.logbook import LOGBOOK
 from speculation.placing import Placement
 from speculation.running import invoke, speculating
@@ -198,11 +199,18 @@ class FunctionTool(Tool):
         return named
 
     def _input(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
-        named: dict[str, Any] = {}
+        return dict(as_json(dict(self._pairs(arguments, keywords)), self._arguments_name))
+
+    @property
+    def _arguments_name(self) -> str:
+        return f"the arguments of {self.name}"
+
+    def _pairs(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[tuple[str, Any]]:
+        pairs: list[tuple[str, Any]] = []
         for name, value in self._signature.bind(*arguments, **keywords).arguments.items():
             is_rest = self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-            named.update(value if is_rest else {name: value})
-        return dict(as_json(named, f"the arguments of {self.name}"))
+            pairs += value.items() if is_rest else [(name, value)]
+        return pairs
 
     def _bound(
         self, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
@@ -211,7 +219,7 @@ class FunctionTool(Tool):
         try:
             return partial(invoke, function, *copy.deepcopy(arguments), **copy.deepcopy(keywords))
         except TypeError as error:
-            raise BadInput(f"the arguments of {self.name} must be plain data: {error}") from None
+            raise BadInput(f"{self._arguments_name} must be plain data: {error}") from None
 
 
 class ReadTool(FunctionTool):
@@ -251,6 +259,13 @@ class DryRunTool(FunctionTool):
         commit = FunctionCommit(work.normally, asyncio.get_running_loop())
         work.link = link_to(self.name, commit, self._timeout)
         return work
+
+    def _input(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        """This is also the intent, which must say exactly what `commit` is given."""
+        pairs = self._pairs(arguments, keywords)
+        if len(named := dict(pairs)) < len(pairs):
+            raise BadInput(f"two of {self._arguments_name} have the same name")
+        return exact_json(named, self._arguments_name)
 
 
 def name_of(function: object) -> str:
