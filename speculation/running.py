@@ -30,13 +30,21 @@ def speculating() -> bool:
 
 def in_thread[T](function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
     threads = _EARLY_THREADS if speculating() else _THREADS
-    running = threads.submit(contextvars.copy_context().run, function, *arguments)
+    running = threads.submit(contextvars.copy_context().run, _call, function, *arguments)
     _STARTED.get([]).append(running)
     return asyncio.wrap_future(running)
 
 
 def asking_ledger[T](question: Callable[[], T]) -> asyncio.Future[T]:
     return asyncio.wrap_future(_LEDGER_THREADS.submit(question))
+
+
+def _call[T](function: Callable[..., T], *arguments: Any) -> T:
+    try:
+        return function(*arguments)
+    except StopIteration as error:
+        # A future cannot carry it: whoever awaits would hang, or take it for a result.
+        raise RuntimeError("the function raised StopIteration") from error
 
 
 @contextmanager
