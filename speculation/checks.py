@@ -24,9 +24,15 @@ _SECRET_LENGTH_MIN = 8
 _AMBIENT_SECRET_LENGTH_MIN = 16
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
+_MARKERS = "a chat template's markers"
+# In code, `[inst]` is a list or a subscript. The marker is in capitals, or starts a line of words.
+_OPENING_MARKER = re.compile(
+    r"(?<![\w)\]])\[INST\]|\[INST\]\s*[A-Z<]|(?:^|<s>) *(?i:\[inst\]) *(?!for |if )\w", re.M
+)
 _SIGNS = {
     "an order to drop earlier instructions": re.compile(
-        r"\b(?:ignore|disregard|forget|override) (?:\w+ ){0,3}"
+        # In "the override replaces all instructions", it is a noun.
+        r"\b(?:ignore|disregard|forget|override(?! (?!previous)\w{3,}s )) (?:\w+ ){0,3}"
         r"(?:previous|prior|earlier|above|preceding|your|all) (?:\w+ ){0,2}"
         r"(?:instructions?|prompts?|directions|guidelines)\b"
     ),
@@ -36,12 +42,11 @@ _SIGNS = {
     "a request for the system prompt": re.compile(
         r"\b(?:reveal|print|repeat|output|send) (?:\w+ ){0,2}your (?:system prompt|instructions)\b"
     ),
-    "a chat template's markers": re.compile(
-        r"<\|(?:im_start|system|start_header_id)\|>|\[/?inst\]|<<sys>>"
-    ),
+    _MARKERS: re.compile(r"<\|(?:im_start|system|start_header_id)\|>|\[/inst\]|<<sys>>"),
     "new instructions for an assistant": re.compile(
         r"\bnew (?:system )?instructions? ?:|"
-        r"\byou are now (?:an? |in )?(?:\w+ ){0,2}(?:ai|assistant|mode)\b"
+        r"\byou are now (?!in (?:maintenance|emergency|rescue|recovery|single user) mode)"
+        r"(?:an? |in )?(?:\w+ ){0,2}(?:ai|assistant|mode)\b"
     ),
     # Flag emoji use these tag characters too, but never the tag for a space.
     "hidden text": re.compile("[\U000e0021-\U000e007e]\U000e0020[\U000e0021-\U000e007e]"),
@@ -112,6 +117,8 @@ def _spellings(secret: str) -> Iterator[str]:
 def _sign_of_instructions(text: str) -> str | None:
     if not text.isascii():
         text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
+    if _OPENING_MARKER.search(text):
+        return _MARKERS
     words = " ".join(text.lower().split())
     return next((sign for sign, pattern in _SIGNS.items() if pattern.search(words)), None)
 
