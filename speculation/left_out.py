@@ -1,0 +1,108 @@
+"""What a sandbox did to git's own files, which no patch carries, in plain sentences."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from speculation.file_state import FOLDER, is_file
+from speculation.git_index import staged_entries
+from speculation.sandbox.box import Sandbox
+from speculation.sandbox.overlay import Difference
+
+_IN_GIT = re.compile(r"((?:.*?/)??\.git)(?:/(.*))?", re.S)
+# A submodule or a linked worktree has a git folder inside the main one.
+_IN_INNER_GIT = re.compile(
+    r"((?:modules/.+?|worktrees/[^/]+))/((?:refs|logs|objects)/.*|index|config|[A-Z_]+)", re.S
+)
+# These only accompany a change that is reported in other words.
+_BY_PRODUCT = re.compile(
+    r"(?:objects|logs)/.*|sharedindex\..*|ORIG_HEAD|COMMIT_EDITMSG|AUTO_MERGE", re.S
+)
+_COMMIT_IN_REFLOG = re.compile(rb"\t(?:commit|cherry-pick|revert|am\b|rebase|merge.*: Merge made)")
+_READ_BYTES_MAX = 256 * 2**20
+_NAMES_MAX = 3
+
+
+def not_kept(sandbox: Sandbox) -> list[str]:
+    """A sentence for each thing that the sandbox's patch leaves out, such as a commit."""
+    by_folder: defaultdict[str, dict[str, Difference]] = defaultdict(dict)
+    for difference in sandbox.differences():
+        if match := _IN_GIT.fullmatch(difference.path):
+            folder, name = match[1], match[2] or ""
+            if inner := _IN_INNER_GIT.fullmatch(name):
+                folder, name = f"{folder}/{inner[1]}", inner[2]
+            if not name or {difference.before, difference.after} - {FOLDER, None}:
+                by_folder[folder][name] = difference
+    return [
+        sentence if folder == ".git" else f"In {folder}: {sentence}"
+        for folder, changed in by_folder.items()
+        for sentence in _sentences(sandbox, folder, changed)
+    ]
+
+
+def _sentences(sandbox: Sandbox, folder: str, changed: dict[str, Difference]) -> Iterator[str]:
+    if whole := changed.get(""):
+        is_new = whole.before is None
+        yield f"{'A new' if is_new else 'The removal or move of a'} repository was not kept."
+        return
+    names = {name for name in changed if not _BY_PRODUCT.fullmatch(name)}
+    if _has_commit(sandbox, changed.get("logs/HEAD")):
+        yield "A commit was not kept, nor was anything staged. The files' changes are uncommitted."
+        head = _content(sandbox.workspace / folder / "HEAD").decode(errors="replace")
+        names.discard(head.removeprefix("ref: ").strip())
+    elif "index" in changed and _has_staged(sandbox, changed):
+        yield "Staged changes were not kept: git's index is as it was."
+    if "refs/stash" in changed or ("logs/refs/stash" in changed):
+        yield (
+            "A change to the stash was not kept. Edits that were stashed are in neither the stash "
+            "nor the files: undo the patch to get them back."
+        )
+    if "HEAD" in changed:
+        yield "A switch of branch or commit was not kept, though its changes to files were."
+    names -= {"index", "refs/stash", "HEAD"}
+    for kind, prefix in (("branch", "refs/heads/"), ("tag", "refs/tags/")):
+        if refs := {name for name in names if name.startswith(prefix)}:
+            listed = _listed({ref.removeprefix(prefix) for ref in refs})
+            yield f"A new, moved or deleted {kind} was not kept: {listed}."
+            names -= refs
+    if names:
+        yield f"Changes to git's own files were not kept: {_listed(names)}."
+
+
+def _has_commit(sandbox: Sandbox, reflog: Difference | None) -> bool:
+    if reflog is None:
+        return False
+    before, after = _sides(sandbox, reflog)
+    return _COMMIT_IN_REFLOG.search(after.removeprefix(before)) is not None
+
+
+def _has_staged(sandbox: Sandbox, changed: dict[str, Difference]) -> bool:
+    """False if the index was only refreshed, as `git status` does."""
+    with suppress(ValueError):
+        before, after = (
+            staged_entries(side) if side else [] for side in _sides(sandbox, changed["index"])
+        )
+        return before != after
+    return True
+
+
+def _sides(sandbox: Sandbox, difference: Difference) -> tuple[bytes, bytes]:
+    """A file's content before and after. A link that a command left is not followed."""
+    path, before, after = difference
+    return (
+        _content(sandbox.workspace / path) if is_file(before) else b"",
+        _content(sandbox.upper / path) if is_file(after) else b"",
+    )
+
+
+def _content(file: Path) -> bytes:
+    with suppress(OSError), file.open("rb") as opened:
+        return opened.read(_READ_BYTES_MAX)
+    return b""
+
+
+def _listed(names: set[str]) -> str:
+    more = f" and {len(names) - _NAMES_MAX:,} more" if len(names) > _NAMES_MAX else ""
+    return ", ".join(sorted(names)[:_NAMES_MAX]) + more
