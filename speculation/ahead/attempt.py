@@ -1,29 +1,32 @@
 """One guess at the next instruction, and the work done for it."""
 
 import asyncio
-import copy
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 import msgspec
 
 from ledger import Ledger
-from ledger.errors import Code, Refusal
-from ledger.inputs.moments import Duration
+from ledger.errors import BadInput, Code, Refusal
+from ledger.inputs.moments import Duration, milliseconds
 from ledger.model.commands import Observation
-from speculation.ahead.actions import Actions, Boundary, Stopped
-from speculation.ahead.messages import Message, cleaned, is_final
+from ledger.rules.candidates import in_rollout
+from speculation.ahead.actions import Actions, Boundary, NoWorkspace, Stopped
+from speculation.ahead.messages import cleaned, is_final, is_same_instruction
 from speculation.ahead.prediction import Conversation, Predictor
+from speculation.ahead.shapes import Message
 from speculation.branch import Branch
 from speculation.checks import Checks
 from speculation.errors import NotApplied, Rejected
+from speculation.files import Files
+from speculation.left_out import not_kept
 from speculation.running import in_thread, uninterrupted
 from speculation.sandbox.box import Sandbox
 from speculation.session import Speculation
-from speculation.tools import Work
+from speculation.tools import READ_CLASSES, Work
 from speculation.workspace import Workspace
 
 AgentStep = Callable[[Actions, list[Message]], Awaitable[object]]
@@ -32,7 +35,7 @@ AgentStep = Callable[[Actions, list[Message]], Awaitable[object]]
 class Terms(msgspec.Struct, frozen=True, kw_only=True):
     ledger: Ledger
     principal: str
-    workspace: Workspace
+    workspace: Workspace | None
     step: AgentStep
     predictor: Predictor | None
     may_edit: Callable[[str], bool]
@@ -44,10 +47,12 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
 
 class Accepted(msgspec.Struct, frozen=True):
     # The messages that follow the user's instruction.
-    messages: list[dict[str, Any]]
+    messages: list[Message]
     boundary: Boundary
     receipt: str | None
     effects: list[str]
+    # A sentence for each thing that the work did and the patch leaves out, such as a commit.
+    not_kept: list[str] = []
 
     @property
     def is_complete(self) -> bool:
@@ -66,7 +71,8 @@ class Attempt:
     ) -> None:
         self.run, self.conversation, self.guess = run, conversation, guess
         self.boundary: Boundary | None = None
-        self.messages: list[dict[str, Any]] = []
+        self.messages: list[Message] = []
+        self.not_kept: list[str] = []
         self.sandbox: Sandbox | None = None
         # Set once this attempt has its own copy of its parent's files.
         self.is_detached = asyncio.Event()
@@ -74,42 +80,53 @@ class Attempt:
         self._resources = AsyncExitStack()
         self._speculation: Speculation | None = None
         self._started_at = datetime.now(UTC)
+        self._ttl = timedelta(milliseconds=milliseconds(terms.ttl))
         self._silence: str | None = None
         self._guess_tokens = 0
+        self._has_begun = False
+        self._unknown_shape: BadInput | None = None
         self._notes: dict[str, Any] = {"outcome": "aborted"}
         self.task = asyncio.create_task(self._work(parent))
 
+    @property
+    def can_be_built_on(self) -> bool:
+        """Whether the work is complete, and what its messages say was done will be so."""
+        return self.boundary is not None and self.boundary.kind == "complete" and not self.not_kept
+
     def next_conversation(self) -> Conversation:
-        said = [
-            *self.conversation.messages,
-            {"role": "user", "content": self.guess},
-            *self.messages,
-        ]
+        assert self.guess is not None
+        said = [*self.conversation.continued_with(self.guess), *self.messages]
         return msgspec.structs.replace(self.conversation, messages=said)
 
     async def answer(self, instruction: str, approval: str | None) -> Accepted | None:
         """Score the guess, and on a hit, promote the work."""
         if self.guess is None:
             return None
-        is_hit = instruction == self.guess
+        is_hit = is_same_instruction(instruction, self.guess)
         self._notes = {"outcome": "hit" if is_hit else "miss", "accepted_at": datetime.now(UTC)}
         if self._terms.predictor is not None:
             self._terms.predictor.score(self.guess, is_hit)
         if not is_hit:
             return None
         await self.task
-        if self._speculation is None or not self._speculation.branches[0].steps:
+        if self._speculation is None or not self._has_begun:
             return None
         outcome = await self._promote(self._speculation, approval)
         if isinstance(outcome, Accepted):
             return outcome
         self._notes |= {"outcome": "miss", "reason": outcome}
+        if self._unknown_shape is not None:
+            raise self._unknown_shape
         return None
 
     async def _promote(self, speculation: Speculation, approval: str | None) -> Accepted | str:
         """Promote the work, or return the reason for a failure that left nothing done."""
         if self.boundary is None:
             return "error"
+        # Work that called no tool may have no ticket to expire.
+        age = datetime.now(UTC) - self._started_at
+        if self._terms.workspace is None and age > self._ttl:
+            return Code.EXPIRED.value
         try:
             receipt = await speculation.promote("ahead", approval=approval)
         except Refusal as refusal:
@@ -123,10 +140,10 @@ class Attempt:
             if fault.state != "failed" or sum(step.work.link is not None for step in steps) > 1:
                 raise
             return "not_applied"
-        return Accepted(self.messages, self.boundary, receipt.id, receipt.effects)
+        return Accepted(self.messages, self.boundary, receipt.id, receipt.effects, self.not_kept)
 
     def patched_versions(self) -> dict[str, str | None]:
-        assert self._speculation is not None
+        assert self._speculation is not None and self._terms.workspace is not None
         patch = self._speculation.branches[0].sandbox(self._terms.workspace).patch
         return {} if patch is None else patch.versions()
 
@@ -134,13 +151,15 @@ class Attempt:
         self.task.cancel()
         await asyncio.wait([self.task])
         notes = {**self._notes, "kind": "run_ahead", "pipelined": self._is_pipelined}
-        is_speculated = False
         if self._speculation is not None:
-            is_speculated = any(step.has_run for step in self._speculation.branches[0].steps)
             self._speculation.notes = {
                 **notes,
                 "boundary": self.boundary.kind if self.boundary else None,
-                **({} if is_speculated else {"mode": "shadow"}),
+                **(
+                    {"mode": "speculated", "reason": notes.get("reason")}
+                    if self._has_begun
+                    else {"mode": "shadow"}
+                ),
             }
         else:
             self._observe_unrun(notes)
@@ -174,6 +193,8 @@ class Attempt:
             self.is_detached.set()
 
     def _build_on(self, parent: Attempt) -> None:
+        if self._terms.workspace is None:
+            return
         self.sandbox = self._terms.workspace.open_sandbox(self._terms.ledger.home.path)
         self._resources.push_async_callback(in_thread, self.sandbox.close)
         if parent.sandbox is not None:
@@ -193,28 +214,28 @@ class Attempt:
         branch.spend(tokens=self._guess_tokens)
         self._speculation = speculation
         await branch.ready()
-        if branch.error is not None and branch.steps:
+        if branch.error is not None and (branch.steps or self._has_begun):
             raise branch.error
 
     async def _in_branch(self, branch: Branch) -> None:
+        branch.may_wait = False
+        if self._terms.workspace is not None:
+            await self._in_workspace(branch, self._terms.workspace)
+        elif _may_read_early(branch, self.run):
+            async with asyncio.timeout(self._ttl.total_seconds()):
+                self.boundary = await self._take_turns(branch, None)
+
+    async def _in_workspace(self, branch: Branch, workspace: Workspace) -> None:
         """Run the model's turns under a ticket of their own, whose result is the boundary."""
-        terms, branch.may_wait = self._terms, False
-        files = branch.sandbox(terms.workspace)
+        files = branch.sandbox(workspace)
         files.sandbox = self.sandbox
-        messages = [
-            *copy.deepcopy(self.conversation.messages),
-            {"role": "user", "content": self.guess},
-        ]
-        actions = Actions(branch, files, terms.may_edit, messages)
 
         async def take_turns(_: object = None) -> dict[str, str]:
-            await self._take_turns(actions, messages)
-            assert actions.boundary is not None
-            return actions.boundary._asdict()
+            return (await self._take_turns(branch, files))._asdict()
 
-        await branch.perform(
+        boundary = await branch.perform(
             Work(
-                tool=terms.workspace,
+                tool=workspace,
                 input=self.guess,
                 early=take_turns,
                 normally=take_turns,
@@ -222,24 +243,46 @@ class Attempt:
                 is_counted=False,
             )
         )
-        self.sandbox, self.boundary = files.sandbox, actions.boundary
+        if files.sandbox is not None:
+            self.not_kept = await uninterrupted(in_thread(not_kept, files.sandbox))
+        self.sandbox, self.boundary = files.sandbox, Boundary(**boundary)
 
-    async def _take_turns(self, actions: Actions, messages: list[Message]) -> None:
-        terms = self._terms
+    async def _take_turns(self, branch: Branch, files: Files | None) -> Boundary:
+        assert self.guess is not None
+        terms, self._has_begun = self._terms, True
+        messages = self.conversation.continued_with(self.guess)
+        actions = Actions(branch, files, terms.may_edit, messages)
         start, turns = len(messages), 0
         while actions.boundary is None:
-            with suppress(Stopped):
+            with suppress(Stopped, NoWorkspace):
                 try:
                     await terms.step(actions, messages)
                 except BaseExceptionGroup:  # From the step's own task group.
                     if actions.boundary is None:
                         raise
             turns += 1
-            if is_final(messages[-1]):
+            if self._has_finished(messages[start:]):
                 actions.stop_at("complete", "")
             elif turns >= terms.max_turns:
                 actions.stop_at("limit", f"{turns} turns")
             elif len(messages) - start >= terms.max_messages:
                 actions.stop_at("limit", f"{len(messages) - start} messages")
         await actions.undo_untold()
-        self.messages = cleaned(messages[start:])
+        self.messages = cleaned(messages[start:], [at - start for at in actions.edits])
+        return actions.boundary
+
+    def _has_finished(self, messages: list[Message]) -> bool:
+        try:
+            return is_final(messages)
+        except BadInput as error:
+            self._unknown_shape = error
+            raise
+
+
+def _may_read_early(branch: Branch, run: str) -> bool:
+    """With no workspace, any read that the policy lets this run make early permits the turns."""
+    issuer = branch.issuer
+    return not issuer.recorder.is_offline and any(
+        entry.tool_class in READ_CLASSES and in_rollout(run, entry)
+        for entry in issuer.policy.values()
+    )

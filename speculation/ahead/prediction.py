@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from speculation.ahead.messages import Message, turns_in
+from speculation.ahead.messages import turns_in
+from speculation.ahead.shapes import Message, instruction
 from speculation.running import invoke
 
 PROMPT = """\
@@ -67,6 +68,10 @@ class Conversation(msgspec.Struct, frozen=True):
     # its output.
     uncached_tokens: int = 0
 
+    def continued_with(self, text: str) -> list[Message]:
+        """A copy of the messages, and then this one from the user."""
+        return [*copy.deepcopy(self.messages), instruction(text, self.messages)]
+
 
 class Prediction(NamedTuple):
     guess: str | None
@@ -121,7 +126,7 @@ class Predictor:
         if silence := self.silence_for(conversation):
             return Prediction(None, silence)
         # Only a message is added. Any other change would miss the provider's prompt cache.
-        messages = [*copy.deepcopy(conversation.messages), {"role": "user", "content": PROMPT}]
+        messages = conversation.continued_with(PROMPT)
         try:
             reply = await invoke(self._model, messages, **conversation.parameters)
             text, tokens = reply if isinstance(reply, tuple) else (reply, 0)

@@ -13,7 +13,9 @@ from ledger.errors import BadInput
 from ledger.inputs.moments import Duration
 from ledger.model.bodies import AHEAD
 from speculation.ahead.attempt import Accepted, AgentStep, Attempt, Terms
+from speculation.ahead.messages import is_same_conversation
 from speculation.ahead.prediction import Conversation, Predictor
+from speculation.ahead.shapes import read
 from speculation.checks import Checks
 from speculation.running import uninterrupted
 from speculation.workspace import Workspace
@@ -34,8 +36,8 @@ class RunAhead:
         *,
         run: str,
         principal: str,
-        workspace: Workspace,
         step: AgentStep,
+        workspace: Workspace | None = None,
         predictor: Predictor | None = None,
         may_edit: bool | Callable[[str], bool] = False,
         max_turns: int = 20,
@@ -72,11 +74,15 @@ class RunAhead:
 
         Call this when a turn ends. With no `guess`, the predictor makes one.
         """
+        for message in conversation.messages:
+            read(message)  # An unknown shape is raised here, where the caller can see it.
         predictor, current = self._terms.predictor, self._current
         if guess is None:
             if predictor is None:
                 raise BadInput("give a guess, or give RunAhead a predictor")
-            is_same = current and list(current.conversation.messages) == list(conversation.messages)
+            is_same = current and is_same_conversation(
+                current.conversation.messages, conversation.messages
+            )
             is_at_work = current and (current.guess is not None or not current.task.done())
             if is_same and is_at_work and predictor.silence_for(conversation) is None:
                 return  # The guess is already being worked on, as after a pipelined hit.
@@ -99,7 +105,9 @@ class RunAhead:
             accepted = await attempt.answer(instruction, approval)
             if accepted is not None and following is not None:
                 await following.is_detached.wait()
-                if following.sandbox is not None:
+                if self._terms.workspace is None:
+                    self._current, following = following, None
+                elif following.sandbox is not None:
                     following.sandbox.used.expect(attempt.patched_versions())
                     self._current, following = following, None
         finally:
@@ -143,8 +151,7 @@ class RunAhead:
             or not current.task.done()
         ):
             return
-        is_complete = current.boundary is not None and current.boundary.kind == "complete"
-        if is_complete and (predictor.hit_rate or 0) > _PIPELINE_HIT_RATE:
+        if current.can_be_built_on and (predictor.hit_rate or 0) > _PIPELINE_HIT_RATE:
             # A promotion discards its run's other tickets, so the next guess has a run of its own.
             run = self._run + AHEAD if current.run == self._run else self._run
             self._next = Attempt(self._terms, run, current.next_conversation(), None, current)
