@@ -5,6 +5,7 @@ by configuration, and is the same after an edit that is reverted.
 """
 
 import os
+import re
 import stat
 import subprocess
 import time
@@ -23,6 +24,7 @@ _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 # Installed packages and caches are large, so only what git does not ignore in them counts.
 _BULK_MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})
 _HOME_MARKERS = frozenset({"ledger.sqlite", "last.policy"})
+_HOME_LOCK = re.compile(r"(?:writer|relay|job-.*|reconcile-.*)\.lock")
 # Reading can rewrite these, or they change only along with a ref or the index's entries.
 _NOT_GIT_STATE = ("index", "sharedindex", "objects", "lfs", "modules", "worktrees", "fsmonitor")
 
@@ -107,8 +109,7 @@ class _Survey:
                 self._note_unignored(folder, ".")
             return
         if names & _HOME_MARKERS:  # The read's own ticket changes a ledger's files.
-            home = Home(folder)
-            names = {name for name in names - {"writer.lock"} if not home.owns(folder / name)}
+            names = {name for name in names if not _is_ledgers(folder, name)}
         else:
             self._stamp(path, status)  # This shows a file that came and went.
         for name in sorted(names):
@@ -141,6 +142,11 @@ class _Survey:
         tick_ns = _TICK_NS if self._newest_ns % 10**9 else _COARSE_TICK_NS
         if (left_ns := self._newest_ns + tick_ns - time.time_ns()) > 0:
             time.sleep(min(left_ns, tick_ns) / 1e9)
+
+
+def _is_ledgers(home: Path, name: str) -> bool:
+    """A home can be a project's own folder, so its other files still count."""
+    return _HOME_LOCK.fullmatch(name) is not None or Home(home).owns(home / name)
 
 
 def _git(folder: Path, *arguments: str) -> bytes:

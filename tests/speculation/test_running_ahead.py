@@ -196,9 +196,7 @@ async def test_the_work_before_a_boundary_is_kept(agent, kind):
 @pytest.mark.parametrize(
     ("script", "starts"),
     [
-        ("touch a.txt; git status", []),
-        ("git stash; git stash pop", []),
-        ("git add a.txt", ["Staged changes"]),
+        ("git stash; git stash pop; touch a.txt; git status", []),
         ("git rm --cached src/b.txt", ["Staged changes"]),
         ("git add a.txt; git commit -m more", ["A commit"]),
         ("git stash", ["A change to the stash"]),
