@@ -35,6 +35,7 @@ class Home:
         self.habits = self.path / "habits.sqlite"
         self.statements = self.path / "statements"
         self.backlog = self.path / "backlog"
+        self.bundles = self.path / "bundles"
         self.last_policy = self.path / "last.policy"
         self.jobs = self.path / "jobs"
         self.projections = self.path / "projections"

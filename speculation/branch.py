@@ -92,7 +92,7 @@ class Branch:
         if workspace not in self.sandboxes:
             self.sandboxes[workspace] = Files(
                 workspace,
-                None if self.home is None else self.home.path,
+                self.issuer,
                 perform=self.perform,
                 add_step=self._add_step,
                 # In running ahead, an escape is only a boundary.

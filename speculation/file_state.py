@@ -12,10 +12,10 @@ FOLDER = "folder"
 SPECIAL = "special"
 
 
-def version_of(path: Path, mode: int | None = None) -> Version:
+def version_of(path: Path | str, mode: int | None = None) -> Version:
     """The path's version, without following a final link. `mode` overrides the file's mode."""
     try:
-        mode = path.lstat().st_mode if mode is None else mode
+        mode = os.lstat(path).st_mode if mode is None else mode
     except FileNotFoundError, NotADirectoryError:
         return None
     if stat.S_ISDIR(mode):
@@ -24,7 +24,7 @@ def version_of(path: Path, mode: int | None = None) -> Version:
         return f"link:{os.readlink(path)}"  # noqa: PTH115 (that one would tidy the target)
     if not stat.S_ISREG(mode):
         return SPECIAL
-    with path.open("rb") as file:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs more than a stat)
         return f"file:{mode & 0o777:03o}:{file_digest(file, 'sha256').hexdigest()}"
 
 
@@ -38,6 +38,11 @@ def link_target(version: Version) -> str | None:
 
 def mode_of(version: str) -> int:
     return int(version.split(":")[1], 8)
+
+
+def digest_of(version: Version) -> str:
+    """The SHA-256 of a file's content. It is empty for anything else."""
+    return version[-64:] if version is not None and is_file(version) else ""
 
 
 def has_content(version: str, content: bytes) -> bool:

@@ -5,28 +5,27 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from pathlib import Path
+from itertools import filterfalse
 from typing import Any
 
-import msgspec
-
-from ledger.downstream import Call, short_id
+from ledger.downstream import short_id
 from ledger.errors import BadInput, Code, Refusal
 from ledger.model.ids import new_id
-from ledger.model.parsing import COMMAND_BYTES_MAX
 from speculation.errors import Escaped, OverLimit
-from speculation.patches.making import Selection, make_patch, matches
+from speculation.patches import leftovers
+from speculation.patches.making import Proposal
+from speculation.patches.offering import Offer
 from speculation.patches.patch import Patch
+from speculation.patches.selection import Selection, matcher
 from speculation.running import in_thread, uninterrupted
 from speculation.sandbox.box import Outcome, Sandbox
-from speculation.sandbox.overlay import Change, as_changes
-from speculation.tickets import NotSpeculated
-from speculation.tools import Work
+from speculation.sandbox.overlay import Change, Difference, as_changes
+from speculation.tickets import Issuer, NotSpeculated
+from speculation.tools import Grant, Work
 from speculation.workspace import Workspace
 
 type Perform = Callable[[Work], Awaitable[Any]]
 
-_PATCH_BYTES_MAX = COMMAND_BYTES_MAX - 1_024
 # iconv fails on text that is not UTF-8, where reading through `cat` would lose bytes.
 _READ = ("iconv", "-f", "UTF-8", "-t", "UTF-8", "--")
 _WRITE = 'mkdir -p -- "$(dirname -- "$0")" && cat > "$0"'
@@ -38,7 +37,7 @@ class Files:
     def __init__(
         self,
         workspace: Workspace,
-        home: Path | None,
+        issuer: Issuer,
         *,
         perform: Perform,
         add_step: Perform,
@@ -51,7 +50,15 @@ class Files:
         self.minds_listings = False
         self.sandbox: Sandbox | None = None
         self.patch: Patch | None = None
-        self._workspace, self._home = workspace, home
+        # Once this is set, a worker may need the patch's bundle, so closing leaves it.
+        self.may_be_promoted = False
+        self._workspace, self._ledger, self._checks = (
+            workspace,
+            issuer.logbook.ledger,
+            issuer.checks,
+        )
+        self._offer: Offer | None = None
+        self._kept: list[Difference] = []
         self._perform_in_branch, self._add_step = perform, add_step
         self._reports_escape = reports_escape
         self._turn = asyncio.Lock()
@@ -91,26 +98,33 @@ class Files:
         if not self._has_run or self.patch is not None:
             return
         async with self._turn:
-            patch = await self._off_loop(lambda: self._make_patch(_PATCH_BYTES_MAX))
+            await self._off_loop(self._make_offer)
+        offer, ledger = self._offer, self._ledger
+        assert offer is not None and ledger is not None
         workspace, since = self._workspace, f"as of {time.time_ns()}"
-        content = msgspec.to_builtins(patch)
         resource = f"{workspace.name}:{short_id(str(workspace.path))[:8]}"
 
         async def versions() -> dict[str, str]:
             moved = await in_thread(self._changed_by_others)
             return {resource: "changed since" if moved else since}
 
-        async def offer(_: object = None) -> Any:
-            await in_thread(self._require_unchanged)
-            return content
+        def store(ticket: str) -> None:
+            self._require_unchanged()
+            offer.store(workspace.executor.bundles, ledger.home, ticket)
+
+        async def prepare(grant: Grant) -> Any:
+            await offer.validate(self._checks, workspace.name)
+            async with self._turn:
+                await self._off_loop(lambda: store(grant.id))
+            return offer.intent
 
         work = Work(
             tool=workspace,
             input="patch",
-            early=offer,
-            normally=offer,
+            early=prepare,
+            normally=None,
             versions=versions,
-            intent=content if patch.steps else None,
+            intent=offer.intent if offer.patch.steps else None,
             link=workspace.link,
             is_screened=False,
             is_stored=False,
@@ -120,13 +134,13 @@ class Files:
             await self._add_step(work)
         except NotSpeculated as why:
             raise Refusal(Code(str(why)), f"the patch of {workspace.name} got no ticket") from None
-        self.patch = patch
+        self.patch = offer.patch
 
     async def close(self) -> None:
         self._is_closed = True
         async with self._turn:
             if self.sandbox is not None:
-                await self._off_loop(self.sandbox.close)
+                await self._off_loop(self._clean_up)
 
     async def _perform(
         self, command: Sequence[str], input: str | bytes, is_screened: bool
@@ -183,21 +197,38 @@ class Files:
         sandbox = self._opened()
         if self.patch is not None:
             sandbox.used.expect(self.patch.versions())
-        self.patch = self._make_patch(None)
-        arguments = msgspec.to_builtins(self.patch)
+        proposal = self._propose()
+        self.patch = proposal.patch
         if self.patch.steps:
-            self._workspace.executor.apply(Call(new_id("direct"), self._workspace.name, arguments))
+            self._workspace.executor.apply_directly(new_id("direct"), self.patch, proposal.content)
 
-    def _make_patch(self, bytes_max: int | None) -> Patch:
-        kept = self._select().kept
+    def _propose(self) -> Proposal:
+        self._kept = self._select().kept
         self._require_unchanged()
-        return make_patch(self._opened(), kept, bytes_max)
+        return Proposal(self._opened(), self._kept)
+
+    def _make_offer(self) -> None:
+        if self._offer is not None:  # An earlier try got no further than its ticket.
+            self._offer.withdraw()
+        self._offer = Offer(self._propose())
+
+    def _clean_up(self) -> None:
+        assert self.sandbox is not None
+        self.sandbox.close()
+        if self._offer is not None and not self.may_be_promoted:
+            self._offer.withdraw()
+        if self._ledger is not None and self.may_be_promoted:
+            leftovers.sweep(self._ledger)
 
     def _changed_by_others(self) -> list[str]:
-        used, ignore = self._opened().used, (".git", *self._workspace.ignore)
-        strays = used.came_or_went() if self.minds_listings else []
-        moved = [path for path in used.changed() if not matches(path, self._workspace.ignore)]
-        return moved + [path for path in strays if not matches(path, ignore)]
+        sandbox, ignore = self._opened(), self._workspace.ignore
+        strays = sandbox.used.came_or_went() if self.minds_listings else []
+        moved = [
+            *filterfalse(matcher(ignore), sandbox.used.changed()),
+            *filterfalse(matcher([".git", *ignore]), strays),
+            *sandbox.overlay.changed_by_others(self._kept),
+        ]
+        return list(dict.fromkeys(moved))
 
     def _require_unchanged(self) -> None:
         if moved := self._changed_by_others():
@@ -211,7 +242,8 @@ class Files:
         if self._is_closed:
             raise BadInput("this sandbox has closed, with its speculation")
         if self.sandbox is None:
-            self.sandbox = self._workspace.open_sandbox(self._home)
+            home = None if self._ledger is None else self._ledger.home.path
+            self.sandbox = self._workspace.open_sandbox(home)
         return self.sandbox
 
     def _off_loop[T](

@@ -217,6 +217,9 @@ class Speculation:
             return None, []
         if promoted.get("code") == Code.UNAVAILABLE:
             self._doubtful = winner
+        if winner is not None and (promoted["ok"] or self._doubtful):
+            for files in winner.sandboxes.values():
+                files.may_be_promoted = True
         require_ok(promoted)
         self._recorder.is_offline = False
         self._settle(winner)

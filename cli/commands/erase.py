@@ -8,6 +8,7 @@ import typer
 from ledger.errors import BadInput, Code, Refusal, Unavailable
 lazy from ledger.inputs.moments import parse_moment
 lazy from reconciliation import forgetting
+lazy from speculation.patches import leftovers
 
 from .. import output
 from ..options import Json, Reason, home_of, open_existing, read_books
@@ -53,6 +54,11 @@ def erase(
                     f"{refusal.message}. Copies may remain: run this again."
                 ) from None
             raise
+        if stuck := leftovers.sweep(ledger):
+            raise Unavailable(
+                f"the store has no copy, but a large patch may remain in {stuck[0]}: "
+                "run this again as the user who owns that file"
+            )
     if json:
         output.print_json(erasure)
     else:
@@ -60,6 +66,7 @@ def erase(
         done = f"Erased the bodies of {tickets}" if erasure.erased else "No body was left to erase"
         output.say(f"{done}. The receipt is {erasure.id}")
         output.say("The store has no copy. Earlier backups and replicas still have theirs.")
+        output.say("A workspace's journal keeps the files that its patches replaced.")
 
 
 def _erase_rows(context: typer.Context, source: str, until: str, reason: str, json: bool) -> None:

@@ -89,6 +89,8 @@ class TicketStanding(msgspec.Struct):
     # The op that discarded it, such as `publish_policy`.
     discarded_by: str | None = None
     is_dropped: bool = False
+    # The effect that its promotion made.
+    effect: str | None = None
 
 
 class OutboxEntry(msgspec.Struct):
@@ -148,7 +150,7 @@ def ticket(reading: Reading, ticket: str) -> TicketStanding:
     state, discarded_by = found.state, found.discarded_by
     if found.is_live and waves.will_discard(reading.state, found):
         state, discarded_by = "DISCARDED", reading.state.head.paused_op
-    return TicketStanding(state, found.tool_digest, discarded_by, found.dropped)
+    return TicketStanding(state, found.tool_digest, discarded_by, found.dropped, found.effect)
 
 
 def hold(reading: Reading, hold: str) -> HoldStanding:

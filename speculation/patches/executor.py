@@ -3,8 +3,8 @@
 import fcntl
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
@@ -13,8 +13,13 @@ import msgspec
 import platformdirs
 
 from ledger.downstream import Call, Entry, Hold, Refused, short_id
-from ledger.home import flush, replace_private
-from speculation.patches.patch import Patch, check_paths, edited
+from ledger.home import create_private, flush
+from speculation.patches.bundles import Bundles
+from speculation.patches.guards import check_patch
+from speculation.patches.new_content import NewContent
+from speculation.patches.pack import Content
+from speculation.patches.patch import Bundled, Patch
+from speculation.patches.plan import Record, move_for
 from speculation.patches.transaction import Transaction
 
 _VERDICT = "verdict.json"
@@ -28,7 +33,7 @@ class _Verdict(msgspec.Struct):
 class PatchExecutor:
     """Applies patches to a workspace, and is safe across processes.
 
-    `journal` keeps the old content of changed files, for undos.
+    `journal` keeps the old content of changed files, for undos, and large patches until they end.
     """
 
     def __init__(
@@ -39,24 +44,34 @@ class PatchExecutor:
         usual = platformdirs.user_state_path("specledger") / "patches" / name
         self.journal = usual if journal is None else Path(journal).absolute()
         self._open, self._ended = self.journal / "open", self.journal / "ended"
+        self.bundles = Bundles(self.journal / "bundles")
 
     def apply(self, call: Call) -> Entry:
         def run(transaction: Transaction) -> None:
-            try:
-                patch = msgspec.convert(call.arguments, Patch)
-            except msgspec.ValidationError as error:
-                raise Refused(f"this is not a patch: {error}") from None
-            check_paths(patch, self._workspace)
-            transaction.run(patch.steps, lambda number, old: edited(patch.steps[number], old))
+            patch = _parsed(call.arguments)
+            if isinstance(patch, Bundled):
+                self._run(transaction, *self.bundles.read(patch))
+            else:
+                self._run(transaction, patch, None)
 
-        return self._once(call.id, run)
+        try:
+            entry = self._once(call.id, run)
+        except Refused:
+            self._release_bundle(call)
+            raise
+        self._release_bundle(call)
+        return entry
+
+    def apply_directly(self, id: str, patch: Patch, content: Content) -> Entry:
+        """Apply a patch that has no ticket, and so needs no bundle."""
+        return self._once(id, lambda transaction: self._run(transaction, patch, content))
 
     def undo(self, call: Call) -> Entry:
         def run(transaction: Transaction) -> None:
             if self._verdict(call.undoes or "").entry is None:
                 raise Refused(f"{self.journal} has no patch {call.undoes}")
-            done = Transaction(self._workspace, self._ended / short_id(call.undoes or ""))
-            transaction.run(done.reversed_plan(), lambda number, _: done.old_content(number))
+            done = Record(self._ended / short_id(call.undoes or ""))
+            transaction.run(done.reversed_moves, done.old_content)
 
         return self._once(call.id, run)
 
@@ -82,6 +97,18 @@ class PatchExecutor:
     def release(self, id: str) -> Entry:
         return Entry(id, "released")
 
+    def _run(self, transaction: Transaction, patch: Patch, content: Content | None) -> None:
+        check_patch(patch, self._workspace)
+        moves = [move_for(step) for step in patch.steps]
+        transaction.run(moves, NewContent(patch, self._workspace, content))
+
+    def _release_bundle(self, call: Call) -> None:
+        with suppress(Refused):
+            if "bundle" in (call.arguments or ()) and isinstance(
+                patch := _parsed(call.arguments), Bundled
+            ):
+                self.bundles.path_of(patch).unlink(missing_ok=True)
+
     def _once(self, id: str, run: Callable[[Transaction], None]) -> Entry:
         with self._recovered():
             verdict = self._verdict(id)
@@ -98,14 +125,17 @@ class PatchExecutor:
         try:
             run(Transaction(self._workspace, folder))
             verdict = _Verdict(Entry(id, "applied", at=datetime.now(UTC)))
-        except Refused as refusal:  # A refusal comes before the first change.
-            shutil.rmtree(folder)
+        except Refused as refusal:
+            self._roll_back(folder)
             folder.mkdir()
             verdict = _Verdict(refusal=str(refusal))
         except BaseException:
             self._roll_back(folder)
             raise
-        replace_private(folder / _VERDICT, msgspec.json.encode(verdict))
+        # Nobody reads a verdict before the commit, so it needs no draft.
+        create_private(folder / _VERDICT, msgspec.json.encode(verdict))
+        flush(folder / _VERDICT)
+        flush(folder)
         folder.rename(self._ended / folder.name)  # This is the commit.
         flush(self._ended)
         return verdict
@@ -134,3 +164,12 @@ class PatchExecutor:
             yield
         finally:
             os.close(lock)
+
+
+def _parsed(arguments: Mapping[str, object] | None) -> Patch | Bundled:
+    try:
+        if "bundle" in (arguments or ()):
+            return msgspec.convert(arguments, Bundled)
+        return msgspec.convert(arguments, Patch)
+    except msgspec.ValidationError as error:
+        raise Refused(f"this is not a patch: {error}") from None

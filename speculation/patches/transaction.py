@@ -1,19 +1,24 @@
 """Changing a workspace's files all together, with a journal that can put them back."""
 
 import os
-import shutil
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+import stat
+from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from ledger.downstream import Refused
-from ledger.home import flush, replace_private
-from speculation.file_state import FOLDER, Version, is_file, link_target, mode_of, version_of
-from speculation.patches.patch import Step, folder_mode, is_folder_removed
+from speculation.file_memory import MISSING, FileMemory, Found
+from speculation.file_metadata import ACL, DEFAULT_ACL, SET_ID, Metadata, labels_of
+from speculation.file_state import FOLDER, digest_of, is_file, mode_of
+from speculation.patches.pack import Content, chunks_of, verified
+from speculation.patches.plan import Move, Record, State, write_record
+from speculation.patches.writer import Writer
+from speculation.sandbox.overlay import TOP
 
-_PLAN = "plan.json"
+# These vouch for the old content, so a write outside would drop them too.
+_LOST_ON_WRITE = ("security.capability", "security.ima", "security.evm")
 
 
 class Transaction:
@@ -23,128 +28,114 @@ class Transaction:
     """
 
     def __init__(self, workspace: Path, journal: Path) -> None:
-        self._workspace = workspace
-        self._journal = journal
-        self._draft_name = f".specledger-{journal.name[:12]}.draft"
+        self._workspace, self._journal = workspace, journal
+        self._writer = Writer(workspace, journal.name[:12])
+        self._memory = FileMemory()
+        self._is_reached_directly = cache(self._has_no_link)
 
-    def run(self, steps: Sequence[Step], content_of: Callable[[int, bytes], bytes]) -> None:
-        """Apply the steps.
-
-        After an error, the caller must roll back. `content_of` takes a step's number and old
-        content, and returns the new content.
-        """
-        self._check_versions(steps)
-        contents = {}
-        for number, step in enumerate(steps):
-            old = (self._workspace / step.path).read_bytes() if is_file(step.before) else b""
-            if is_file(step.before):
-                replace_private(self._journal / str(number), old)
-            if is_file(step.after):
-                contents[number] = content_of(number, old)
-        plan = [Step(step.path, step.before, step.after) for step in steps]
-        for step in filter(is_folder_removed, plan):
-            step.mode = folder_mode(self._workspace / step.path)  # A rollback needs the mode.
-        replace_private(self._journal / _PLAN, msgspec.json.encode(plan))
-        self._check_versions(steps)  # The journal took time to write.
-        self._move(steps, range(len(steps)), contents.__getitem__)
+    def run(self, moves: list[Move], new_content: Content) -> None:
+        """Make the moves. After any error, the caller must roll back."""
+        found = self._check(moves)
+        moves = self._completed([*moves, *self._read_only_folders(moves, found)], found)
+        files = {digest_of(m.before.version): m.path for m in moves if is_file(m.before.version)}
+        sizes = {digest: found[path].size for digest, path in files.items()}
+        old_content = write_record(self._journal, moves, sizes, self._chunks(files))
+        self._check(moves)  # The journal took time to write.
+        self._writer.make(moves, lambda d: old_content(d) if d in sizes else new_content(d))
 
     def roll_back(self) -> None:
         """Put back what a try has changed, but not what someone has edited since."""
-        steps = self.reversed_plan()
-        for folder in {(self._workspace / step.path).parent for step in steps}:
-            with suppress(OSError):
-                (folder / self._draft_name).unlink()
-        changed = []
-        for number, step in enumerate(steps):
-            found = self._version(step.path)
-            # A path that changes to or from a folder is missing for a moment.
-            is_between = found is None and FOLDER in (step.before, step.after)
-            if found == step.before or is_between:
-                step.before = found
-                changed.append(number)
-        self._move(steps, changed, self.old_content, sparing=True)
+        record, changed = Record(self._journal), []
+        self._writer.remove_drafts(record.reversed_moves)
+        for move in record.reversed_moves:
+            found, versions = self._look(move.path), (move.before.version, move.after.version)
+            # A folder's metadata changes in stages, and a path is missing between file and folder.
+            is_between = found.version in (None, FOLDER) and FOLDER in versions
+            if is_between or _fits(found, move.before):
+                changed.append(Move(move.path, State(found.version), move.after))
+        self._writer.make(changed, record.old_content, sparing=True)
 
-    def reversed_plan(self) -> list[Step]:
-        if not (self._journal / _PLAN).exists():
-            return []
-        plan = msgspec.json.decode((self._journal / _PLAN).read_bytes(), type=list[Step])
-        return [Step(step.path, step.after, step.before, mode=step.mode) for step in plan]
-
-    def old_content(self, number: int) -> bytes:
-        return (self._journal / str(number)).read_bytes()
-
-    def _check_versions(self, steps: Sequence[Step]) -> None:
-        planned = {step.path: step.after for step in steps}
-        for step in steps:
-            if self._version(step.path) != step.before:
-                raise Refused(f"{step.path} has changed since the patch was made")
-            parent = step.path.rpartition("/")[0]
-            home = planned.get(parent, self._version(parent)) if parent else FOLDER
-            if step.after is not None and home != FOLDER:
+    def _check(self, moves: list[Move]) -> dict[str, Found]:
+        """Refuse a plan that does not fit the workspace. Return what is at its paths."""
+        self._is_reached_directly.cache_clear()
+        planned = {move.path: move.after.version for move in moves}
+        parents = {_parent(move.path) for move in moves}
+        found = {path: self._look(path) for path in planned.keys() | parents}
+        for move in moves:
+            if not _fits(found[move.path], move.before):
+                raise Refused(f"{move.path} has changed since the patch was made")
+            parent = _parent(move.path)
+            if move.after.version and planned.get(parent, found[parent].version) != FOLDER:
                 raise Refused(
                     f"{parent} is not a folder of the workspace, so it cannot hold a file"
                 )
-            for inner in (self._workspace / step.path).iterdir() if is_folder_removed(step) else ():
-                if f"{step.path}/{inner.name}" not in planned:
-                    raise Refused(f"{step.path} has gained {inner.name} since the patch was made")
+            for inner in (self._workspace / move.path).iterdir() if move.removes_folder else ():
+                if f"{move.path}/{inner.name}" not in planned:
+                    raise Refused(f"{move.path} has gained {inner.name} since the patch was made")
+        return found
 
-    def _version(self, path: str) -> Version:
-        """The path's version, or None if a link leads to it: that file is not the workspace's."""
-        folder = (self._workspace / path).parent
-        return (
-            version_of(self._workspace / path) if os.path.realpath(folder) == str(folder) else None
-        )
+    def _read_only_folders(self, moves: list[Move], found: dict[str, Found]) -> Iterator[Move]:
+        """These are opened for a moment. As moves, they get their modes back after a crash."""
+        for path in found.keys() - {move.path for move in moves}:
+            metadata = found[path].metadata
+            if found[path].version == FOLDER and metadata and not metadata.mode & stat.S_IWUSR:
+                if (self._workspace / path).lstat().st_uid == os.geteuid():
+                    yield Move(path, State(FOLDER), State(FOLDER, metadata))
 
-    def _move(
-        self,
-        steps: Sequence[Step],
-        numbers: Iterable[int],
-        content: Callable[[int], bytes],
-        sparing: bool = False,
-    ) -> None:
-        ordered = sorted(numbers, key=lambda number: steps[number].path.split("/"))
-        for step in (steps[number] for number in reversed(ordered)):
-            path = self._workspace / step.path
-            if is_folder_removed(step):
-                if not (sparing and any(path.iterdir())):
-                    path.rmdir()
-            elif step.before not in (None, FOLDER) and step.after in (None, FOLDER):
-                path.unlink()
-        for number in ordered:
-            step, path = steps[number], self._workspace / steps[number].path
-            if step.after is None or (sparing and not self._can_hold(path, step)):
-                continue
-            if step.after == FOLDER:
-                path.mkdir(0o700 if step.mode else 0o777, exist_ok=True)
-                if step.mode:
-                    path.chmod(step.mode)
-            else:
-                self._put(path, step, content(number) if is_file(step.after) else b"")
-        for folder in {(self._workspace / steps[number].path).parent for number in ordered}:
-            if folder.is_dir():
-                flush(folder)
+    def _completed(self, moves: list[Move], found: dict[str, Found]) -> list[Move]:
+        """The moves, with all that is needed to put each path back, and with what an edit keeps."""
+        completed, first_names = [], dict[int, str]()
+        for move in moves:
+            old, before, after = found[move.path], State(None), move.after
+            if old.version is not None:
+                status = os.lstat(file := f"{self._workspace}/{move.path}")
+                before = State(old.version, old.metadata, owner=(status.st_uid, status.st_gid))
+                before.labels = labels_of(file) if old.metadata else ()
+            if is_file(old.version) and first_names.setdefault(old.inode, move.path) != move.path:
+                before.twin = first_names[old.inode]
+            if is_file(after.version) and is_file(old.version) and after.owner is None:
+                labels = tuple(each for each in before.labels if each[0] not in _LOST_ON_WRITE)
+                after = replace(after, owner=before.owner, labels=labels)
+            if is_file(after.version) and after.metadata is None:
+                after = replace(after, metadata=_implied(move, found))
+            completed.append(Move(move.path, before, after))
+        return completed
 
-    def _can_hold(self, path: Path, step: Step) -> bool:
-        is_taken = step.after != FOLDER and version_of(path) == FOLDER
-        return (
-            os.path.realpath(path.parent) == str(path.parent)
-            and path.parent.is_dir()
-            and not is_taken
-        )
+    def _chunks(self, files: dict[str, str]) -> Iterable[bytes]:
+        for digest, path in files.items():
+            yield from verified(chunks_of(self._workspace / path), digest, path)
 
-    def _put(self, path: Path, step: Step, content: bytes) -> None:
-        """Write by a rename, so that no reader sees half a file and no hard link is changed."""
-        assert step.after is not None
-        draft = path.with_name(self._draft_name)
-        if (target := link_target(step.after)) is not None:
-            draft.symlink_to(target)
-        else:
-            with draft.open("xb") as file:
-                os.fchmod(file.fileno(), mode_of(step.after))
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            if is_file(step.before):
-                with suppress(PermissionError):
-                    shutil.chown(draft, (old := path.stat()).st_uid, old.st_gid)
-        draft.replace(path)
+    def _look(self, path: str) -> Found:
+        """A path is missing if a link leads to it: that file is not the workspace's."""
+        is_ours = self._is_reached_directly(_parent(path))
+        return self._memory.look(f"{self._workspace}/{path}") if is_ours else MISSING
+
+    def _has_no_link(self, folder: str) -> bool:
+        return os.path.realpath(self._workspace / folder) == str(self._workspace / folder)
+
+
+def _fits(found: Found, state: State) -> bool:
+    if found.version != state.version:
+        return False
+    if found.metadata is None or state.metadata is None:
+        return True
+    # The kernel drops a set-id bit by itself, for a user outside the file's group.
+    differing = (found.metadata.mode ^ state.metadata.mode) & ~SET_ID
+    return not differing and found.metadata.attributes == state.metadata.attributes
+
+
+def _implied(move: Move, found: dict[str, Found]) -> Metadata | None:
+    """The metadata that a file gets if none is stated. None if the kernel must work out its ACL."""
+    mode, old = mode_of(move.after.version or ""), found[move.path]
+    if is_file(old.version) and old.metadata is not None:
+        changes_acl = old.metadata.get(ACL) and old.metadata.mode != mode
+        return None if changes_acl else Metadata(mode, old.metadata.attributes)
+    folder = _parent(move.path)
+    while found[folder].version != FOLDER:
+        folder = _parent(folder)
+    inherited = found[folder].metadata
+    return None if inherited and inherited.get(DEFAULT_ACL) else Metadata(mode)
+
+
+def _parent(path: str) -> str:
+    return path.rpartition("/")[0] or TOP

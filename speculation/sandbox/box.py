@@ -52,7 +52,7 @@ class Sandbox:
         self._marks: set[str] = set()
         self.used = UsedFiles(self.workspace)
         layout.prepare(self._scratch.path)
-        self.upper.chmod(self.workspace.stat().st_mode | 0o700)
+        self.overlay = overlay.Overlay(self.workspace, self.upper)
 
     def run(
         self,
@@ -96,12 +96,13 @@ class Sandbox:
         if name in self._marks:
             self._marks.remove(name)
             remove_tree(self.upper)
-            (marked := self._scratch.path / f"mark-{name}").mkdir(exist_ok=True)
+            if not (marked := self._scratch.path / f"mark-{name}").exists():
+                self.overlay.make_top(marked)
             marked.rename(self.upper)
 
     def differences(self) -> list[Difference]:
         try:
-            found = overlay.differences(self.workspace, self.upper)
+            found = self.overlay.differences()
         except OSError as error:
             raise BadInput(f"cannot tell what the command changed: {error.strerror}") from error
         # A difference may be a file that someone has just put in a folder which a command removed.

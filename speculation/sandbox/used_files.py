@@ -34,6 +34,9 @@ class UsedFiles:
         """Note changes to the workspace that are our own, so that they do not count as changed."""
         self._expected.update(versions)
 
+    def paths(self) -> list[str]:
+        return list(self._inodes)
+
     def changed(self) -> list[str]:
         return sorted(path for path, inode in self._inodes.items() if self._has_moved(path, inode))
 

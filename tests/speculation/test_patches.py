@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import subprocess
+from hashlib import sha256
 
 import msgspec
 import pytest
@@ -13,9 +14,10 @@ from ledger.downstream import Call, Refused
 from scenario import tree_of
 from speculation import PatchExecutor, Rejected, Sandbox
 from speculation.file_state import version_of
-from speculation.patches.making import Selection, make_patch
-from speculation.patches.patch import Step, edited, step_for
-from speculation.sandbox.overlay import Difference
+from speculation.patches.edits import edited, edits_between
+from speculation.patches.making import Proposal
+from speculation.patches.patch import Step
+from speculation.patches.selection import Selection
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")
 
@@ -29,7 +31,7 @@ def patch_of(workspace, script):
     with Sandbox(workspace) as sandbox:
         assert sandbox.run(["sh", "-ec", script]).exit_status == 0
         kept = Selection.of(sandbox, ["__pycache__", "build/"]).kept
-        return msgspec.to_builtins(make_patch(sandbox, kept, None))
+        return msgspec.to_builtins(Proposal(sandbox, kept).with_edits())
 
 
 def done_directly(workspace, script):
@@ -150,6 +152,9 @@ def test_recovery_spares_what_was_edited_after_the_crash(workspace, executor, mo
     assert [(workspace / name).read_text() for name in ("a.txt", "d/e")] == ["one", "mine"]
 
 
+EMPTY = f"file:644:{sha256().hexdigest()}"
+
+
 def link(path, target):
     return {"path": path, "before": None, "after": f"link:{target}"}
 
@@ -171,6 +176,16 @@ def link(path, target):
         [link("l", "src"), link("l", "a.txt")],
         [{"path": "x", "before": None, "after": f"file:644:{'0' * 64}"}],
         [{"path": "x", "before": None, "after": f"file:4755:{'0' * 64}"}],
+        *([{"path": "x", "before": None, "after": "folder", "metadata_after": m}] for m in (
+            {"mode": 0o2755},
+            *({"mode": 0o755, "attributes": [[name, "eQ=="]]} for name in (
+                "security.label", "trusted.label", "user.overlay.opaque", "system.posix_acl_access",
+            )),
+        )),
+        [{"path": "x", "before": None, "after": EMPTY, "metadata_after": {"mode": 0o4644}}],
+        [{"path": "x", "before": None, "after": EMPTY, "source": "out/empty"}],
+        [{"path": "x", "before": None, "after": EMPTY, "twin": "../outside/empty"}],
+        [{"path": ".", "before": "folder", "after": None}],
         "nonsense",
     ],
     ids=str,
@@ -178,7 +193,8 @@ def link(path, target):
 def test_a_patch_cannot_leave_the_workspace(workspace, executor, tmp_path, steps):
     (outside := tmp_path / "outside").mkdir()
     (workspace / "out").symlink_to("../outside")
-    before = tree_of(workspace)
+    (outside / "empty").touch()
+    before, around = tree_of(workspace), tree_of(outside)
     text = msgspec.json.encode({"steps": steps}).replace(b"{outside}", bytes(outside))
 
     with pytest.raises(Refused):
@@ -186,7 +202,7 @@ def test_a_patch_cannot_leave_the_workspace(workspace, executor, tmp_path, steps
 
     assert (tree_of(workspace), tree_of(outside), (tmp_path / "made").exists()) == (
         before,
-        {},
+        around,
         False,
     )
 
@@ -227,9 +243,8 @@ def test_edits_give_the_new_content_and_stay_small(tmp_path):
         (tmp_path / "new/f").write_bytes(b"".join(new))
         versions = (version_of(tmp_path / folder / "f") for folder in ("old", "new"))
 
-        sent = msgspec.json.encode(
-            step_for(Difference("f", *versions), tmp_path / "old", tmp_path / "new")
-        )
+        edits = list(edits_between(b"".join(old), b"".join(new)))
+        sent = msgspec.json.encode(Step("f", *versions, edits))
 
         assert edited(msgspec.json.decode(sent, type=Step), b"".join(old)) == b"".join(new)
         assert len(sent) < 25_000

@@ -113,7 +113,7 @@ async def test_a_command_that_tries_to_leave_or_is_cut_off_is_undone(ledger, fil
     ("command", "check"),
     [
         ("echo planted-secret > leak", "secret"),
-        ("seq 100000 > big", "size"),
+        ("truncate -s 257M big", "size"),
         ("ln -s / l", "patch"),
     ],
 )
