@@ -52,11 +52,8 @@ class Files:
         self.patch: Patch | None = None
         # Once this is set, a worker may need the patch's bundle, so closing leaves it.
         self.may_be_promoted = False
-        self._workspace, self._ledger, self._checks = (
-            workspace,
-            issuer.logbook.ledger,
-            issuer.checks,
-        )
+        self._workspace = workspace
+        self._ledger, self._checks = issuer.logbook.ledger, issuer.checks
         self._offer: Offer | None = None
         self._kept: list[Difference] = []
         self._perform_in_branch, self._add_step = perform, add_step

@@ -103,11 +103,8 @@ class PatchExecutor:
         transaction.run(moves, NewContent(patch, self._workspace, content))
 
     def _release_bundle(self, call: Call) -> None:
-        with suppress(Refused):
-            if "bundle" in (call.arguments or ()) and isinstance(
-                patch := _parsed(call.arguments), Bundled
-            ):
-                self.bundles.path_of(patch).unlink(missing_ok=True)
+        with suppress(msgspec.ValidationError):
+            self.bundles.path_of(msgspec.convert(call.arguments, Bundled)).unlink(missing_ok=True)
 
     def _once(self, id: str, run: Callable[[Transaction], None]) -> Entry:
         with self._recovered():

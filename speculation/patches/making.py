@@ -107,7 +107,7 @@ class Proposal:
 
 
 def _sources(sandbox: Sandbox, kept: list[Difference], sizes: dict[str, int]) -> dict[str, str]:
-    """Files that have new content already, by its digest: one that changes, or one that was read."""
+    """By digest, a file that has the new content already, among those changed or read."""
     sources = {digest_of(each.before): each.path for each in kept if is_file(each.before)}
     wanted = {size for digest, size in sizes.items() if digest not in sources}
     changed = {each.path for each in kept}

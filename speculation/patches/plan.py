@@ -55,6 +55,10 @@ def write_record(
     return content_in(folder / _RECORD, sizes)
 
 
+def remove_record(folder: Path) -> None:
+    (folder / _RECORD).unlink()
+
+
 class Record:
     """What a transaction wrote in its folder. It has no moves if nothing was begun."""
 

@@ -13,7 +13,7 @@ from speculation.file_memory import MISSING, FileMemory, Found
 from speculation.file_metadata import ACL, DEFAULT_ACL, SET_ID, Metadata, labels_of
 from speculation.file_state import FOLDER, digest_of, is_file, mode_of
 from speculation.patches.pack import Content, chunks_of, verified
-from speculation.patches.plan import Move, Record, State, write_record
+from speculation.patches.plan import Move, Record, State, remove_record, write_record
 from speculation.patches.writer import Writer
 from speculation.sandbox.overlay import TOP
 
@@ -40,7 +40,11 @@ class Transaction:
         files = {digest_of(m.before.version): m.path for m in moves if is_file(m.before.version)}
         sizes = {digest: found[path].size for digest, path in files.items()}
         old_content = write_record(self._journal, moves, sizes, self._chunks(files))
-        self._check(moves)  # The journal took time to write.
+        try:
+            self._check(moves)  # The journal took time to write.
+        except Refused:
+            remove_record(self._journal)  # A rollback would take that other change for ours.
+            raise
         self._writer.make(moves, lambda d: old_content(d) if d in sizes else new_content(d))
 
     def roll_back(self) -> None:
@@ -78,9 +82,10 @@ class Transaction:
         """These are opened for a moment. As moves, they get their modes back after a crash."""
         for path in found.keys() - {move.path for move in moves}:
             metadata = found[path].metadata
-            if found[path].version == FOLDER and metadata and not metadata.mode & stat.S_IWUSR:
-                if (self._workspace / path).lstat().st_uid == os.geteuid():
-                    yield Move(path, State(FOLDER), State(FOLDER, metadata))
+            if found[path].version != FOLDER or not metadata or metadata.mode & stat.S_IWUSR:
+                continue
+            if (self._workspace / path).lstat().st_uid == os.geteuid():
+                yield Move(path, State(FOLDER), State(FOLDER, metadata))
 
     def _completed(self, moves: list[Move], found: dict[str, Found]) -> list[Move]:
         """The moves, with all that is needed to put each path back, and with what an edit keeps."""

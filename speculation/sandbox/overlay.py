@@ -149,7 +149,7 @@ def in_tree_order(path: str) -> list[str]:
 
 
 def _with_twins(found: list[Difference], groups: list[list[str]]) -> list[Difference]:
-    changed, twins = {each.path for each in found}, {}
+    changed, twins = {each.path for each in found}, dict[str, str]()
     for names in groups:
         first, *others = sorted(names, key=lambda name: (name in changed, name))
         twins |= dict.fromkeys(others, first)

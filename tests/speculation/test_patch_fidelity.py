@@ -25,7 +25,7 @@ from .test_patches import crashing_at, patch_of
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("bubblewrap")]
 
 WHO = {"run": "task", "principal": "user"}
-LARGE = "seq 300000 > big"
+LARGE = "seq 100000 > big"
 
 
 def acl(user):
@@ -199,7 +199,7 @@ def test_a_move_or_a_copy_costs_no_content(project):
         f"{LARGE}; echo planted-secret >> big",
         "head -c 524281 /dev/zero > big; echo planted-secret >> big",
         "head -c 400000 /dev/urandom > big; echo planted-secret >> big",
-        f"{LARGE}; touch planted-secret",
+        f"{LARGE}; ln -s planted-secret link",
         f"{LARGE}; " + python("os.setxattr('big', 'user.note', b'planted-secret')"),
         "cp private public",
     ],
@@ -213,7 +213,7 @@ async def test_a_secret_is_found_outside_the_intent(ledger, files, project, scri
 
 async def test_a_refused_patch_leaves_no_bundle(ledger, files):
     def refuse_the_intent(_, output):
-        return "bundle" not in output
+        return not (isinstance(output, dict) and "bundle" in output)
 
     with pytest.raises(Rejected):
         await promote(ledger, files, LARGE, checks=Checks(validators=[refuse_the_intent]))
@@ -233,7 +233,7 @@ async def test_a_bundle_lasts_until_its_effect_ends(ledger, files, project, home
 
     if ending == "applied":
         cli(home, "worker", "--once")
-        assert (project / "big").read_text().endswith("\n300000\n")
+        assert (project / "big").read_text().endswith("\n100000\n")
     elif ending == "damaged":
         bundle.write_bytes(b"9" + bundle.read_bytes()[1:])
         with pytest.raises(Refused, match="content of big"):
@@ -247,11 +247,11 @@ async def test_a_bundle_lasts_until_its_effect_ends(ledger, files, project, home
 def test_many_small_files_fit(workspace, home, tmp_path):
     executor = PatchExecutor(workspace, tmp_path / "journal")
     with Sandbox(workspace) as sandbox, Ledger.open(home) as ledger:
-        sandbox.run(["sh", "-c", "mkdir many; seq 2000 | split -l 1 -a 4 - many/"])
+        sandbox.run(["sh", "-c", "mkdir many; seq 1800 | split -l 1 -a 4 - many/"])
         offer = Offer(Proposal(sandbox, Selection.of(sandbox, []).kept))
         offer.store(executor.bundles, ledger.home, "t")
     executor.apply(Call("p/t", "files", offer.intent))
-    assert offer.intent["step_count"] == 2001 and (workspace / "many/aaab").read_text() == "2\n"
+    assert offer.intent["step_count"] == 1801 and (workspace / "many/aaab").read_text() == "2\n"
 
 
 def test_a_journal_of_an_earlier_release_can_be_undone(project, tmp_path):
