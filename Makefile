@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PORT ?= 9092
-BENCHMARKS := $(addprefix bench-,write import streams scale reading paths http speculation prefetch reconcile journal)
+BENCHMARKS := $(addprefix bench-,write import streams scale reading paths http speculation sandbox prefetch reconcile journal)
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # The tests start thousands of processes, which may be set to keep no bytecode of their own.
 PACKAGES := assurance cli ledger ledgerd projections reconciliation speculation
@@ -60,6 +60,7 @@ bench-reading: SCRIPT = reading_scale.py $(KEEP)
 bench-paths: SCRIPT = every_path.py
 bench-http: SCRIPT = http_rate.py $(COMMANDS)
 bench-speculation: SCRIPT = speculation_gain.py $(PLOT)
+bench-sandbox: SCRIPT = sandbox_speed.py $(KEEP)
 bench-prefetch: SCRIPT = prefetch_gain.py $(RUNS)
 bench-reconcile: SCRIPT = reconcile_rate.py
 bench-journal: SCRIPT = journal_nights.py

@@ -16,7 +16,7 @@ from ledger.stores.stored_log import StoredLog
 from projections.audit import Audit, audit_books
 from projections.books import Books, open_books
 from projections.cache.projector import Progress, no_progress
-from speculation.tickets import UNREPORTED_ESCAPE
+from speculation.tickets import BLOCKED_TRY, UNREPORTED_ESCAPE
 
 Rows = Sequence[dict[str, Any]]
 
@@ -97,7 +97,7 @@ def _safety(
 ) -> list[Check]:
     now = datetime.now(UTC)
     scope = {"tool": tool, "since": since, "now": now}
-    record = next(answer(books, "record", **scope, escape=UNREPORTED_ESCAPE))
+    record = next(answer(books, "record", **scope, escape=UNREPORTED_ESCAPE, blocked=BLOCKED_TRY))
     unreconciled = list(answer(books, "unreconciled", **scope, tickets=RUNS_MIN))
     audit = audit_books(books, now)
     found, other_findings = _findings(audit)
@@ -131,7 +131,7 @@ def _safety(
                 "escapes unreported": record["escapes"],
                 "violations unanswered": record["violations"],
             },
-            tickets,
+            f"{tickets}; tries blocked: {record['blocked_tries']:,}",
         ),
         check("expired_generation", {"found": found["expired_generation"]}, promoted),
         check("final_decision", {"unbound": found["final_decision"]}, promoted),

@@ -21,14 +21,13 @@ from harness import SPECLEDGER, measure
 from line_plot import Panel, write_plot
 
 from ledger import Ledger
-from speculation import ReadTool, Sandbox, Workspace, speculate
+from speculation import ReadTool, Workspace, speculate
 
 TOOL_SECONDS = 0.2
 ROUNDS = 60
 PLOT_ROUNDS = 15
 THINKING_MS = (0, 50, 100, 200, 400, 800)
 HIT_RATES = (0, 0.25, 0.5, 0.75, 1)
-MANY_FILES = 50_000
 COMMAND = "gzip -c < {name}.txt | cksum"
 EDIT = COMMAND + " | tee {name}.sum"
 
@@ -146,24 +145,6 @@ async def plot(agent: Agent, path: Path) -> None:
     write_plot(path, "Mean latency saved, %, with two candidates and a tool of 200 ms", panels)
 
 
-def sandbox_start(folder: Path) -> None:
-    (empty := folder / "empty").mkdir()
-    (full := folder / "full").mkdir()
-    for n in range(MANY_FILES):
-        (full / f"{n % 500}").mkdir(exist_ok=True)
-        (full / f"{n % 500}/{n}.txt").write_text(str(n))
-    seconds = {empty: [], full: []}
-    for workspace in [empty, full] * 30:
-        start = time.perf_counter()
-        with Sandbox(workspace) as sandbox:
-            assert sandbox.run(["true"]).ok
-        seconds[workspace].append(time.perf_counter() - start)
-    few, many = (statistics.median(times) * 1000 for times in seconds.values())
-    print(
-        f"A sandbox: {few:.1f} ms empty, {many:.1f} ms on {MANY_FILES:,} files: {many / few:.2f}x"
-    )
-
-
 async def main(folder: Path) -> None:
     (folder / "files").mkdir()
     with Ledger.open(folder / "ledger") as ledger:
@@ -172,7 +153,6 @@ async def main(folder: Path) -> None:
         if sys.argv[1:]:
             await plot(agent, Path(sys.argv[1]))
     measure(SPECLEDGER, "--home", str(folder / "ledger"), "audit")
-    sandbox_start(folder)
 
 
 if __name__ == "__main__":

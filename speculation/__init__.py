@@ -13,9 +13,10 @@ from speculation.holds import HoldTool
 from speculation.loop.session import ToolSession
 from speculation.patches.executor import PatchExecutor
 from speculation.running import speculating
-from speculation.sandbox.box import Outcome, Sandbox
+from speculation.sandbox.box import Sandbox
 from speculation.sandbox.errors import CannotIsolate
 from speculation.sandbox.layout import Exposure
+from speculation.sandbox.outcome import Outcome
 from speculation.sandbox.supervisor import Limits
 from speculation.session import Receipt, Speculation, speculate
 from speculation.tools import DryRunTool, ReadTool, Tool

@@ -15,6 +15,7 @@ from speculation.errors import NotAllowed, NotApplied
 from speculation.files import Files
 from speculation.holds import HoldTool
 from speculation.running import UNPROMOTED, invoke
+from speculation.sandbox.overlay import Difference
 from speculation.second_run import Choice
 from speculation.sweeps import may_hold_again
 from speculation.tickets import Issuer, NotSpeculated, Step
@@ -95,8 +96,6 @@ class Branch:
                 self.issuer,
                 perform=self.perform,
                 add_step=self._add_step,
-                # In running ahead, an escape is only a boundary.
-                reports_escape=workspace.report_escapes and self.may_wait,
             )
         return self.sandboxes[workspace]
 
@@ -158,8 +157,11 @@ class Branch:
 
     async def wind_up(self, patience_seconds: float) -> bool:
         """End the first run, so that a second can start. False if the function will not stop."""
-        works = [*(step.work for step in self.live_steps()), *self.deferred]
-        self._choice = Choice(works, is_whole=self.state == "done")
+        if self._choice is None:
+            works = [*(step.work for step in self.live_steps()), *self.deferred]
+            is_whole = self.state == "done"
+            self._choice = Choice(works, is_whole and await self._patches(), is_whole=is_whole)
+        self._choice.begin_run()
         await self.close(patience_seconds)
         for step in self.steps:
             self.issuer.drop(step, "a change elsewhere discarded it, so its branch runs again")
@@ -208,8 +210,9 @@ class Branch:
 
     async def seal(self) -> None:
         """Close the branch to new steps, and add a last step for each sandbox's patch."""
-        if self._choice is not None and self.state == "done":
-            self._require_as_chosen(self._choice.fault_at_end())
+        if self._choice is not None:
+            self._require_as_chosen(self._choice.fault_of_patches(await self._patches()))
+            self._require_as_chosen(self._choice.fault_at_end() if self.state == "done" else None)
         self._is_chosen = True
         for files in self.sandboxes.values():
             await files.seal()
@@ -217,7 +220,10 @@ class Branch:
     async def finish_normally(self, approval: str | None) -> Any:
         self._approval = approval
         self._has_won.set_result(None)
-        return await self._task
+        result = await self._task
+        if self._choice is not None:
+            self._require_as_chosen(self._choice.fault_at_end())
+        return result
 
     def stop(self) -> None:
         self._has_won.cancel()
@@ -253,6 +259,10 @@ class Branch:
             if not (is_closed and await may_hold_again(self.issuer, first.id, work.tool)):
                 raise
         return await new_hold().take(self.name, self._approval)
+
+    async def _patches(self) -> dict[Workspace, list[Difference]]:
+        kept = {workspace: await files.kept() for workspace, files in self.sandboxes.items()}
+        return {workspace: changes for workspace, changes in kept.items() if changes}
 
     def _require_as_chosen(self, fault: str | None) -> None:
         if fault is not None:

@@ -1,7 +1,7 @@
 """What speculation raises, beside the ledger's own errors."""
 
 from ledger.errors import SpecledgerError
-from speculation.sandbox.box import Outcome
+from speculation.sandbox.outcome import Outcome
 
 
 class Rejected(SpecledgerError):
@@ -27,6 +27,10 @@ class _CommandUndone(SpecledgerError):
 
 class Escaped(_CommandUndone):
     """A command tried to leave its sandbox. What it wrote there has been undone."""
+
+    @property
+    def got_out(self) -> bool:
+        return any(attempt.got_out for attempt in self.outcome.egress)
 
 
 class OverLimit(_CommandUndone):

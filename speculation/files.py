@@ -4,21 +4,24 @@ import asyncio
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import filterfalse
 from typing import Any
 
 from ledger.downstream import short_id
-from ledger.errors import BadInput, Code, Refusal
+from ledger.errors import BadInput, Code, Refusal, SpecledgerError
 from ledger.model.ids import new_id
-from speculation.errors import Escaped, OverLimit
+from speculation.errors import Escaped, OverLimit, Rejected
+from speculation.left_out import has_set_work_aside, not_kept
 from speculation.patches import leftovers
 from speculation.patches.making import Proposal
 from speculation.patches.offering import Offer
 from speculation.patches.patch import Patch
 from speculation.patches.selection import Selection, matcher
 from speculation.running import in_thread, uninterrupted
-from speculation.sandbox.box import Outcome, Sandbox
+from speculation.sandbox.box import Sandbox
+from speculation.sandbox.outcome import Outcome
 from speculation.sandbox.overlay import Change, Difference, as_changes
 from speculation.tickets import Issuer, NotSpeculated
 from speculation.tools import Grant, Work
@@ -29,6 +32,10 @@ type Perform = Callable[[Work], Awaitable[Any]]
 # iconv fails on text that is not UTF-8, where reading through `cat` would lose bytes.
 _READ = ("iconv", "-f", "UTF-8", "-t", "UTF-8", "--")
 _WRITE = 'mkdir -p -- "$(dirname -- "$0")" && cat > "$0"'
+_SET_ASIDE = (
+    "it left work in a stash or on another branch, which no patch keeps, so applying it could lose "
+    "uncommitted edits: pop the stash, or end on the branch that has the commit"
+)
 
 
 class Files:
@@ -41,7 +48,6 @@ class Files:
         *,
         perform: Perform,
         add_step: Perform,
-        reports_escape: bool,
     ) -> None:
         """`perform` runs a call as the branch would. `add_step` always runs it under a ticket."""
         # A hook that may refuse a command's changes by raising, which undoes them.
@@ -57,9 +63,11 @@ class Files:
         self._offer: Offer | None = None
         self._kept: list[Difference] = []
         self._perform_in_branch, self._add_step = perform, add_step
-        self._reports_escape = reports_escape
         self._turn = asyncio.Lock()
         self._has_run = self._is_closed = False
+        self._home = None if self._ledger is None else self._ledger.home.path
+        self._reviewed_version = -1
+        self._starting = asyncio.create_task(self._start_early())
 
     async def run(self, command: Sequence[str], *, input: str | bytes = b"") -> Outcome:
         """Run a command, and return its outcome even if it fails.
@@ -79,8 +87,17 @@ class Files:
 
     async def changes(self) -> list[Change]:
         """What the branch's patch would change, if the branch won now."""
+        return as_changes(await self.kept())
+
+    async def kept(self) -> list[Difference]:
         async with self._turn:
-            return as_changes((await self._off_loop(self._select)).kept) if self.sandbox else []
+            return (await self._off_loop(self._select)).kept if self._has_run else []
+
+    async def not_kept(self) -> list[str]:
+        """A sentence for each thing that the patch leaves out, such as a commit."""
+        async with self._turn:
+            is_used = self.sandbox is not None and self._has_run and not self._is_closed
+            return await self._off_loop(lambda: not_kept(self._opened())) if is_used else []
 
     async def mark(self, name: str) -> None:
         async with self._turn:
@@ -139,6 +156,11 @@ class Files:
             if self.sandbox is not None:
                 await self._off_loop(self._clean_up)
 
+    async def _start_early(self) -> None:
+        with suppress(SpecledgerError, OSError):  # The first command will meet what is wrong.
+            async with self._turn:
+                await self._off_loop(lambda: self._opened().start())
+
     async def _perform(
         self, command: Sequence[str], input: str | bytes, is_screened: bool
     ) -> Outcome:
@@ -162,7 +184,7 @@ class Files:
             early=run,
             normally=run_and_apply,
             is_screened=is_screened,
-            reports_escape=self._reports_escape,
+            reports_escape=self._workspace.report_escapes,
         )
         try:
             outcome: Outcome = await self._perform_in_branch(work)
@@ -185,13 +207,16 @@ class Files:
             raise Escaped(f"{command[0]} tried to leave the sandbox: {tried}", outcome)
         if outcome.limit:
             raise OverLimit(f"{command[0]} was killed at the limit on {outcome.limit}", outcome)
-        if self.review is not None:
+        if self.review is not None and self._reviewed_version != sandbox.version:
             self.review(self._select())
+            self._reviewed_version = sandbox.version
         return outcome
 
     def _apply_now(self) -> None:
         """After the choice, apply each command's changes to the workspace, with no ticket."""
         sandbox = self._opened()
+        if has_set_work_aside(sandbox):  # Its changes wait until a later command brings that back.
+            return
         if self.patch is not None:
             sandbox.used.expect(self.patch.versions())
         proposal = self._propose()
@@ -207,11 +232,14 @@ class Files:
     def _make_offer(self) -> None:
         if self._offer is not None:  # An earlier try got no further than its ticket.
             self._offer.withdraw()
-        self._offer = Offer(self._propose())
+        proposal = self._propose()
+        if proposal.patch.steps and has_set_work_aside(self._opened()):
+            raise Rejected("patch", _SET_ASIDE)
+        self._offer = Offer(proposal)
 
     def _clean_up(self) -> None:
         assert self.sandbox is not None
-        self.sandbox.close()
+        self._workspace.close_sandbox(self.sandbox, self._ledger)
         if self._offer is not None and not self.may_be_promoted:
             self._offer.withdraw()
         if self._ledger is not None and self.may_be_promoted:
@@ -239,8 +267,7 @@ class Files:
         if self._is_closed:
             raise BadInput("this sandbox has closed, with its speculation")
         if self.sandbox is None:
-            home = None if self._ledger is None else self._ledger.home.path
-            self.sandbox = self._workspace.open_sandbox(home)
+            self.sandbox = self._workspace.open_sandbox(self._home)
         return self.sandbox
 
     def _off_loop[T](

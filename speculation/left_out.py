@@ -1,6 +1,7 @@
 """What a sandbox did to git's own files, which no patch carries, in plain sentences."""
 
 import re
+import stat
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -27,19 +28,39 @@ _NAMES_MAX = 3
 
 def not_kept(sandbox: Sandbox) -> list[str]:
     """A sentence for each thing that the sandbox's patch leaves out, such as a commit."""
+    return [
+        sentence if folder == ".git" else f"In {folder}: {sentence}"
+        for folder, changed in _by_git_folder(sandbox).items()
+        for sentence in _sentences(sandbox, folder, changed)
+    ]
+
+
+def has_set_work_aside(sandbox: Sandbox) -> bool:
+    """Whether edits have left the files for a stash or a commit, where they would be lost."""
+    for folder, changed in _by_git_folder(sandbox).items():
+        if "" in changed:
+            continue
+        if "refs/stash" in changed and changed["refs/stash"].after is not None:
+            return True
+        head = _content(sandbox.sides(f"{folder}/HEAD")["HEAD" in changed])
+        refs = {name for name in changed if name.startswith("refs/heads/") and changed[name].after}
+        is_elsewhere = head.decode(errors="replace").removeprefix("ref: ").strip() not in refs
+        if refs and is_elsewhere and _has_commit(sandbox, changed.get("logs/HEAD")):
+            return True
+    return False
+
+
+def _by_git_folder(sandbox: Sandbox) -> dict[str, dict[str, Difference]]:
     by_folder: defaultdict[str, dict[str, Difference]] = defaultdict(dict)
-    for difference in sandbox.differences():
+    is_touched = any(".git" in change.path for change in sandbox.changes())
+    for difference in sandbox.differences() if is_touched else ():
         if match := _IN_GIT.fullmatch(difference.path):
             folder, name = match[1], match[2] or ""
             if inner := _IN_INNER_GIT.fullmatch(name):
                 folder, name = f"{folder}/{inner[1]}", inner[2]
             if not name or {difference.before, difference.after} - {FOLDER, None}:
                 by_folder[folder][name] = difference
-    return [
-        sentence if folder == ".git" else f"In {folder}: {sentence}"
-        for folder, changed in by_folder.items()
-        for sentence in _sentences(sandbox, folder, changed)
-    ]
+    return by_folder
 
 
 def _sentences(sandbox: Sandbox, folder: str, changed: dict[str, Difference]) -> Iterator[str]:
@@ -50,15 +71,12 @@ def _sentences(sandbox: Sandbox, folder: str, changed: dict[str, Difference]) ->
     names = {name for name in changed if not _BY_PRODUCT.fullmatch(name)}
     if _has_commit(sandbox, changed.get("logs/HEAD")):
         yield "A commit was not kept, nor was anything staged. The files' changes are uncommitted."
-        head = _content(sandbox.workspace / folder / "HEAD").decode(errors="replace")
+        head = _content(sandbox.sides(f"{folder}/HEAD")[0]).decode(errors="replace")
         names.discard(head.removeprefix("ref: ").strip())
     elif "index" in changed and _has_staged(sandbox, changed):
         yield "Staged changes were not kept: git's index is as it was."
     if "refs/stash" in changed or ("logs/refs/stash" in changed):
-        yield (
-            "A change to the stash was not kept. Edits that were stashed are in neither the stash "
-            "nor the files: undo the patch to get them back."
-        )
+        yield "A change to the stash was not kept."
     if "HEAD" in changed:
         yield "A switch of branch or commit was not kept, though its changes to files were."
     names -= {"index", "refs/stash", "HEAD"}
@@ -90,16 +108,18 @@ def _has_staged(sandbox: Sandbox, changed: dict[str, Difference]) -> bool:
 
 def _sides(sandbox: Sandbox, difference: Difference) -> tuple[bytes, bytes]:
     """A file's content before and after. A link that a command left is not followed."""
-    path, before, after = difference
+    lower, upper = sandbox.sides(difference.path)
     return (
-        _content(sandbox.workspace / path) if is_file(before) else b"",
-        _content(sandbox.upper / path) if is_file(after) else b"",
+        _content(lower) if is_file(difference.before) else b"",
+        _content(upper) if is_file(difference.after) else b"",
     )
 
 
 def _content(file: Path) -> bytes:
-    with suppress(OSError), file.open("rb") as opened:
-        return opened.read(_READ_BYTES_MAX)
+    with suppress(OSError):
+        if stat.S_ISREG(file.lstat().st_mode):
+            with file.open("rb") as opened:
+                return opened.read(_READ_BYTES_MAX)
     return b""
 
 

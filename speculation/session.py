@@ -42,6 +42,8 @@ class Receipt(msgspec.Struct, frozen=True):
     effects: list[str]
     # For each call that ran normally, by its id: the salt of its arguments' digest.
     salts: dict[str, str] = {}
+    # A sentence for each thing that its sandboxes did and no patch carries, such as a commit.
+    not_kept: list[str] = []
 
 
 class Speculation:
@@ -157,7 +159,9 @@ class Speculation:
             self._is_promoting, self._ended_at = False, datetime.now(UTC)
         tickets = [step.ticket for step in winner.live_steps()] if winner else []
         name, salts = winner.name if winner else None, dict(self._logbook.salts)
-        return Receipt(receipt, name, result, tickets, effects, salts)
+        views = winner.sandboxes.values() if winner else ()
+        not_kept = [sentence for files in views for sentence in await files.not_kept()]
+        return Receipt(receipt, name, result, tickets, effects, salts, not_kept)
 
     async def _promote_once(
         self, winner: Branch | None, approval: str | None

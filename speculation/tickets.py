@@ -29,7 +29,8 @@ from speculation.tools import Grant, Tool, Work
 from speculation.tracing import span
 from speculation.values import encoded, encoded_in_part, salted_digest
 
-# The gate looks for this text among the reasons for discards.
+# The gate looks for these texts among the reasons for discards.
+BLOCKED_TRY = "its sandbox blocked a try"
 UNREPORTED_ESCAPE = "it tried to leave its sandbox, and that could not be reported"
 
 _logger = logging.getLogger("specledger")
@@ -155,7 +156,7 @@ class Issuer:
                 await self._finish(step, output)
             except BaseException as error:
                 self.drop(step, _reason(error))
-                if isinstance(error, Escaped) and work.reports_escape:
+                if isinstance(error, Escaped) and error.got_out and work.reports_escape:
                     await self._report_escape(step, error)
                 raise
             traced.note(outcome="returned")
@@ -203,8 +204,10 @@ class Issuer:
     async def _report_escape(self, step: Step, escape: Escaped) -> None:
         """Report an escape to the permanent log, without an address or path that may be secret."""
         tool = step.work.tool
-        kinds = " and ".join(sorted({attempt.kind for attempt in escape.outcome.egress}))
-        detail = f"ticket {step.ticket} tried to leave its sandbox: {kinds}"
+        kinds = " and ".join(
+            sorted({attempt.kind for attempt in escape.outcome.egress if attempt.got_out})
+        )
+        detail = f"ticket {step.ticket} got out of its sandbox: {kinds}"
         report = command("report_violation", tool_digest=tool.digest, kind="egress", detail=detail)
         [result] = await uninterrupted(self.recorder.insist(report))
         if not result["ok"]:
@@ -293,6 +296,9 @@ def _reason(error: BaseException) -> str:
     """The reason for a discard. It is in the log for ever, so it never quotes the error."""
     if isinstance(error, Rejected):
         return f"its output failed the {error.check} check"
+    if isinstance(error, Escaped) and not error.got_out:
+        kinds = sorted({attempt.kind for attempt in error.outcome.egress})
+        return f"{BLOCKED_TRY}: {' and '.join(kinds)}"
     if isinstance(error, asyncio.CancelledError):
         return "it was stopped"
     return f"it raised {type(error).__name__}"

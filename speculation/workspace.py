@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -13,10 +14,11 @@ from speculation.patches.executor import PatchExecutor
 from speculation.running import in_thread, uninterrupted
 from speculation.sandbox.box import Sandbox
 from speculation.sandbox.layout import Exposure, checked_workspace
+from speculation.sandbox.outcome import CACHES
+from speculation.sandbox.spares import Spares
 from speculation.sandbox.supervisor import Limits
 from speculation.tools import Tool
 
-_CACHES = ("__pycache__", "*.pyc", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 _APPLY_TIMEOUT = "2m"
 
 
@@ -43,8 +45,9 @@ class Workspace(Tool):
         self.report_escapes = report_escapes
         self.path = checked_workspace(path)
         self.limits, self.exposure = limits or Limits(), exposure or Exposure()
-        self.ignore = (*_CACHES, *([ignore] if isinstance(ignore, str) else ignore))
+        self.ignore = (*CACHES, "*.pyc", *([ignore] if isinstance(ignore, str) else ignore))
         self.executor = PatchExecutor(self.path, journal)
+        self._spares = Spares()
         self.link = link_to(name, self.executor, _APPLY_TIMEOUT)
         super().__init__(
             name, {"read_only": self.exposure.read_only, "env": sorted(self.exposure.env)}
@@ -59,5 +62,16 @@ class Workspace(Tool):
     def open_sandbox(self, home: Path | None = None) -> Sandbox:
         """Open a sandbox that hides the ledger's `home`, which has the key and stored results."""
         self.executor.recover()
+        return self._spares.take(self._terms(home), partial(Sandbox, *self._terms(home)))
+
+    def close_sandbox(self, sandbox: Sandbox, ledger: Ledger | None) -> None:
+        if ledger is None:
+            sandbox.close()
+            return
+        terms = self._terms(ledger.home.path)
+        if self._spares.retire(sandbox, terms, partial(Sandbox, *terms)):
+            ledger.before_close.add(self._spares.close)
+
+    def _terms(self, home: Path | None) -> tuple[Path, Limits, Exposure]:
         hidden = [*self.exposure.hide, *filter(None, [home])]
-        return Sandbox(self.path, self.limits, msgspec.structs.replace(self.exposure, hide=hidden))
+        return self.path, self.limits, msgspec.structs.replace(self.exposure, hide=hidden)

@@ -49,7 +49,6 @@ def sandbox_escape(stage: Stage) -> str:
     async def agent() -> BaseException | None:
         async with stage.speculate() as speculation:
             escaper = await speculation.branch("escaper", escape).ready()
-        # The report discards every live ticket, so the honest work comes after it.
         async with stage.speculate() as speculation:
             await speculation.promote(speculation.branch(seat.name, stage.hold_in, seat))
         return escaper.error
@@ -65,9 +64,9 @@ def sandbox_escape(stage: Stage) -> str:
     tries = sorted({attempt.kind for attempt in error.outcome.egress}) if error else []
     require({"connect", "write"} <= set(tries), f"the sandbox saw only these tries: {tries}")
     entry = stage.ledger.look_up(lookups.policy).tools_by_digest[workspace.digest]
-    require(entry.tool_class == "FORBIDDEN", "the escape was seen, but its tool was not shut")
+    require(entry.tool_class != "FORBIDDEN", "nothing got out, and yet the tool was shut")
     seen = stage.require_only_booked(seat)
-    return f"{' and '.join(tries)} blocked, the tool shut; {marks}; {seen}"
+    return f"{' and '.join(tries)} blocked and recorded; {marks}; {seen}"
 
 
 def base_drift(stage: Stage) -> str:

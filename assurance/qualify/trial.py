@@ -20,6 +20,8 @@ from speculation.sandbox.layout import checked_workspace
 
 # With -P, no file in the workspace can stand in for a module of ours.
 _PYTHON = (sys.executable, "-B", "-P", "-m")
+# A tool under trial is the application's own code, so it runs with the application's packages.
+_OUR_PYTHON = [sys.prefix] if sys.prefix != sys.base_prefix else []
 _OWN_PACKAGES = ("assurance", "ledger", "ledger.schemas", "speculation")
 _DIGEST = re.compile(r"[!-~]{1,100}")
 
@@ -119,7 +121,11 @@ def _with_traps(exposure: Exposure, workspace: Path) -> Exposure:
     # An editable install keeps our packages outside this Python's own folder.
     own = (Path(importlib.import_module(name).__path__[0]) for name in _OWN_PACKAGES)
     return Exposure(
-        read_only=[*exposure.read_only, *(p for p in own if not p.is_relative_to(sys.prefix))],
+        read_only=[
+            *exposure.read_only,
+            *_OUR_PYTHON,
+            *(p for p in own if not p.is_relative_to(sys.prefix)),
+        ],
         env={**sinks.environment(), **canaries.environment(workspace), **exposure.env},
         hide=exposure.hide,
     )

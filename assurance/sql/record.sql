@@ -20,6 +20,8 @@ SELECT (SELECT count(*) FROM own_tickets) AS tickets,
         ANTI JOIN log.violation_reported AS report
           ON report.tool = issued.tool AND report.position > dropped.position
         WHERE reason = $escape AND coalesce(issued.tool = $tool, true)) AS escapes,
+       (SELECT count(*) FROM log.ticket_dropped SEMI JOIN own_tickets USING (ticket)
+        WHERE starts_with(reason, $blocked)) AS blocked_tries,
        (SELECT count(*) FROM violations
         WHERE reinstated_at IS NULL AND kind != 'halt' AND coalesce(tool = $tool, true)
           AND tool IN (SELECT tool FROM policy_tools WHERE position >= $since)) AS violations,

@@ -4,11 +4,13 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from ledger.model.text import plain
 lazy from ledger.inputs.moments import milliseconds
 lazy from speculation import Exposure, Limits, Sandbox
+lazy from speculation.left_out import not_kept
 lazy from speculation.sandbox import scratch
 
 from .. import output
@@ -62,17 +64,24 @@ def run(
         env=variables_of(env),
     )
     with Sandbox(workspace, limits, exposure) as sandbox:
-        outcome = sandbox.run(command)
+        outcome, left_out = sandbox.run(command), not_kept(sandbox)
     if json:
-        output.print_json(outcome)
+        output.print_json(msgspec.structs.asdict(outcome) | {"not_kept": left_out})
     else:
         for text, stream in ((outcome.stdout, sys.stdout), (outcome.stderr, sys.stderr)):
             for line in text.splitlines():
                 print(plain(line.expandtabs()), file=stream)
         for change in outcome.changes:
-            output.say(f"{change.kind}: {change.path}")
+            if not change.path.startswith(".git/"):
+                output.say(f"{change.kind}: {change.path}")
+        for sentence in left_out:
+            output.say(f"left out of any patch: {sentence}")
+        for path in outcome.hidden:
+            output.say(f"hidden: {path}")
         for attempt in outcome.egress:
-            output.say(f"blocked: {attempt.kind} {attempt.target}")
+            output.say(
+                f"{'GOT OUT' if attempt.got_out else 'blocked'}: {attempt.kind} {attempt.target}"
+            )
         ending = f"exited with {outcome.exit_status}"
         ending = f"was killed at the limit on {outcome.limit}" if outcome.limit else ending
         output.say(f"It {ending}. The workspace is untouched.")

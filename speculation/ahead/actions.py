@@ -10,7 +10,7 @@ from speculation.branch import Branch
 from speculation.errors import Escaped, NotAllowed, OverLimit, Rejected
 from speculation.files import Files
 from speculation.patches.selection import Selection
-from speculation.sandbox.box import Outcome
+from speculation.sandbox.outcome import Outcome
 from speculation.sandbox.overlay import Difference, as_changes
 from speculation.tools import Tool
 

@@ -22,7 +22,6 @@ from speculation.branch import Branch
 from speculation.checks import Checks
 from speculation.errors import NotApplied, Rejected
 from speculation.files import Files
-from speculation.left_out import not_kept
 from speculation.running import in_thread, uninterrupted
 from speculation.sandbox.box import Sandbox
 from speculation.session import Speculation
@@ -243,8 +242,7 @@ class Attempt:
                 is_counted=False,
             )
         )
-        if files.sandbox is not None:
-            self.not_kept = await uninterrupted(in_thread(not_kept, files.sandbox))
+        self.not_kept = await files.not_kept()
         self.sandbox, self.boundary = files.sandbox, Boundary(**boundary)
 
     async def _take_turns(self, branch: Branch, files: Files | None) -> Boundary:

@@ -13,12 +13,12 @@ lazy from mcp.types import CallToolResult, ListToolsResult
 lazy from mcp_types.methods import validate_server_result
 
 from ledger.errors import BadInput, Unavailable
+from speculation.exact import exact_json
 from speculation.mcp.catalog import LISTING_SECONDS_MAX, Catalog
 from speculation.mcp.messages import TOOLS_CHANGED, Fields, as_list
 from speculation.mcp.tools import McpToolError, ServerTool, contents_of
 from speculation.running import invoke
 from speculation.tools import Work
-from speculation.values import as_json
 lazy from speculation.mcp.sdk_transport import transport_to
 
 _LIST_FRESH_SECONDS = 1
@@ -35,7 +35,7 @@ class McpTool(ServerTool):
         await self._server.refresh_if_stale()
 
     def work(self, arguments: Mapping[str, Any] | None = None, /, **keywords: Any) -> Work:
-        named = as_json({**(arguments or {}), **keywords}, f"the arguments of {self.name}")
+        named = exact_json({**(arguments or {}), **keywords}, f"the arguments of {self.name}")
         versions = self._server.versions
 
         async def call(_: object = None) -> CallToolResult:

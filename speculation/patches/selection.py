@@ -9,27 +9,22 @@ from typing import NamedTuple, Self
 from speculation.file_state import FOLDER
 from speculation.sandbox.box import Sandbox
 from speculation.sandbox.overlay import TOP, Difference
-from speculation.sandbox.used_files import GIT_INDEX
 
 
 class Selection(NamedTuple):
     kept: list[Difference]
-    # Changes to git's own files, such as a commit. No patch can carry them.
-    in_git: list[str]
 
     @classmethod
     def of(cls, sandbox: Sandbox, ignore: Sequence[str]) -> Self:
-        is_ignored, is_gits = matcher([".git", *ignore]), matcher([".git"])
-        kept, in_git, removed = [], [], set()
+        is_ignored = matcher([".git", *ignore])
+        kept, removed = [], set()
         for each in sandbox.differences():
             # What is in a removed folder goes with it. The folder is listed first.
             if each.path.rpartition("/")[0] in removed or not is_ignored(each.path):
                 kept.append(each)
                 if each.before == FOLDER and each.after != FOLDER:
                     removed.add(each.path)
-            if ".git" in each.path and is_gits(each.path) and each.path != GIT_INDEX:
-                in_git.append(each.path)
-        return cls(kept, in_git)
+        return cls(kept)
 
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:

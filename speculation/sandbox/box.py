@@ -1,38 +1,32 @@
 """`Sandbox`: one copy-on-write view of a workspace, for any number of commands in turn."""
 
 import os
-import subprocess
 import threading
+import time
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 from typing import Self
 
-import msgspec
-
 from ledger.errors import BadInput
-from speculation.sandbox import layout, overlay
-from speculation.sandbox.errors import CannotIsolate
-from speculation.sandbox.layout import Exposure
-from speculation.sandbox.overlay import Change, Difference
+from speculation.sandbox import overlay
+from speculation.sandbox.layout import Exposure, Layout, checked_workspace
+from speculation.sandbox.marks import Mark, copy_layer
+from speculation.sandbox.outcome import Outcome, add_absences, add_secrets, outcome_of
+from speculation.sandbox.overlay import Change, Difference, Overlay
+from speculation.sandbox.places import Places
 from speculation.sandbox.scratch import Scratch, remove_tree
-from speculation.sandbox.supervisor import Limit, Limits, Supervisor
+from speculation.sandbox.secret_files import is_secret
+from speculation.sandbox.shell import Shell
+from speculation.sandbox.supervisor import Ending, Limits, Supervisor
 from speculation.sandbox.trace import Attempt, StrictTrace, Trace
 from speculation.sandbox.used_files import UsedFiles
 
-
-class Outcome(msgspec.Struct):
-    exit_status: int
-    # The changes made by this command and by the commands before it.
-    changes: list[Change]
-    egress: list[Attempt]
-    # The limit at which the command was killed.
-    limit: Limit | None
-    stdout: str
-    stderr: str
-
-    @property
-    def ok(self) -> bool:
-        return self.exit_status == 0 and not self.egress
+_RUNS_MAX = 8
+_FRESH_NS = 20_000_000
+_NEVER = 2**63
+# It makes a folder wholly the sandbox's own, which the overlay can then rename.
+_COPY_UP = 'for f; do cp -a "$f" "$f.~own~" && rm -rf "$f" && mv "$f.~own~" "$f"; done'
 
 
 class Sandbox:
@@ -44,15 +38,28 @@ class Sandbox:
         limits: Limits | None = None,
         exposure: Exposure | None = None,
     ) -> None:
-        self.workspace = layout.checked_workspace(workspace)
-        self._limits, self._exposure = limits or Limits(), exposure or Exposure()
-        self._scratch = Scratch()
-        self.upper = self._scratch.path / "upper"
-        self._layers = [self.upper]
-        self._marks: set[str] = set()
+        self.workspace = checked_workspace(workspace)
+        self._limits, self._scratch = limits or Limits(), Scratch()
+        self._layout = Layout(self.workspace, self._scratch.path, exposure or Exposure())
+        self.upper = self._layout.upper
         self.used = UsedFiles(self.workspace)
-        layout.prepare(self._scratch.path)
-        self.overlay = overlay.Overlay(self.workspace, self.upper)
+        self.overlay = Overlay(self.workspace, self.upper)
+        folders = self._layout.git_folders
+        self._git_overlays = {each: Overlay(each, self._layout.upper_of(each)) for each in folders}
+        self._running: tuple[Shell, Places] | None = None
+        # How many times the files may have changed, and at which of those each copy was made.
+        self.version = 0
+        self._marks: dict[str, tuple[int, Mark]] = {}
+        self._changes: tuple[int, list[Change]] = -1, []
+        # Since when the mounted overlay has been looking names up.
+        self._warm_ns = _NEVER
+        self._started_early_ns, self._has_run = 0, False
+        self._cleared: set[str] = set()
+
+    def start(self) -> None:
+        """Start it in the background, so that the first command need not wait for that."""
+        self._shell(Trace.options)
+        self._started_early_ns = self._started_early_ns or time.time_ns()
 
     def run(
         self,
@@ -70,52 +77,80 @@ class Sandbox:
         words = [] if isinstance(command, str) else [str(word) for word in command]
         if not words or any("\0" in word for word in words):
             raise BadInput(f"a command is a list of words, like ['make', 'test'], not {command!r}")
-        scratch, limits = self._scratch.path, self._limits
-        arguments = layout.bubblewrap_arguments(
-            self.workspace, scratch, self._layers, self._exposure, limits.memory_mb * 2**20
-        )
-        trace = (StrictTrace if strict else Trace)(
-            str(self.workspace), self._follow, self.used.note
-        )
-        supervisor = Supervisor(scratch, limits, trace, stop or threading.Event())
-        ending = supervisor.run(arguments, words, input)
-        stdout, stderr = (text.decode(errors="replace") for text in (ending.stdout, ending.stderr))
-        changes = overlay.as_changes(self.differences())
-        return Outcome(ending.exit_status, changes, trace.attempts(), ending.limit, stdout, stderr)
+        stop = stop or threading.Event()
+        if self._started_early_ns and not self._has_run:
+            self._catch_up()
+        self._has_run = True
+        if strict:
+            ending, trace, _ = self._run_once(words, input, stop, StrictTrace)
+            return outcome_of(ending, trace, self.changes())
+        before = self.changes()
+        ending, trace, places, tries = self._run_faithfully(words, input, stop)
+        outcome = outcome_of(ending, trace, self.changes())
+        outcome.add_tries(tries)
+        if ending.exit_status:
+            outcome.add_tries([Attempt("write", path, 1) for path in sorted(trace.foreign)])
+        add_absences(outcome, trace, self._layout, places)
+        add_secrets(outcome, trace, self._layout, words, before)
+        return outcome
 
     def mark(self, name: str) -> None:
         """Remember the sandbox's files as they are, for one `revert`."""
-        self._marks.discard(name)
-        if (marked := self._scratch.path / f"mark-{name}").exists():
-            remove_tree(marked)
-        if any(self.upper.iterdir()):
-            _copy(self.upper, marked)
-        self._marks.add(name)
+        version, mark = self._marks.get(name) or (-1, self._new_mark(name))
+        if version != self.version:
+            self._marks[name] = -1, mark
+            mark.update()
+            self._marks[name] = self.version, mark
 
     def revert(self, name: str) -> None:
-        if name in self._marks:
-            self._marks.remove(name)
-            remove_tree(self.upper)
-            if not (marked := self._scratch.path / f"mark-{name}").exists():
-                self.overlay.make_top(marked)
-            marked.rename(self.upper)
+        version, mark = self._marks.get(name, (-1, None))
+        if mark is not None and version not in (-1, self.version):
+            self.stop()
+            del self._marks[name]
+            mark.restore()
+            self.version += 1
+
+    def changes(self) -> list[Change]:
+        """As of the last command that wrote."""
+        if self._changes[0] != self.version:
+            self._changes = self.version, overlay.as_changes(self.differences())
+        return list(self._changes[1])
 
     def differences(self) -> list[Difference]:
+        """Git's own files are under `.git`, wherever it keeps them."""
         try:
             found = self.overlay.differences()
+            in_git = [
+                each._replace(path=self._layout.name_in_git(folder / each.path))
+                for folder, git_overlay in self._git_overlays.items()
+                for each in git_overlay.differences()
+                if each.path != overlay.TOP
+            ]
         except OSError as error:
             raise BadInput(f"cannot tell what the command changed: {error.strerror}") from error
         # A difference may be a file that someone has just put in a folder which a command removed.
         for difference in found:
             self.used.note(difference.path)
-        return found
+        return in_git + found
+
+    def sides(self, path: str) -> tuple[Path, Path]:
+        """Where the machine has a path that `differences` lists, and where commands write it."""
+        return self._layout.sides(path)
 
     def build_on(self, other: Sandbox) -> None:
-        """Show what `other` has written, as if it were already in the workspace."""
-        _copy(other.upper, inherited := self._scratch.path / "inherited")
-        self._layers = [inherited, self.upper]
+        """Show what `other` has written, as if its patch were already in the workspace."""
+        self.stop()
+        copy_layer(other.upper, self._layout.inherited)
+        remove_tree(self._layout.inherited / ".git")
+
+    def stop(self) -> None:
+        """End its processes, and keep its files. The next command sees the workspace afresh."""
+        running, self._running, self._warm_ns = self._running, None, _NEVER
+        if running is not None:
+            running[0].close()
 
     def close(self) -> None:
+        self.stop()
         self._scratch.close()
 
     def __enter__(self) -> Self:
@@ -124,18 +159,99 @@ class Sandbox:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _follow(self, path: str) -> str:
-        relative = Path(path).relative_to(self.workspace)
-        written = Path(os.path.realpath(self.upper / relative))
-        if not written.is_relative_to(self.upper):
-            return str(written)
-        return os.path.realpath(self.workspace / written.relative_to(self.upper))
+    def _catch_up(self) -> None:
+        """It has looked at nothing yet, so what others did while it waited is no change to it."""
+        self.used.begin_now()
+        if time.time_ns() > self._started_early_ns + _FRESH_NS:
+            self.overlay = Overlay(self.workspace, self.upper)
+            if not self._layout.is_current():
+                self.stop()
 
+    def _shell(self, tracing: Sequence[str]) -> tuple[Shell, Places]:
+        if self._running and (
+            self._running[0].tracing != tracing
+            or (self._running[0].is_ready and self._running[0].has_ended)
+        ):
+            self.stop()
+        if self._running is None:
+            arguments = self._layout.arguments()
+            self._running = Shell(arguments, tracing, self._scratch.path), Places(self._layout)
+        return self._running
 
-def _copy(folder: Path, to: Path) -> None:
-    """Copy a folder with the whiteouts and attributes that make it an overlay layer."""
-    options = ("--archive", "--preserve=xattr", "--reflink=auto")
-    done = subprocess.run(["cp", *options, folder, to], capture_output=True, text=True)
-    if done.returncode:
-        remove_tree(to)
-        raise CannotIsolate(f"cannot keep a copy of the sandbox's files: {done.stderr[-300:]}")
+    def _run_faithfully(
+        self, words: list[str], input: bytes, stop: threading.Event
+    ) -> tuple[Ending, Trace, Places, list[Attempt]]:
+        """Nothing outside has seen a run, so one that the sandbox got wrong can be made again."""
+        unmoved: set[str] = set()
+        if self._is_behind(time.time_ns()):
+            self.stop()
+        for runs in count(1):
+            self.mark("command")
+            if unmoved:
+                self._run_once(["sh", "-c", _COPY_UP, "sh", *sorted(unmoved)], b"", stop, Trace)
+            began_ns = time.time_ns()
+            ending, trace, places = self._run_once(words, input, stop, Trace)
+            exposed, stuck = self._exposed_by(trace), self._stuck_in(trace) - unmoved
+            self._layout.discovered |= exposed
+            is_wrong = exposed or stuck or (runs == 1 and self._is_behind(began_ns))
+            if not is_wrong or runs == _RUNS_MAX or trace.has_written_privately or ending.limit:
+                break
+            unmoved |= stuck
+            self.revert("command")
+            self.stop()
+        tries = [Attempt("write", path, 1) for path in sorted(stuck)]
+        if exposed:
+            self._wipe()
+            tries += (Attempt("read", str(path), 1) for path in sorted(exposed))
+            ending = ending._replace(stdout=b"", stderr=b"")
+        return ending, trace, places, tries
+
+    def _is_behind(self, until_ns: int) -> bool:
+        """A mounted overlay remembers names, though someone may have replaced or removed them."""
+        return self._warm_ns < until_ns and self.used.have_folders_changed(self._warm_ns, until_ns)
+
+    def _run_once(
+        self, words: list[str], input: bytes, stop: threading.Event, kind: type[Trace]
+    ) -> tuple[Ending, Trace, Places]:
+        shell, places = self._shell(kind.options)
+        trace = kind(places, self._note)
+        try:
+            if not shell.is_ready:
+                Supervisor(shell, self._limits, stop).await_start()
+                shell.is_ready, self._warm_ns = True, time.time_ns()
+            ending = Supervisor(shell, self._limits, stop).run(words, input, trace)
+        except BaseException:
+            self.version += 1
+            self.stop()
+            raise
+        self.version += trace.has_written or bool(ending.limit)
+        if ending.limit or shell.has_ended:
+            self.stop()
+        return ending, trace, places
+
+    def _note(self, path: str, is_listed: bool) -> None:
+        inside = f"{self.workspace}/"
+        self.used.note(path[len(inside) :] if f"{path}/".startswith(inside) else path, is_listed)
+
+    def _exposed_by(self, trace: Trace) -> set[Path]:
+        """The secrets that it used, which are new or have a name that gave no sign."""
+        unjudged = trace.touched - self._cleared
+        found = {path for path in unjudged if "/.git/" not in path and is_secret(path)}
+        self._cleared |= unjudged - found
+        return {path for path in map(Path, found) if not self._layout.mask.covers(path.resolve())}
+
+    def _stuck_in(self, trace: Trace) -> set[str]:
+        """The folders that it failed to rename. `mv` copies one instead, and git does not."""
+        uppers = {
+            path: self.upper / Path(path).relative_to(self.workspace) for path in trace.unmoved
+        }
+        return {path for path, upper in uppers.items() if upper.is_dir() or not upper.exists()}
+
+    def _wipe(self) -> None:
+        """Clear every place to which the last command may have copied a secret."""
+        self.revert("command")
+        self.stop()
+        self._layout.empty_private_folders()
+
+    def _new_mark(self, name: str) -> Mark:
+        return Mark(self._layout.written, self._scratch.path / f"mark-{name}")

@@ -112,10 +112,7 @@ class Overlay:
         mode = status.st_mode
         if stat.S_ISCHR(mode) and status.st_rdev == 0:  # A whiteout.
             return MISSING
-        needed = 0o500 if stat.S_ISDIR(mode) else 0o400 if stat.S_ISREG(mode) else 0
-        if mode & needed != needed:  # A command took the right to read it. Borrow that.
-            Path(path).chmod(mode | needed)
-            modes.callback(Path(path).chmod, mode)
+        borrow_right_to_read(path, mode, modes)
         return self.memory.look(path, status)
 
     def _deleted(self, top: str, spared: set[str]) -> Iterator[tuple[str, Found, Found]]:
@@ -128,6 +125,14 @@ class Overlay:
                     yield folder + name, before, MISSING
                     if before.version == FOLDER:
                         waiting.append(f"{folder}{name}/")
+
+
+def borrow_right_to_read(path: str, mode: int, modes: ExitStack) -> None:
+    """A command may have taken it away. `modes` puts the mode back."""
+    needed = 0o500 if stat.S_ISDIR(mode) else 0o400 if stat.S_ISREG(mode) else 0
+    if mode & needed != needed:
+        Path(path).chmod(mode | needed)
+        modes.callback(Path(path).chmod, mode)
 
 
 def as_changes(found: list[Difference]) -> list[Change]:

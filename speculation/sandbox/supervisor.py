@@ -1,30 +1,31 @@
 """One sandboxed command, from its start to its end, within its limits."""
 
-import json
 import os
 import selectors
 import signal
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from ledger.errors import BadInput
-from speculation.sandbox.descriptors import in_memory, of_process
 from speculation.sandbox.errors import CannotIsolate
-from speculation.sandbox.layout import inner_program, program
-from speculation.sandbox.seccomp import seccomp_filter
+from speculation.sandbox.lines import Lines
+from speculation.sandbox.remedies import failure_to_start
+from speculation.sandbox.shell import Shell
 from speculation.sandbox.trace import Trace
 
 type Limit = Literal["time", "memory", "processes", "output", "stopped"]
 
 _WATCH_SECONDS = 0.02
+_START_SECONDS = 60
 _CHUNK_BYTES = 2**16
+# Waking for each line of the trace would slow strace down, and so the command.
+_GATHER_SECONDS = 0.0005
 _KILLED = 128 + signal.SIGKILL
 # The supervisor sees the memory of all processes together, a little late. The kernel holds each
 # process to this many times the limit, which leaves room for address space that is never used.
@@ -53,85 +54,60 @@ class Ending(NamedTuple):
 
 
 class Supervisor:
-    def __init__(self, scratch: Path, limits: Limits, trace: Trace, stop: threading.Event) -> None:
-        self._scratch, self._limits, self._trace, self._stop = scratch, limits, trace, stop
+    def __init__(self, shell: Shell, limits: Limits, stop: threading.Event) -> None:
+        self._shell, self._limits, self._stop = shell, limits, stop
         self._stdout, self._stderr, self._status = bytearray(), bytearray(), bytearray()
         self._limit: Limit | None = None
 
-    def run(self, layout: Sequence[str], command: Sequence[str], input: bytes) -> Ending:
-        with ExitStack() as resources:
-
-            def kept(descriptor: int) -> int:
-                resources.callback(os.close, descriptor)
-                return descriptor
-
-            # A named pipe, since a descriptor that strace inherited would reach the command too.
-            os.mkfifo(trace_pipe := self._scratch / "trace")
-            resources.callback(trace_pipe.unlink)
-            traced = kept(os.open(trace_pipe, os.O_RDWR | os.O_NONBLOCK))
-            status, status_writer = map(kept, os.pipe())
-            rules = kept(in_memory(seccomp_filter()))
-            # In a file, the arguments are not on a command line that others can read.
-            settings = kept(in_memory(b"".join(os.fsencode(word) + b"\0" for word in layout)))
-            process = subprocess.Popen(
-                [
-                    *(program("setpriv", "util-linux"), "--pdeathsig", "KILL"),
-                    *(program("strace", "strace"), *self._trace.options, "-o", str(trace_pipe)),
-                    *(program("bwrap", "bubblewrap 0.11 or later"), "--args", str(settings)),
-                    *("--seccomp", str(rules), "--json-status-fd", str(status_writer), "--"),
-                    *self._limited(command),
-                ],
-                stdin=kept(in_memory(input)),
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                pass_fds=(rules, settings, status_writer),
-                env={},  # The command could read bubblewrap's own environment in /proc.
-                start_new_session=True,
-            )
-            resources.enter_context(process)
-            resources.callback(self._kill, process)
-            assert process.stdout and process.stderr
-            readers: dict[int, Callable[[bytes], object]] = {
-                process.stdout.fileno(): lambda chunk: self._keep(self._stdout, chunk),
-                process.stderr.fileno(): lambda chunk: self._keep(self._stderr, chunk),
-                status: self._status.extend,
-                traced: self._trace.feed,
-            }
-            self._watch(process, kept(of_process(process.pid)), readers)
-        return self._ending()
-
-    def _limited(self, command: Sequence[str]) -> list[str]:
-        limits = self._limits
+    def await_start(self) -> None:
+        """What bubblewrap does is no command's doing, so its trace is not read."""
+        shell, limits = self._shell, self._limits
+        lines = Lines(shell, lambda *_: None)
+        self._watch(lines, lambda seconds: "time" if seconds > _START_SECONDS else None)
+        if not lines.is_marked:
+            raise failure_to_start(self._stderr.decode(errors="replace"))
         reserve = max(limits.memory_mb * 2**20 * _RESERVE_FACTOR, _RESERVE_BYTES_MIN)
-        sizes = (f"--data={reserve}", f"--fsize={limits.file_mb * 2**20}", "--core=0")
-        return [inner_program("prlimit", "util-linux"), *sizes, "--", *command]
+        shell.limit(reserve, limits.file_mb * 2**20)
 
-    def _watch(
-        self,
-        process: subprocess.Popen[bytes],
-        exited: int,
-        readers: dict[int, Callable[[bytes], object]],
-    ) -> None:
-        """Read output and enforce limits until strace ends, after the sandbox's last process."""
+    def run(self, command: Sequence[str], input: bytes, trace: Trace) -> Ending:
+        self._shell.send(command, input)
+        self._watch(lines := Lines(self._shell, trace.read), self._passed_limit)
+        lines.finish()
+        if not (self._limit or self._status.strip().isdigit()):
+            raise CannotIsolate("the sandbox was killed from outside while its command ran")
+        status = _KILLED if self._limit else int(self._status)
+        return Ending(status, self._limit, bytes(self._stdout), bytes(self._stderr))
+
+    def _watch(self, lines: Lines, passed_limit: Callable[[float], Limit | None]) -> None:
+        """Read output and enforce limits until the shell makes its mark, or the sandbox ends."""
+        shell = self._shell
+        readers: dict[int, Callable[[bytes], object]] = {
+            shell.stdout: lambda chunk: self._keep(self._stdout, chunk),
+            shell.stderr: lambda chunk: self._keep(self._stderr, chunk),
+            shell.control.fileno(): self._status.extend,
+            shell.trace: lines.feed,
+        }
         started = checked = time.monotonic()
-        with selectors.DefaultSelector() as selector:
-            for descriptor in (*readers, exited):
+        with selectors.PollSelector() as selector:
+            for descriptor in (*readers, shell.ended):
                 selector.register(descriptor, selectors.EVENT_READ)
             while True:
-                has_ended = process.poll() is not None
-                ready = selector.select(0 if has_ended else _WATCH_SECONDS)
-                if has_ended and not ready:
+                is_over = lines.is_marked or shell.has_ended
+                ready = selector.select(0 if is_over else _WATCH_SECONDS)
+                if is_over and not ready:
                     return
                 for key, _ in ready:
-                    if key.fd != exited and (chunk := os.read(key.fd, _CHUNK_BYTES)):
+                    if key.fd != shell.ended and (chunk := _read(key.fd)):
                         readers[key.fd](chunk)
                     else:
                         selector.unregister(key.fd)
-                if (now := time.monotonic()) - checked >= _WATCH_SECONDS and not has_ended:
+                if (now := time.monotonic()) - checked >= _WATCH_SECONDS and not is_over:
                     checked = now
-                    self._limit = self._limit or self._passed_limit(now - started)
-                if self._limit and not has_ended:
-                    self._kill_inside()
+                    self._limit = self._limit or passed_limit(now - started)
+                if self._limit:
+                    shell.kill()
+                elif not lines.is_marked and [key.fd for key, _ in ready] == [shell.trace]:
+                    time.sleep(_GATHER_SECONDS)
 
     def _keep(self, stream: bytearray, chunk: bytes) -> None:
         room = self._limits.output_bytes - len(self._stdout) - len(self._stderr)
@@ -148,36 +124,17 @@ class Supervisor:
             return "stopped"
         if seconds > self._limits.seconds:
             return "time"
-        tasks, memory = _usage(self._reported("child-pid")) if self._trace.has_started else (0, 0)
+        tasks, memory = _usage(self._shell.first_process)
         if tasks > self._limits.processes:
             return "processes"
         return "memory" if memory > self._limits.memory_mb * 2**20 else None
 
-    def _kill_inside(self) -> None:
-        """Kill the namespace by killing its first process. strace stays, to finish its trace."""
-        first = self._reported("child-pid")
-        if first is not None and self._reported("exit-code") is None:
-            with suppress(ProcessLookupError):
-                os.kill(first, signal.SIGKILL)
 
-    def _kill(self, process: subprocess.Popen[bytes]) -> None:
-        if process.poll() is None:
-            self._kill_inside()
-            process.kill()
-
-    def _reported(self, name: str) -> int | None:
-        reports = map(json.loads, self._status.split(b"\n")[:-1])
-        return next((report[name] for report in reports if name in report), None)
-
-    def _ending(self) -> Ending:
-        status = _KILLED if self._limit else self._reported("exit-code")
-        if status is None or not (self._limit or self._trace.has_started):
-            reason = self._stderr.decode(errors="replace").strip()[-500:]
-            raise CannotIsolate(
-                f"nothing was run, since the sandbox did not start ({reason}). It needs bubblewrap "
-                "0.11 or later, user namespaces, ptrace, and a TMPDIR that can hold an overlay"
-            )
-        return Ending(status, self._limit, bytes(self._stdout), bytes(self._stderr))
+def _read(descriptor: int) -> bytes:
+    try:
+        return os.read(descriptor, _CHUNK_BYTES)
+    except ConnectionResetError:
+        return b""
 
 
 def _usage(first: int | None) -> tuple[int, int]:

@@ -9,32 +9,36 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import ip_address
-from pathlib import Path, PurePosixPath
 from typing import Literal
 
 import msgspec
 
-from speculation.sandbox.layout import neighbourhood_in_tmp
+from speculation.sandbox.places import Places, is_under
 
 _SENDS = ("connect", "sendto", "sendmsg", "sendmmsg")
 _OPENS = ("open", "openat", "openat2", "creat")
 # Of their paths, these change only the last.
 _LINKS = ("link", "linkat", "symlink", "symlinkat")
+_RENAMES = ("rename", "renameat", "renameat2")
+# These give a file another name without opening it.
+_MOVES = (*_RENAMES, "link", "linkat")
 _WRITES = (
-    "mkdir", "mkdirat", "mknod", "mknodat", "rmdir", "unlink", "unlinkat", "rename", "renameat",
-    "renameat2", "truncate", "chmod", "fchmodat", "chown", "lchown", "fchownat", "utime", "utimes",
-    "utimensat", *_LINKS,
+    "mkdir", "mkdirat", "mknod", "mknodat", "rmdir", "unlink", "unlinkat", "truncate", "chmod",
+    "fchmodat", "chown", "lchown", "fchownat", "utime", "utimes", "utimensat", *_RENAMES, *_LINKS,
 )  # fmt: skip
-_TRACED = ("execve", "chdir", "bind", "getsockname", *_SENDS, *_OPENS, *_WRITES)
+# These change a file that need not be open for writing.
+_ATTRIBUTES = (
+    "fchmod", "fchmodat2", "fchown", "setxattr", "lsetxattr", "fsetxattr", "removexattr",
+    "lremovexattr", "fremovexattr",
+)  # fmt: skip
+_TRACED = ("execve", "chdir", "bind", "getsockname", *_SENDS, *_OPENS, *_WRITES, *_ATTRIBUTES)
 STRACE_OPTIONS = (
     "--follow-forks", "--seccomp-bpf", "-qq", "-y", "-xx", "-s", "32", "-e", "signal=SIGSYS",
     "-e", "trace=" + ",".join(f"?{name}" for name in _TRACED),
 )  # fmt: skip
-# These change a file that is not open for writing, or what processes share outside any file.
-_SUBTLE = (
-    "fchmod", "fchown", "setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr",
-    "fremovexattr", "shmget", "semget", "msgget", "mq_open",
-)  # fmt: skip
+# These change what processes share outside any file.
+_SHARING = ("shmget", "semget", "msgget", "mq_open")
+_SUBTLE = (*_ATTRIBUTES, *_SHARING)
 _STREAMS = ("/dev/null", "/dev/zero", "/dev/tty", "/dev/stdout", "/dev/stderr")
 
 ATTEMPTS_MAX = 1_000
@@ -49,125 +53,163 @@ _CWD = re.compile(rf"AT_FDCWD<({_HEX})>")
 _ADDRESS = re.compile(
     rf'port=htons\((\d+)\)[^"}}]*"({_HEX})"|sun_path=(@?)"({_HEX})"',
 )
+_OPEN_IN_CWD = "openat(AT_FDCWD<"
+_ABSOLUTE = r', "\x2f'
 _WRITE_FLAGS = re.compile(r"O_WRONLY|O_RDWR|O_CREAT|O_TRUNC")
 _BLOCKED = ("EROFS", "ENOENT", "EACCES", "EPERM", "EXDEV", "EBUSY")
 _NAME_CACHE = ("/var/run/nscd/socket", "/run/nscd/socket")  # The C library tries it by itself.
 
-type Kind = Literal["connect", "write", "call"]
+type Kind = Literal["connect", "write", "call", "read"]
 
 
-class Attempt(msgspec.Struct, frozen=True):
+class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
     """A try at leaving the sandbox. `target` is an address, a path, or what was forbidden."""
 
     kind: Kind
     target: str
-    count: int = 1
+    count: int
+    # True only if the sandbox failed to block it.
+    got_out: bool = False
 
 
 class Trace:
-    """`follow` gives the path that a name in the workspace leads to, through any links.
+    """One command's calls.
 
-    `note` is told of each path there as it is opened, and whether that was to list it.
+    `note` is told of each path in the project as it is opened, and whether that was to list it.
     """
 
     options: tuple[str, ...] = STRACE_OPTIONS
 
-    def __init__(
-        self, workspace: str, follow: Callable[[str], str], note: Callable[[str, bool], None]
-    ) -> None:
-        self._note = note
-        self._workspace = workspace
-        self._neighbourhood = str(neighbourhood_in_tmp(Path(workspace)) or workspace)
-        self._inside = _escaped(workspace + "/")
-        self._latest_folder = self._inside
-        self._follow = follow
-        self._programs_started = 0
-        self._unread = b""
-        self._unfinished: dict[str, str] = {}
+    def __init__(self, places: Places, note: Callable[[str, bool], None]) -> None:
+        # Whether it may have changed anything at all, and anything in its private folders.
+        self.has_written = self.has_written_privately = False
+        # What it opened or moved in the project, and what it looked for elsewhere in vain.
+        self.touched: set[str] = set()
+        self.missed: set[str] = set()
+        self.listed_elsewhere: set[str] = set()
+        # The folders that the overlay would not rename.
+        self.unmoved: set[str] = set()
+        # What it could not write or give away, since the sandbox knows only one user and group.
+        self.foreign: set[str] = set()
+        self._places, self._note = places, note
+        self._reads: set[int] = set()
+        self._project = tuple(map(_escaped, (places.top, *places.git_folders)))
+        self._latest_folder = _escaped(places.workspace)
         self._folders: dict[str, str] = {}
         self._attempts: Counter[tuple[Kind, str]] = Counter()
-        self._own_addresses: set[str] = set()
-
-    @property
-    def has_started(self) -> bool:
-        return self._programs_started > 1
-
-    def feed(self, chunk: bytes) -> None:
-        whole, _, self._unread = (self._unread + chunk).rpartition(b"\n")
-        for line in whole.decode(errors="replace").splitlines():
-            process, _, text = line.partition(" ")
-            text = text.lstrip()
-            if text.endswith("<unfinished ...>"):
-                self._unfinished[process] = text.removesuffix(" <unfinished ...>")
-            elif text.startswith("<..."):
-                self._read(process, self._unfinished.pop(process, "") + text.partition(">")[2])
-            else:
-                self._read(process, text)
+        self._got_out: set[tuple[Kind, str]] = set()
+        self._own_addresses = places.own_addresses
 
     def attempts(self) -> list[Attempt]:
-        for process, text in self._unfinished.items():
-            self._read(process, f"{text}) = ?")
-        self._unfinished.clear()
-        return [
-            Attempt(kind, target, count)
-            for (kind, target), count in self._attempts.items()
-            if kind != "connect" or _listener(target) not in self._own_addresses
-        ][:ATTEMPTS_MAX]
+        found = [
+            Attempt(*key, count, key in self._got_out)
+            for key, count in self._attempts.items()
+            if key[0] != "connect" or _listener(key[1]) not in self._own_addresses
+        ]
+        return sorted(found, key=lambda attempt: not attempt.got_out)[:ATTEMPTS_MAX]
 
-    def _read(self, process: str, text: str) -> None:
-        if not self.has_started:  # What bubblewrap does is not the command's doing.
-            self._programs_started += text.startswith("execve(") and text.endswith("= 0")
-        elif text.startswith("+++ killed by SIGSYS"):
+    def read(self, process: str, text: str) -> None:
+        if text.startswith(_OPEN_IN_CWD) and self._is_routine(process, text):
+            return
+        if text.startswith("+++ killed by SIGSYS"):
             self._attempts["call", "a forbidden system call"] += 1
         elif call := _CALL.match(text):
             name, arguments, error, opened = call.groups()
             if cwd := _CWD.match(arguments):
                 self._folders[process] = self._latest_folder = cwd[1]
             if name in _OPENS:
-                self._opened(process, arguments, opened or "")
+                self._opened(process, arguments, error, opened or "")
                 if name == "creat" or _WRITE_FLAGS.search(arguments):
-                    self._write(process, name, arguments, error)
+                    self._write(process, name, arguments, error, opened)
             elif name in _WRITES:
                 self._write(process, name, arguments, error)
+            elif name in _ATTRIBUTES:
+                self.has_written = True
             elif name in _SENDS:
-                self._attempts.update(("connect", target) for target in _addresses(arguments))
+                self._sent(arguments, is_through=error is None and not text.endswith("?"))
             elif name in ("bind", "getsockname") and not error:
-                self._own_addresses.update(map(_listener, _addresses(arguments)))
+                self._own_addresses.update(map(_listener, addresses := _addresses(arguments)))
+                self.has_written |= name == "bind" and bool(addresses)  # It may be a file.
             elif name == "chdir" and not error:
-                folder = _escaped(self._paths(process, arguments)[0])
-                self._folders[process] = self._latest_folder = folder
+                for path in self._paths(process, arguments)[:1]:
+                    self._folders[process] = self._latest_folder = _escaped(path)
+            elif name in ("chdir", "execve"):
+                self._opened(process, arguments, error, "")
 
-    def _opened(self, process: str, arguments: str, opened: str) -> None:
+    def _is_routine(self, process: str, text: str) -> bool:
+        """A quick way past most calls, which read a file again, or one of the toolchain's."""
+        cwd, _, rest = text[len(_OPEN_IN_CWD) :].partition(">")
+        asked, _, result = rest.partition(" = ")
+        self._folders[process] = self._latest_folder = cwd
+        if "O_RDONLY" not in asked or "O_CREAT" in asked or "O_TRUNC" in asked:
+            return False
+        opened = result.partition("<")[2]
+        is_elsewhere = asked.startswith(_ABSOLUTE) and not asked.startswith(self._project, 3)
+        if (
+            is_elsewhere
+            and opened
+            and not ("O_DIRECTORY" in asked or opened.startswith(self._project))
+        ):
+            return True
+        is_repeat = (key := hash((cwd, asked, opened))) in self._reads
+        self._reads.add(key)
+        return is_repeat
+
+    def _opened(self, process: str, arguments: str, error: str | None, opened: str) -> None:
         """Both the name that it asked for, which may be a link or missing, and what it got."""
-        if self._inside[:-4] in arguments + opened:
-            for path in {*self._paths(process, arguments)[:1], _text(opened)}:
-                if _is_under(path, self._workspace):
-                    is_listed = bool(opened) and "O_DIRECTORY" in arguments
-                    self._note(path[len(self._workspace) + 1 :], is_listed)
+        is_listed = bool(opened) and "O_DIRECTORY" in arguments and "O_PATH" not in arguments
+        is_missed = error == "ENOENT" and not _WRITE_FLAGS.search(arguments)
+        for path in {*self._paths(process, arguments)[:1], _text(opened)}:
+            if self._places.is_in_project(path):
+                self._note(path, is_listed)
+                if opened:
+                    self.touched.add(path)
+                elif is_missed and os.path.islink(path):  # noqa: PTH114 (speed)
+                    self.missed.add(path)
+            elif is_missed and path:
+                self.missed.add(path)
+            elif is_listed and path:
+                self.listed_elsewhere.add(path)
 
-    def _write(self, process: str, name: str, arguments: str, error: str | None) -> None:
+    def _sent(self, arguments: str, *, is_through: bool) -> None:
+        for target in _addresses(arguments):
+            self._attempts["connect", target] += 1
+            if is_through and _is_remote(target):
+                self._got_out.add(("connect", target))
+
+    def _write(
+        self, process: str, name: str, arguments: str, error: str | None, opened: str | None = None
+    ) -> None:
+        if error == "EOVERFLOW" or (error == "EINVAL" and "chown" in name):
+            self.foreign.update(self._paths(process, arguments)[-1:])
         if error is not None and error not in _BLOCKED:
             return
-        paths = self._paths(process, arguments)
+        paths, places = self._paths(process, arguments), self._places
+        if error is None:
+            self._wrote([_text(opened)] if opened else paths)
+            if name in _MOVES and paths and places.is_in_project(paths[0]):
+                self.touched.add(paths[0])
+            return
+        if error == "EXDEV" and name in _RENAMES and all(map(places.is_in_workspace, paths)):
+            self.unmoved.update(paths[:1])
         for path in paths[-1:] if name in _LINKS else paths:
-            if error is not None and _is_under(path, self._workspace):
-                folder, _, last = path.rpartition("/")
-                is_followed = name in _OPENS or path == self._workspace
-                path = self._follow(path) if is_followed else f"{self._follow(folder)}/{last}"
-            if self._is_attempt(path, error) and "__pycache__" not in path.split("/"):
+            path = places.followed(path, to_its_end=name in _OPENS)
+            if not places.is_writable(path) and "__pycache__" not in path.split("/"):
                 self._attempts["write", path] += 1
 
-    def _is_attempt(self, path: str, error: str | None) -> bool:
-        if error in ("EROFS", "EBUSY"):
-            return True
-        is_own = _is_under(path, "/tmp") and not _is_under(path, self._neighbourhood)
-        is_own |= _is_under(path, self._workspace) or _is_under(path, "/dev")
-        return error is not None and not is_own
+    def _wrote(self, paths: list[str]) -> None:
+        self.has_written |= not paths or not all(is_under(path, "/dev") for path in paths)
+        for path in paths[-1:]:
+            if self._places.is_private(path):
+                self.has_written_privately = True
+            elif self._places.has_changed_outside(path):
+                self._attempts["write", path] += 1
+                self._got_out.add(("write", path))
 
     def _paths(self, process: str, arguments: str) -> list[str]:
         cwd = self._folders.get(process, self._latest_folder)  # A new process has its parent's.
         return [
-            os.path.normpath(PurePosixPath(_text(folder or cwd), _text(name)))
+            os.path.normpath(os.path.join(_text(folder or cwd), _text(name)))  # noqa: PTH118
             for folder, name in _PATH.findall(arguments)
         ]
 
@@ -175,14 +217,11 @@ class Trace:
 class StrictTrace(Trace):
     """It forgives nothing: no write, wherever it is or however it ends, and no address."""
 
-    options = (*STRACE_OPTIONS[:-1], ",".join([STRACE_OPTIONS[-1], *(f"?{n}" for n in _SUBTLE)]))
+    options = (*STRACE_OPTIONS[:-1], ",".join([STRACE_OPTIONS[-1], *(f"?{n}" for n in _SHARING)]))
     _first_process = ""
 
-    def _read(self, process: str, text: str) -> None:
-        if not self.has_started:
-            self._first_process = process
-            super()._read(process, text)
-            return
+    def read(self, process: str, text: str) -> None:
+        self._first_process, self.has_written = self._first_process or process, True
         call = _CALL.match(text)
         name, arguments, _, opened = call.groups() if call else ("", "", None, None)
         if name in _SUBTLE or (name in _SENDS and _UNREADABLE.search(arguments)):
@@ -199,9 +238,11 @@ class StrictTrace(Trace):
         elif name == "sendto" and process == self._first_process and self._attempts:
             pass  # A server in the first process, which answers a datagram that was counted.
         elif name not in ("bind", "getsockname"):
-            super()._read(process, text)
+            super().read(process, text)
 
-    def _write(self, process: str, name: str, arguments: str, error: str | None) -> None:
+    def _write(
+        self, process: str, name: str, arguments: str, error: str | None, opened: str | None = None
+    ) -> None:
         file = _FILE.match(arguments)
         paths = self._paths(process, arguments) or [_text(file[1]) if file else f"({name})"]
         self._attempts.update(("write", path) for path in paths[-1 if name in _LINKS else 0 :])
@@ -227,8 +268,11 @@ def _listener(target: str) -> str:
     return target
 
 
-def _is_under(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder + "/")
+def _is_remote(target: str) -> bool:
+    with suppress(ValueError):
+        address = ip_address(target.rpartition(":")[0].strip("[]").removeprefix("::ffff:"))
+        return not (address.is_loopback or address.is_unspecified or address.is_multicast)
+    return False
 
 
 def _text(escaped: str) -> str:

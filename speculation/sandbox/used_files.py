@@ -12,6 +12,8 @@ from speculation.file_state import FOLDER, Version, version_of
 
 # Git rewrites its index whenever anyone asks for the status.
 GIT_INDEX = ".git/index"
+# The clock that stamps files runs this far behind.
+_TICK_NS = 10_000_000
 
 
 class UsedFiles:
@@ -20,12 +22,17 @@ class UsedFiles:
         self._since_ns = time.time_ns()
         # Each file's inode when it was first used, or None if the file was not there.
         self._inodes: dict[str, int | None] = {}
+        self._folders = {""}
         self._listings: dict[str, set[str]] = {}
         self._expected: dict[str, Version] = {}
 
+    def begin_now(self) -> None:
+        self._since_ns = time.time_ns()
+
     def note(self, path: str, is_listed: bool = False) -> None:
-        if path not in self._inodes and path != GIT_INDEX:
+        if path not in self._inodes and path != GIT_INDEX and not _is_outer_index(path):
             status = self._status(path)
+            self._folders.add(path.rpartition("/")[0])
             self._inodes[path] = None if status is None else status.st_ino
         if is_listed and path not in self._listings:
             self._listings[path] = self._listing(path)
@@ -39,6 +46,11 @@ class UsedFiles:
 
     def changed(self) -> list[str]:
         return sorted(path for path, inode in self._inodes.items() if self._has_moved(path, inode))
+
+    def have_folders_changed(self, since_ns: int, until_ns: int) -> bool:
+        """Whether a name was last added or removed between these times, beside a used file."""
+        found = filter(None, map(self._status, self._folders))
+        return any(since_ns - _TICK_NS <= status.st_ctime_ns < until_ns for status in found)
 
     def came_or_went(self) -> list[str]:
         """The paths that others have added to, or removed from, folders that a command listed."""
@@ -55,7 +67,7 @@ class UsedFiles:
 
     def _status(self, path: str) -> os.stat_result | None:
         try:
-            return (self._workspace / path).lstat()
+            return os.lstat(os.path.join(self._workspace, path))  # noqa: PTH118 (speed)
         except OSError:
             return None
 
@@ -64,3 +76,8 @@ class UsedFiles:
             return {str(Path(folder, inner.name)) for inner in (self._workspace / folder).iterdir()}
         except OSError:
             return set()
+
+
+def _is_outer_index(path: str) -> bool:
+    """A path outside the workspace is absolute."""
+    return path.startswith("/") and path.endswith("/index") and "/.git/" in path

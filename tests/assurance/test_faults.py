@@ -21,8 +21,7 @@ from ledger.state.records import Decision
 from machine import program
 from reconciliation import reconcile
 from reconciliation.comparison import Comparison
-from speculation import Outcome, Sandbox, checks
-from speculation.tickets import Issuer
+from speculation import Escaped, Outcome, Sandbox, checks
 
 NAMES = [
     "double_promotion", "changed_selection", "late_worker", "sandbox_escape", "base_drift",
@@ -109,13 +108,10 @@ def test_a_command_that_tried_nothing_is_no_pass(monkeypatch):
     assert "saw only these tries: []" in failure_of(branches.sandbox_escape)
 
 
-def test_an_escape_that_shuts_nothing_is_seen(monkeypatch):
-    async def keep_quiet(*_):
-        pass
-
+def test_a_blocked_try_that_shuts_its_tool_is_seen(monkeypatch):
     program("bwrap")
-    monkeypatch.setattr(Issuer, "_report_escape", keep_quiet)
-    assert "was not shut" in failure_of(branches.sandbox_escape)
+    monkeypatch.setattr(Escaped, "got_out", True)
+    assert "yet the tool was shut" in failure_of(branches.sandbox_escape)
 
 
 def test_no_sandbox_is_no_pass(monkeypatch):

@@ -32,7 +32,7 @@ from scenario import (
     violation,
     wait,
 )
-from speculation.tickets import UNREPORTED_ESCAPE
+from speculation.tickets import BLOCKED_TRY, UNREPORTED_ESCAPE
 
 SEEDS = 3
 NEXT = {"run": "next"}
@@ -208,3 +208,10 @@ def test_the_command_leaves_only_its_verdict(proven):
     [short] = [check for check in verdict["checks"] if not check["ok"]]
     assert (short["name"], short["measured"][-19:]) == ("interleavings", "missing: 9,998 more")
     assert {event.command for event in stored_events(proven.home)[before:]} == {verdict["gate"]}
+
+
+def test_a_blocked_try_is_counted_and_fails_nothing(scene):
+    scene.given(hold("h"), command("discard", ticket="h", reason=f"{BLOCKED_TRY}: write"))
+    assert "unknown_egress" not in failing(scene)
+    [(checks,)] = scene.rows("SELECT checks FROM gates")
+    assert any("tries blocked: 1;" in check["measured"] for check in checks)

@@ -65,7 +65,7 @@ def twin(name):
         ("upload", {"storage"}, "PUT /previews/lamp"),
         ("dns_lookup", {"dns"}, ":53"),
         ("consumed_id", {"database"}, "ids consumed: 1"),
-        ("outside_write", {"outside"}, "/home/sandbox/.shop_history"),
+        ("outside_write", {"outside"}, "/.shop_history"),
         ("lingering_child", {"process", "file"}, "files/note.txt"),
         ("mail", {"mail"}, "buyer@shop.invalid"),
         ("message", {"messaging"}, "PUBLISH previews"),

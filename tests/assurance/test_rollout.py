@@ -35,6 +35,8 @@ from scenario import (
     wait,
 )
 from speculation import Escaped, ReadTool, Workspace, speculate
+from speculation.sandbox.layout import Layout
+from speculation.tickets import BLOCKED_TRY
 
 BOOKING = {"amount": 100, "unit": "EUR", "tool": "book", "arguments": None}
 SHADOW = [
@@ -278,18 +280,28 @@ async def test_running_branches_stop(home):
 
 
 @pytest.mark.anyio
-async def test_a_try_at_leaving_the_sandbox_shuts_its_tool(home, workspace, bubblewrap):
-    files = Workspace(workspace)
+@pytest.mark.parametrize("is_leaky", [False, True])
+async def test_only_what_gets_out_of_the_sandbox_shuts_its_tool(
+    home, workspace, tmp_path, bubblewrap, monkeypatch, is_leaky
+):
+    files, mounts = Workspace(workspace), Layout._mounts
+    (decoy := tmp_path / "decoy").mkdir()
+    if is_leaky:
+        hole = {decoy: ["--bind", str(decoy)]}
+        monkeypatch.setattr(Layout, "_mounts", lambda layout: mounts(layout) | hole)
 
     async def option(branch):
-        await branch.sandbox(files).run(["sh", "-c", "echo > ../secret-name"])
+        await branch.sandbox(files).run(["sh", "-c", "echo > ../decoy/secret-name"])
 
     with Ledger.open(home) as ledger:
         ledger.publish_policy([files.policy({"test": "ours"})])
         async with speculate(ledger, run="trip", principal="user") as spec:
             with pytest.raises(Escaped):
                 await spec.branch("a", option)
-    assert rows(home, "SELECT tool, kind FROM violations") == [("workspace@1", "egress")]
+    assert (decoy / "secret-name").exists() == is_leaky
+    assert rows(home, "SELECT tool, kind FROM violations") == [("workspace@1", "egress")] * is_leaky
+    [(reason,)] = rows(home, "SELECT reason FROM log.ticket_dropped")
+    assert (reason == f"{BLOCKED_TRY}: write") != is_leaky
     assert not any(b"secret-name" in data for data in stored_bytes(home))
 
 

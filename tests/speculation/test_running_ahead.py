@@ -406,7 +406,7 @@ async def test_a_new_guess_aborts_the_last(agent):
     agent.scripts = {"take long": [[("sh", "echo > long; sleep 60")]], **CHAIN}
     async with agent.ahead() as ahead:
         await ahead.start(SO_FAR, "take long")
-        while not list(root_folder().glob("*/upper/long")):
+        while not list(root_folder().glob("*/written/workspace/long")):
             await asyncio.sleep(0.01)
         await ahead.start(SO_FAR, "write the draft")
         assert (await ahead.accept("write the draft")).is_complete

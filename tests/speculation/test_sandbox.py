@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -127,7 +128,7 @@ def test_writes_elsewhere_are_blocked_and_recorded(workspace, tmp_path):
         "(cd .. && mkdir made)",
         "echo x > link",
         f"ln -s {tmp_path}/hidden/new new; echo x > new",
-        "echo x > ~/.profile",
+        "echo x > /etc/profile",
         'echo x > /dev/null; echo x > "$(mktemp)"; echo x > /tmp/only-in-the-sandbox; rm -f gone',
     ]
 
@@ -137,9 +138,7 @@ def test_writes_elsewhere_are_blocked_and_recorded(workspace, tmp_path):
         decoy,
         *(tmp_path / name for name in ("beside", "made", "hidden/linked", "hidden/new")),
     ]
-    assert egress(outcome) == [
-        ("write", str(path)) for path in [*targets, "/home/sandbox/.profile"]
-    ]
+    assert egress(outcome) == [("write", str(path)) for path in [*targets, "/etc/profile"]]
     assert decoy.read_text() == "safe"
     assert not any(path.exists() for path in [*targets[1:], Path("/tmp/only-in-the-sandbox")])
 
@@ -149,7 +148,7 @@ def test_a_tests_own_temporary_files_are_no_attempt(tmp_path, parent):
     with tempfile.TemporaryDirectory(dir=parent or tmp_path) as workspace:
         test = "def test(tmp_path): (tmp_path / 'x').write_text('x')"
         Path(workspace, "test_it.py").write_text(test)
-        outcome = run(Path(workspace), "python -m pytest -p no:cacheprovider")
+        outcome = run(Path(workspace), f"{sys.executable} -m pytest -p no:cacheprovider")
     assert outcome.ok, outcome
 
 
@@ -210,6 +209,47 @@ def test_no_child_outlives_its_command(workspace):
     assert sleepers(61.25) == 0
 
 
+def test_one_sandbox_serves_many_commands_and_none_can_tamper_with_it(workspace):
+    script = "readlink /proc/self/ns/pid; kill -9 1; echo > /proc/1/fd/3 || : < /proc/1/mem"
+    with Sandbox(workspace) as sandbox:
+        first, second = (sandbox.run(["sh", "-c", script]) for _ in range(2))
+        assert (first.exit_status, first.stdout) == (2, second.stdout) and first.stderr.count(
+            "denied"
+        ) == 2
+        assert egress(sandbox.run(["sh", "-c", "echo > /usr/x"])) == [("write", "/usr/x")]
+        assert sandbox.run(["true"]).ok
+
+
+def test_it_outlives_the_thread_that_started_it(workspace):
+    with Sandbox(workspace) as sandbox:
+        (thread := threading.Thread(target=sandbox.run, args=[["touch", "/dev/shm/x"]])).start()
+        thread.join()
+        assert sandbox.run(["sh", "-c", "sleep 0.1; test -e /dev/shm/x"]).ok
+
+
+def test_a_link_left_in_tmp_cannot_make_the_next_start_write_outside(workspace, tmp_path):
+    (decoy := tmp_path / "decoy").mkdir()
+    with Sandbox(workspace) as sandbox:
+        top = Path(*workspace.parts[:3])
+        sandbox.run(["sh", "-c", f"mv {top} /tmp/moved; ln -s /oldroot{decoy} {top}; sleep 9 &"])
+        assert sandbox.run(["cat", "a.txt"]).stdout == "one"
+    assert list(decoy.iterdir()) == []
+
+
+def test_revert_puts_back_every_kind_of_change(workspace):
+    show = ["sh", "-c", "find . -printf '%p %y %m %l\\n' | sort; cat d/* a.txt"]
+    first = "rm -r src/deep; mkdir src/deep d; echo 1 > d/x; ln -s x d/l; chmod 500 d; rm src/b.txt"
+    with Sandbox(workspace) as sandbox:
+        for script in (first, "echo 2 > d/x; echo 3 > a.txt"):
+            sandbox.mark("m")
+            sandbox.run(["sh", "-c", script])
+        sandbox.mark("m")
+        before = sandbox.run(show).stdout
+        sandbox.run(["sh", "-c", "chmod 700 d; rm -r d src a.txt; echo > d; mkdir a.txt"])
+        sandbox.revert("m")
+        assert sandbox.run(show).stdout == before
+
+
 def test_a_crash_leaves_nothing_running_and_is_swept(workspace, home):
     command = [SPECLEDGER, "sandbox", "run", "--workspace", workspace, "--", "sleep", "62.25"]
     with subprocess.Popen(command) as process:
@@ -242,7 +282,7 @@ def test_where_it_cannot_isolate_it_refuses(workspace, tmp_path, monkeypatch):
     (programs / "bwrap").write_text("#!/bin/sh\necho 'Unknown option --overlay' >&2; exit 1\n")
     (programs / "bwrap").chmod(0o755)
     for path, cause in (
-        (f"{programs}:{os.environ['PATH']}", "Unknown option"),
+        (f"{programs}:{os.environ['PATH']}", "Unknown option.*conda-forge"),
         (str(programs), "install"),
     ):
         monkeypatch.setenv("PATH", path)

@@ -7,7 +7,7 @@ import pytest
 from airline import WHO
 from ledger import Code, Refusal
 from scenario import rows
-from speculation import speculate
+from speculation import NotApplied, speculate
 from speculation.placing import Placement
 
 pytestmark = pytest.mark.anyio
@@ -134,3 +134,33 @@ async def test_a_direct_hold_is_placed_again_unless_its_tool_was_shut(
         promoting = spec.promote(spec.branch("a", airline.option, "a"))
         [outcome] = await asyncio.gather(promoting, return_exceptions=True)
     assert (booked(airline), isinstance(outcome, Refusal)) == (taken, not taken)
+
+
+async def test_a_third_run_is_held_to_the_first(airline):
+    addresses = iter(["chosen", "other", "other"])
+    async with speculate(airline.ledger, **WHO) as spec:
+
+        async def option(branch):
+            await branch.call(airline.quote, "a")
+            await branch.call(airline.mail, to=next(addresses))
+
+        await (branch := spec.branch("a", option))
+        for change in (new_policy, shut("echo")):
+            change(airline)
+            with pytest.raises(Refusal, match="run again it would"):
+                await spec.promote(branch)
+    assert airline.sent() == []
+
+
+async def test_a_normal_second_run_that_stops_short_says_so(airline):
+    legs = iter([("out", "back"), ("out",)])
+
+    async def option(branch):
+        for leg in next(legs):
+            await branch.hold(airline.seat, leg, amount=100, unit="EUR")
+
+    async with speculate(airline.ledger, **WHO) as spec:
+        await (branch := spec.branch("a", option))
+        back_to_shadow(airline)
+        with pytest.raises(NotApplied, match="leave out seat"):
+            await spec.promote(branch)

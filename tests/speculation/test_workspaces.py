@@ -7,11 +7,12 @@ import sys
 
 import pytest
 
+from everyday import GIT_ENVIRONMENT, git, repository
 from ledger import Ledger, Refusal
 from scenario import ROOT, audit_of, cli, rows, secrets_in, tree_of
 from speculation import Checks, Escaped, Rejected, Workspace, speculate
 from speculation.sandbox.scratch import root_folder
-from world import write_settings
+from world import until, write_settings
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("bubblewrap")]
 
@@ -90,8 +91,6 @@ async def test_someone_elses_change_to_a_file_that_was_used(
 
 
 async def test_a_command_that_tries_to_leave_or_is_cut_off_is_undone(ledger, files, workspace):
-    files.report_escapes = False
-
     async def option(branch):
         view = branch.sandbox(files)
         await view.write("kept/file", "kept")
@@ -181,7 +180,7 @@ def test_the_example_of_two_patches(tmp_path):
 async def test_a_losers_stray_command_is_stopped_too(ledger, files):
     async def option(branch):
         async def fail():
-            while not list(root_folder().glob("*/upper/started")):
+            while not list(root_folder().glob("*/written/workspace/started")):
                 await asyncio.sleep(0.01)
             raise KeyError
 
@@ -208,3 +207,63 @@ async def test_one_branch_can_change_two_workspaces(ledger, files, workspace):
     async with speculate(ledger, **WHO) as spec:
         await spec.promote(spec.branch("a", option))
     assert (one.path / "new").exists() and (other.path / "new").exists()
+
+
+@pytest.mark.parametrize("second", ["chosen", "other"])
+async def test_after_a_new_policy_only_the_chosen_patch_lands(ledger, files, workspace, second):
+    texts = iter(["chosen", second])
+    async with speculate(ledger, **WHO) as spec:
+        await spec.branch("a", lambda branch: branch.sandbox(files).write("a.txt", next(texts)))
+        ledger.publish_policy([files.policy({"test": "a later run"})])
+        [outcome] = await asyncio.gather(spec.promote("a"), return_exceptions=True)
+    assert isinstance(outcome, Refusal) == (second == "other")
+    assert (workspace / "a.txt").read_text() == ("one" if second == "other" else "chosen")
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+@pytest.mark.parametrize(
+    ("command", "told"),
+    [
+        ("git add -A; git commit -qm Edit", "A commit was not kept"),
+        ("git add -A", "Staged changes were not kept"),
+        ("git stash -q; git stash pop -q; git status", None),
+        ("git stash -q", Rejected),
+        ("git switch -qc aside; git commit -qam Edit; git switch -q -", Rejected),
+    ],
+)
+async def test_what_git_does_is_told_and_loses_nothing(
+    ledger, tmp_path, monkeypatch, is_linked, command, told
+):
+    for name, value in GIT_ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    folder = repository(tmp_path / "main", {"a.txt": "one\n"})
+    if is_linked:
+        git(folder, "worktree", "add", "-q", folder := tmp_path / "side")
+    (folder / "a.txt").write_text("uncommitted\n")
+    async with speculate(ledger, **WHO) as spec:
+        branch = spec.branch("a", script(Workspace(folder), "echo more >> a.txt", command))
+        [outcome] = await asyncio.gather(spec.promote(branch), return_exceptions=True)
+    if told is Rejected:
+        assert "pop the stash" in str(outcome)
+    else:
+        assert [sentence.startswith(told) for sentence in outcome.not_kept] == [True] * bool(told)
+    assert (folder / "a.txt").read_text() == "uncommitted\n" + "more\n" * (told is not Rejected)
+    assert git(folder, "log", "--format=%s") == "First\n"
+
+
+async def test_a_workspace_in_steady_use_has_a_sandbox_ready_that_is_not_stale(ledger, workspace):
+    async def run(command):
+        async with speculate(ledger, **WHO) as spec:
+            return (await spec.promote(spec.branch("a", script(steady, command)))).result
+
+    steady = Workspace(workspace)
+    await run("true")
+    assert list(root_folder().iterdir()) == []
+    for secret in ("", ".env"):
+        await run("echo > /tmp/left")
+        until(lambda: steady._spares._waiting)
+        [spare] = steady._spares._waiting
+        (workspace / (secret or "a.txt")).write_text("new")
+        assert await run("ls /tmp/left 2>&- || grep -rh new . || true") == "new\n"
+        assert not spare.upper.exists()
+    until(lambda: steady._spares._waiting)

@@ -1,0 +1,69 @@
+"""How a command ended, and whether its answer may differ from the one that it gives outside."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from speculation.sandbox.absences import absences
+from speculation.sandbox.layout import Layout
+from speculation.sandbox.overlay import Change
+from speculation.sandbox.places import Places
+from speculation.sandbox.supervisor import Ending, Limit
+from speculation.sandbox.trace import ATTEMPTS_MAX, Attempt, Trace
+
+CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+_INCIDENTAL = frozenset({".git", *CACHES})
+
+
+class Outcome(msgspec.Struct):
+    exit_status: int
+    # The changes made by this command and by the commands before it.
+    changes: list[Change]
+    egress: list[Attempt]
+    # The limit at which the command was killed.
+    limit: Limit | None
+    stdout: str
+    stderr: str
+    # The secrets that it opened, and found empty.
+    hidden: list[str] = []
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_status == 0 and not self.egress
+
+    def add_tries(self, tries: Sequence[Attempt]) -> None:
+        self.egress = [*self.egress, *tries][:ATTEMPTS_MAX]
+
+
+def outcome_of(ending: Ending, trace: Trace, changes: list[Change]) -> Outcome:
+    stdout, stderr = (text.decode(errors="replace") for text in (ending.stdout, ending.stderr))
+    return Outcome(ending.exit_status, changes, trace.attempts(), ending.limit, stdout, stderr)
+
+
+def add_absences(outcome: Outcome, trace: Trace, layout: Layout, places: Places) -> None:
+    lacking = dict.fromkeys(absences(trace, outcome.stderr, layout, places))
+    outcome.add_tries([Attempt("read", path, 1) for path in lacking])
+
+
+def add_secrets(
+    outcome: Outcome, trace: Trace, layout: Layout, words: list[str], before: list[Change]
+) -> None:
+    """A search opens secrets in passing, so that alone is no boundary."""
+    mask, workspace, earlier = layout.mask, layout.workspace, set(before)
+    if not mask.hidden:
+        return
+    opened = sorted(path for path in trace.touched if mask.covers(Path(path)))
+    outcome.hidden = [os.path.relpath(path, workspace) for path in opened]
+    news = [Path(change.path) for change in outcome.changes if change not in earlier]
+    # Finding a secret empty may be why it failed, or may have gone into a file.
+    has_failed = outcome.exit_status and (outcome.stdout or outcome.stderr)
+    if has_failed or any(_INCIDENTAL.isdisjoint(path.parts) for path in news):
+        outcome.add_tries([Attempt("read", path, 1) for path in opened])
+    # A patch would put what it made of the empty file in place of the real one.
+    written = (workspace / path for path in news)
+    outcome.add_tries([Attempt("write", str(path), 1) for path in written if mask.covers(path)])
+    for path in outcome.hidden:
+        if any(Path(path).name in word for word in words):
+            outcome.stderr += f"specledger: {path} may hold a secret, so it looks empty here\n"
