@@ -24,6 +24,8 @@ from speculation.values import as_json
 
 _PYDANTIC_MASK = "*" * 10
 
+_PYDANTIC = ("pydantic.", "pydantic_core")
+
 
 class _Lossy(Exception):
     """Says where a value would be changed, and never quotes it."""
@@ -69,6 +71,8 @@ def _exact(value: Any, at: str) -> Any:
             with suppress(TypeError):
                 return sorted(items) if isinstance(value, Set) else items
             return items
+        case _ if type(value).__module__.startswith(_PYDANTIC) and hasattr(value, "unicode_string"):
+            return str(value)  # A URL.
         case msgspec.Struct():
             return _struct(value, at)
         case _ if hasattr(type(value), "model_computed_fields"):
@@ -110,8 +114,10 @@ def _fields(pairs: Iterable[tuple[Any, Any]], at: str) -> dict[str, Any]:
 def _struct(struct: msgspec.Struct, at: str) -> Any:
     """A copy is encoded, so that the struct's tag, names and layout stay."""
     plain = copy.copy(struct)
-    for name in struct.__struct_fields__:
-        if (value := getattr(struct, name)) is not msgspec.UNSET:
+    for field in msgspec.structs.fields(struct):
+        value = getattr(struct, name := field.name)
+        is_omitted = struct.__struct_config__.omit_defaults and value is field.default
+        if not (is_omitted or value is msgspec.UNSET):
             msgspec.structs.force_setattr(plain, name, _exact(value, f"{at}.{name}"))
     return msgspec.to_builtins(plain)
 

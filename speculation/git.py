@@ -39,6 +39,8 @@ def git_versions(
     """
     given = Path(repository).absolute()
     patterns = [each.rstrip("/") for each in ([ignore] if isinstance(ignore, str) else ignore)]
+    if any("/" in each for each in patterns):
+        raise BadInput(f"`ignore` has patterns for names, with no `/` in them, not {patterns}")
     resolved = given.resolve()
     resource = f"git:{resolved.name}:{sha256(bytes(resolved)).hexdigest()[:8]}"
 
@@ -52,7 +54,7 @@ class _Survey:
     """One pass over the files. Paths are plain text here, since a `Path` costs more than a stat."""
 
     def __init__(self, ignore: Sequence[str]) -> None:
-        self._ignore = ignore
+        self._ignore, self._given = ignore, ""
         self._digest = sha256()
         self._waiting: list[str] = []
         self._folders_seen: set[tuple[int, int]] = set()
@@ -60,7 +62,8 @@ class _Survey:
 
     def version_of(self, folder: Path) -> str:
         top = Path(os.fsdecode(_git(folder, "rev-parse", "--show-toplevel")).removesuffix("\n"))
-        self._note(str(folder))
+        self._given = str(folder)
+        self._note(self._given)
         if top != folder:
             self._note_repository(top)
             self._note_unignored(top, ".", f":(exclude,literal){os.path.relpath(folder, top)}")
@@ -104,7 +107,7 @@ class _Survey:
             with suppress(BadInput):  # If git cannot read it, it counts as plain files.
                 self._note_repository(folder)
                 names.remove(".git")
-        elif self._count > 1 and (folder.name == "node_modules" or names & _BULK_MARKERS):
+        elif path != self._given and (folder.name == "node_modules" or names & _BULK_MARKERS):
             with suppress(BadInput):  # A link can lead out of any repository.
                 self._note_unignored(folder, ".")
             return
@@ -119,8 +122,14 @@ class _Survey:
     def _note_unignored(self, folder: Path, *pathspecs: str) -> None:
         options = ("-z", "--cached", "--others", "--exclude-standard")
         listed = os.fsdecode(_git(folder, "ls-files", *options, "--", *pathspecs))
-        for path in listed.split("\0")[:-1]:
-            if not any(map(self._is_ignored, path.split("/"))):
+        paths = listed.split("\0")[:-1]
+        homes = {Path(path).parent for path in paths if path.rpartition("/")[2] in _HOME_MARKERS}
+        for path in paths:
+            within = (home for home in homes if Path(path).is_relative_to(home))
+            is_ledgers = any(
+                _is_ledgers(folder / h, str(Path(path).relative_to(h))) for h in within
+            )
+            if not (is_ledgers or any(map(self._is_ignored, path.split("/")))):
                 self._note(f"{folder}/{path}")
 
     def _note_repository(self, top: Path) -> None:

@@ -22,6 +22,7 @@ _BY_PRODUCT = re.compile(
     r"(?:objects|logs)/.*|sharedindex\..*|ORIG_HEAD|COMMIT_EDITMSG|AUTO_MERGE", re.S
 )
 _COMMIT_IN_REFLOG = re.compile(rb"\t(?:commit|cherry-pick|revert|am\b|rebase|merge.*: Merge made)")
+_REFLOG_ENTRY = re.compile(rb"(\w+) (\w+) [^\t]*\t([a-z]+)")
 _READ_BYTES_MAX = 256 * 2**20
 _NAMES_MAX = 3
 
@@ -37,17 +38,35 @@ def not_kept(sandbox: Sandbox) -> list[str]:
 
 def has_set_work_aside(sandbox: Sandbox) -> bool:
     """Whether edits have left the files for a stash or a commit, where they would be lost."""
-    for folder, changed in _by_git_folder(sandbox).items():
-        if "" in changed:
-            continue
-        if "refs/stash" in changed and changed["refs/stash"].after is not None:
-            return True
-        head = _content(sandbox.sides(f"{folder}/HEAD")["HEAD" in changed])
-        refs = {name for name in changed if name.startswith("refs/heads/") and changed[name].after}
-        is_elsewhere = head.decode(errors="replace").removeprefix("ref: ").strip() not in refs
-        if refs and is_elsewhere and _has_commit(sandbox, changed.get("logs/HEAD")):
+    for changed in _by_git_folder(sandbox).values():
+        stashes, moves = (_new_lines(sandbox, changed, log) for log in ("refs/stash", "HEAD"))
+        if "" not in changed and (stashes or _leaves_a_commit_behind(moves)):
             return True
     return False
+
+
+def _leaves_a_commit_behind(reflog: list[bytes]) -> bool:
+    behind, has_work = set(), False
+    for entry in filter(None, map(_REFLOG_ENTRY.match, reflog)):
+        before, after, action = entry.groups()
+        if action == b"checkout" and before != after:
+            behind |= {before} if has_work else set()
+            has_work = after in behind
+            behind.discard(after)
+        elif action in (b"merge", b"rebase", b"cherry"):
+            behind, has_work = set(), True
+        else:
+            has_work |= action == b"commit"
+    return bool(behind)
+
+
+def _new_lines(sandbox: Sandbox, changed: dict[str, Difference], ref: str) -> list[bytes]:
+    """Dropping a stash rewrites the first field of the entry after it."""
+    if (reflog := changed.get(f"logs/{ref}")) is None:
+        return []
+    before, after = (side.splitlines() for side in _sides(sandbox, reflog))
+    known = {line.partition(b" ")[2] for line in before}
+    return [line for line in after if line.partition(b" ")[2] not in known]
 
 
 def _by_git_folder(sandbox: Sandbox) -> dict[str, dict[str, Difference]]:

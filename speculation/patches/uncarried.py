@@ -15,6 +15,7 @@ def reject_uncarried(sandbox: Sandbox, kept: list[Difference]) -> None:
     old = {e.path: look(f"{sandbox.workspace}/{e.path}") for e in kept if is_file(e.before)}
     names_changed = Counter(found.inode for found in old.values())
     removed = {digest_of(e.before): e.path for e in kept if e.path in old and e.after is None}
+    heirs: set[int] = set()
     for each in kept:
         _require_plain(each)
         if not is_file(each.after):
@@ -26,7 +27,9 @@ def reject_uncarried(sandbox: Sandbox, kept: list[Difference]) -> None:
         else:
             continue
         # An overlay parts a file from its other names, whether or not the command would have.
-        if origin.links > names_changed[origin.inode]:
+        is_parted = origin.links > 1 and origin.inode in heirs and each.twin is None
+        heirs.add(origin.inode)
+        if is_parted or origin.links > names_changed[origin.inode]:
             raise Rejected(
                 "patch",
                 f"{each.path} has another hard link, which the sandbox cannot change with it: "

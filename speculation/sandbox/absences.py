@@ -17,7 +17,7 @@ _UNKNOWN_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found")
 _COMPLAINTS_MAX = 100
 
 
-def absences(trace: Trace, stderr: str, layout: Layout, places: Places) -> Iterator[str]:
+def absences(trace: Trace, errors: str, layout: Layout, places: Places) -> Iterator[str]:
     home = str(layout.home)
 
     def is_lacking(path: str) -> bool:
@@ -35,7 +35,7 @@ def absences(trace: Trace, stderr: str, layout: Layout, places: Places) -> Itera
 
     yield from (path for path in trace.missed if not is_setting(path) and is_lacking(path))
     # The trace has no `stat`, which is how most tools look for a file.
-    complaints = "\n".join(_COMPLAINT.findall(stderr)[:_COMPLAINTS_MAX])
+    complaints = "\n".join(_COMPLAINT.findall(errors)[:_COMPLAINTS_MAX])
     for word in dict.fromkeys(_WORD.findall(complaints)):
         path = os.path.normpath(os.path.join(places.workspace, word))  # noqa: PTH118
         if is_lacking(path):
@@ -44,13 +44,15 @@ def absences(trace: Trace, stderr: str, layout: Layout, places: Places) -> Itera
         if (found := shutil.which(name)) and not shutil.which(name, path=layout.path):
             yield found
     for folder in trace.listed_elsewhere:
-        is_above = places.top.startswith(f"{folder}/") and not places.is_private(folder)
+        is_above = places.top.startswith(f"{folder}/")
+        is_above &= folder == home or not places.is_private(folder)
         if is_above and any(is_lacking(f"{folder}/{name}") for name in _some_names_in(folder)):
             yield folder
 
 
 def _some_names_in(folder: str) -> list[str]:
     try:
-        return os.listdir(folder)[:100]  # noqa: PTH208 (only names are needed)
+        names = os.listdir(folder)  # noqa: PTH208 (only names are needed)
+        return [name for name in names if not name.startswith(".")][:100]
     except OSError:
         return []

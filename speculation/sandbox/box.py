@@ -14,7 +14,7 @@ from speculation.sandbox.layout import Exposure, Layout, checked_workspace
 from speculation.sandbox.marks import Mark, copy_layer
 from speculation.sandbox.outcome import Outcome, add_absences, add_secrets, outcome_of
 from speculation.sandbox.overlay import Change, Difference, Overlay
-from speculation.sandbox.places import Places
+from speculation.sandbox.places import Places, is_under
 from speculation.sandbox.scratch import Scratch, remove_tree
 from speculation.sandbox.secret_files import is_secret
 from speculation.sandbox.shell import Shell
@@ -84,14 +84,13 @@ class Sandbox:
         if strict:
             ending, trace, _ = self._run_once(words, input, stop, StrictTrace)
             return outcome_of(ending, trace, self.changes())
-        before = self.changes()
         ending, trace, places, tries = self._run_faithfully(words, input, stop)
         outcome = outcome_of(ending, trace, self.changes())
         outcome.add_tries(tries)
         if ending.exit_status:
             outcome.add_tries([Attempt("write", path, 1) for path in sorted(trace.foreign)])
-        add_absences(outcome, trace, self._layout, places)
-        add_secrets(outcome, trace, self._layout, words, before)
+        add_absences(outcome, trace, self._layout, places, words)
+        add_secrets(outcome, trace, self._layout, words)
         return outcome
 
     def mark(self, name: str) -> None:
@@ -187,11 +186,13 @@ class Sandbox:
             self.stop()
         for runs in count(1):
             self.mark("command")
+            exposed: set[Path] = set()
             if unmoved:
-                self._run_once(["sh", "-c", _COPY_UP, "sh", *sorted(unmoved)], b"", stop, Trace)
+                copying = ["sh", "-c", _COPY_UP, "sh", *sorted(unmoved)]
+                exposed = self._exposed_by(self._run_once(copying, b"", stop, Trace)[1])
             began_ns = time.time_ns()
             ending, trace, places = self._run_once(words, input, stop, Trace)
-            exposed, stuck = self._exposed_by(trace), self._stuck_in(trace) - unmoved
+            exposed, stuck = exposed | self._exposed_by(trace), self._stuck_in(trace) - unmoved
             self._layout.discovered |= exposed
             is_wrong = exposed or stuck or (runs == 1 and self._is_behind(began_ns))
             if not is_wrong or runs == _RUNS_MAX or trace.has_written_privately or ending.limit:
@@ -235,9 +236,12 @@ class Sandbox:
 
     def _exposed_by(self, trace: Trace) -> set[Path]:
         """The secrets that it used, which are new or have a name that gave no sign."""
-        unjudged = trace.touched - self._cleared
+        unjudged = (trace.touched | trace.searched) - self._cleared
         found = {path for path in unjudged if "/.git/" not in path and is_secret(path)}
         self._cleared |= unjudged - found
+        for hidden in map(str, self._layout.to_hide()):
+            if any(is_under(path, hidden) for path in trace.touched | trace.searched):
+                found.add(hidden)
         return {path for path in map(Path, found) if not self._layout.mask.covers(path.resolve())}
 
     def _stuck_in(self, trace: Trace) -> set[str]:

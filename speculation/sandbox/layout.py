@@ -114,6 +114,11 @@ class Layout:
         upper = self.upper if folder == self.workspace else self.upper_of(folder)
         return path, upper / path.relative_to(folder)
 
+    def to_hide(self) -> list[Path]:
+        """The paths that the application has named, and that the repository now has."""
+        named = (Path(os.path.realpath(self.workspace / name)) for name in self._exposure.hide)
+        return [path for path in named if self.top in path.parents and os.path.lexists(path)]
+
     def is_current(self) -> bool:
         """Whether `arguments` would give what it last gave."""
         return self._grounds == self._present_grounds()
@@ -129,10 +134,9 @@ class Layout:
         self.stores = list(filter(self._is_apart, tools.stores))
         found = _outermost(filter(self._is_apart, tools.read_only))
         self.shown = _outermost(f for f in (*given, *found) if not self._is_seen(f))
-        named = (self.workspace / name for name in self._exposure.hide)
         beside = (tool / name for tool in found for name in NAMES.intersection(_names_in(tool)))
         trees = [self.top, *self.git_folders, *self.shown]
-        self.mask.hide([*self._grounds.secrets, *named, *beside, *self.discovered], trees)
+        self.mask.hide([*self._grounds.secrets, *beside, *self.discovered], trees)
         mounts = self._mounts()
         self._clear_the_way(mounts)
         arguments = [*_ISOLATION, *_system(self._scratch / "etc"), "--proc", "/proc"]
@@ -155,10 +159,11 @@ class Layout:
             if folder.exists():
                 remove_tree(folder)
             folder.mkdir()
-        repository.write_settings(self.private[self.home])
+        repository.write_settings(self.private[self.home], self.workspace)
 
     def _present_grounds(self) -> _Grounds:
-        secrets, found = secrets_in(self.top), repository.repository_of(self.workspace)
+        secrets = [*secrets_in(self.top), *self.to_hide()]
+        found = repository.repository_of(self.workspace)
         # The mask may hold a copy of the index.
         index = [found.git_folder / "index"] if found and secrets else []
         environments = (self.workspace / name / "pyvenv.cfg" for name in PROJECT_ENVIRONMENTS)

@@ -42,28 +42,34 @@ def outcome_of(ending: Ending, trace: Trace, changes: list[Change]) -> Outcome:
     return Outcome(ending.exit_status, changes, trace.attempts(), ending.limit, stdout, stderr)
 
 
-def add_absences(outcome: Outcome, trace: Trace, layout: Layout, places: Places) -> None:
-    lacking = dict.fromkeys(absences(trace, outcome.stderr, layout, places))
+def add_absences(
+    outcome: Outcome, trace: Trace, layout: Layout, places: Places, words: list[str]
+) -> None:
+    is_merged = any("2>&1" in word for word in words)
+    errors = f"{outcome.stderr}\n{outcome.stdout}" if is_merged else outcome.stderr
+    lacking = dict.fromkeys(absences(trace, errors, layout, places))
     outcome.add_tries([Attempt("read", path, 1) for path in lacking])
 
 
-def add_secrets(
-    outcome: Outcome, trace: Trace, layout: Layout, words: list[str], before: list[Change]
-) -> None:
+def add_secrets(outcome: Outcome, trace: Trace, layout: Layout, words: list[str]) -> None:
     """A search opens secrets in passing, so that alone is no boundary."""
-    mask, workspace, earlier = layout.mask, layout.workspace, set(before)
+    mask, workspace = layout.mask, layout.workspace
     if not mask.hidden:
         return
-    opened = sorted(path for path in trace.touched if mask.covers(Path(path)))
+    opened = sorted(path for path in trace.touched | trace.searched if mask.covers(Path(path)))
     outcome.hidden = [os.path.relpath(path, workspace) for path in opened]
-    news = [Path(change.path) for change in outcome.changes if change not in earlier]
+    named = [path for path in opened if any(Path(path).name in word for word in words)]
+    changed = [workspace / change.path for change in outcome.changes]
+    kept = (path for path in changed if _INCIDENTAL.isdisjoint(path.relative_to(workspace).parts))
     # Finding a secret empty may be why it failed, or may have gone into a file.
     has_failed = outcome.exit_status and (outcome.stdout or outcome.stderr)
-    if has_failed or any(_INCIDENTAL.isdisjoint(path.parts) for path in news):
-        outcome.add_tries([Attempt("read", path, 1) for path in opened])
+    if has_failed or any(str(path) in trace.written for path in kept):
+        used = [path for path in opened if path in trace.touched or path in named]
+    else:
+        used = named if trace.has_written_privately else []
+    outcome.add_tries([Attempt("read", path, 1) for path in used])
     # A patch would put what it made of the empty file in place of the real one.
-    written = (workspace / path for path in news)
-    outcome.add_tries([Attempt("write", str(path), 1) for path in written if mask.covers(path)])
-    for path in outcome.hidden:
-        if any(Path(path).name in word for word in words):
-            outcome.stderr += f"specledger: {path} may hold a secret, so it looks empty here\n"
+    outcome.add_tries([Attempt("write", str(path), 1) for path in changed if mask.covers(path)])
+    for path in named:
+        name = os.path.relpath(path, workspace)
+        outcome.stderr += f"specledger: {name} may hold a secret, so it looks empty here\n"

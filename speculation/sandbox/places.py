@@ -33,7 +33,15 @@ class Places:
         """In a folder of the sandbox's own, such as /tmp."""
         holders = [folder for folder in (*self._private, *self._sealed) if is_under(path, folder)]
         is_own = bool(holders) and max(holders, key=len) in self._private
-        return is_own and not self.is_in_project(path)
+        return is_own and not (self.is_in_project(path) or self.is_the_users_own(path))
+
+    def is_the_users_own(self, path: str) -> bool:
+        """In a file or a folder of the real home that is no program's, such as another project."""
+        home = f"{self._layout.home}/"
+        first = path.removeprefix(home).partition("/")[0]
+        if not path.startswith(home) or first.startswith(".") or self.is_shown(path):
+            return False
+        return os.path.lexists(home + first)
 
     def is_writable(self, path: str) -> bool:
         own = (self.workspace, *self.git_folders, *_KERNEL)

@@ -40,14 +40,14 @@ def repository_of(folder: Path) -> Repository | None:
     return None
 
 
-def write_settings(home: Path) -> None:
+def write_settings(home: Path, workspace: Path) -> None:
     """Give a private home the user's harmless git settings, and their list of ignored files."""
     theirs = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
     named = os.environ.get("GIT_CONFIG_GLOBAL", "")
     files = (Path("/etc/gitconfig"), theirs / "config", Path.home() / ".gitconfig", Path(named))
     lines, ignored = [], theirs / "ignore"
     for file in filter(os.path.isfile, files[:1] + files[3:] if named else files[:3]):
-        for name, value in _settings_in(file, file.stat().st_mtime_ns):
+        for name, value in _settings_in(file, workspace, file.stat().st_mtime_ns):
             section, _, key = name.rpartition(".")
             if name == "core.excludesfile":
                 ignored = Path(value).expanduser()
@@ -92,9 +92,11 @@ def _line_of(file: Path) -> str:
 
 
 @lru_cache(maxsize=16)
-def _settings_in(file: Path, _changed_at: int) -> list[tuple[str, str]]:
+def _settings_in(file: Path, workspace: Path, _changed_at: int) -> list[tuple[str, str]]:
+    """What a file includes can depend on the repository."""
+    listing = ("config", "--file", str(file.absolute()), "--includes", "--list", "-z")
     try:
-        listed = os.fsdecode(_git("config", "--file", str(file), "--includes", "--list", "-z"))
+        listed = os.fsdecode(_git("-C", str(workspace), *listing))
     except OSError, subprocess.CalledProcessError:
         return []
     parts = (entry.partition("\n") for entry in listed.split("\0") if entry)

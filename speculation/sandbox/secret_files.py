@@ -24,7 +24,9 @@ _KEY_ANYWHERE = re.compile(rb"^" + _KEY, re.M)
 _KEY_FILE = re.compile(rb'\s*(?:\{[^{}]*"private_key": *")?' + _KEY)
 _KEY_BYTES = range(60, 2**16)
 _SOURCE = re.compile(r"\.(pyc?|[cm]?[jt]sx?|[ch](pp|c)?|o|go|rs|java|class|rb|md|rst|html|css)\Z")
-_SWITCH = re.compile(rb"\s*([a-z-]+\s*=\s*(true|false)\s*)?")
+_SWITCH = re.compile(
+    rb"\s*(([a-z-]+\s*=\s*(true|false)|(save-prefix|loglevel|node-linker)\s*=\s*\S{0,9})\s*)?"
+)
 # A folder that changed this recently may change again with the same timestamp.
 _SETTLED_NS = 50_000_000
 

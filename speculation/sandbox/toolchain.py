@@ -16,7 +16,7 @@ SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _VARIABLES = re.compile(
     r"LANG(UAGE)?|LC_\w+|TZ|TERM|USER|LOGNAME|SHELL|CI|NO_COLOR|COLUMNS|SOURCE_DATE_EPOCH|"
     r"CC|CXX|(C|CXX|CPP|LD|RUST|MAKE)FLAGS|(LD_LIBRARY|LIBRARY|PKG_CONFIG|CMAKE_PREFIX)_PATH|"
-    r"GO(ROOT|PATH|CACHE|MODCACHE|FLAGS|TOOLCHAIN)|CGO_ENABLED|(JAVA|MAVEN|CARGO|RUSTUP)_HOME|"
+    r"GO(OS|ARCH|WORK|ROOT|PATH|CACHE|MODCACHE|FLAGS|TOOLCHAIN)|CGO_ENABLED|(JAVA|MAVEN|CARGO|RUSTUP)_HOME|"
     r"RUSTUP_TOOLCHAIN|RUST_BACKTRACE|NODE_ENV|(PYENV|RBENV)_(ROOT|VERSION)|CONDA_PREFIX|"
     r"PYTHON(DONTWRITEBYTECODE|HASHSEED|UNBUFFERED|UTF8|WARNINGS)|"
     r"GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL|DATE)"
@@ -39,6 +39,8 @@ _STORES = (
     ("", ".m2", "repository"),
     ("GOCACHE", ".cache/go-build", ""),
 )
+# Many a project has a `bin` and a `lib` too.
+_OF_AN_INSTALLATION = ("include", "share", "libexec", "boot", "go.env", "release", "pyvenv.cfg")
 _ALTERNATIVES = Path("/etc/alternatives")
 _WRAPPER_BYTES_MAX = 4_096
 _PROGRAM_IN_WRAPPER = re.compile(rb"(?:^#! ?|\bexec \"?)(/[\w./+@-]+/bin/[\w.+-]+)")
@@ -176,7 +178,8 @@ def _installation_of(programs: Path) -> Iterator[Path]:
     elif Path.home().is_relative_to(prefix) or os.path.lexists(prefix / ".git"):
         yield programs
     elif programs.name == "bin" and os.path.isdir(prefix / "lib"):  # noqa: PTH112 (it can raise)
-        yield prefix
+        is_whole = any(os.path.lexists(prefix / name) for name in _OF_AN_INSTALLATION)
+        yield from [prefix] if is_whole else [programs, prefix / "lib"]
         yield from _python_of(prefix)
     else:
         yield programs

@@ -20,8 +20,6 @@ _OPENS = ("open", "openat", "openat2", "creat")
 # Of their paths, these change only the last.
 _LINKS = ("link", "linkat", "symlink", "symlinkat")
 _RENAMES = ("rename", "renameat", "renameat2")
-# These give a file another name without opening it.
-_MOVES = (*_RENAMES, "link", "linkat")
 _WRITES = (
     "mkdir", "mkdirat", "mknod", "mknodat", "rmdir", "unlink", "unlinkat", "truncate", "chmod",
     "fchmodat", "chown", "lchown", "fchownat", "utime", "utimes", "utimensat", *_RENAMES, *_LINKS,
@@ -39,6 +37,9 @@ STRACE_OPTIONS = (
 # These change what processes share outside any file.
 _SHARING = ("shmget", "semget", "msgget", "mq_open")
 _SUBTLE = (*_ATTRIBUTES, *_SHARING)
+_SEARCHES = ("grep", "egrep", "fgrep", "rg")
+_REMOVALS = ("unlink", "unlinkat", "rmdir")
+_ACL = "".join(f"\\x{byte:02x}" for byte in b"system.posix_acl")
 _STREAMS = ("/dev/null", "/dev/zero", "/dev/tty", "/dev/stdout", "/dev/stderr")
 
 ATTEMPTS_MAX = 1_000
@@ -83,8 +84,10 @@ class Trace:
     def __init__(self, places: Places, note: Callable[[str, bool], None]) -> None:
         # Whether it may have changed anything at all, and anything in its private folders.
         self.has_written = self.has_written_privately = False
-        # What it opened or moved in the project, and what it looked for elsewhere in vain.
+        # What it used in the project, what it only searched there, and what it wrote or missed.
         self.touched: set[str] = set()
+        self.searched: set[str] = set()
+        self.written: set[str] = set()
         self.missed: set[str] = set()
         self.listed_elsewhere: set[str] = set()
         # The folders that the overlay would not rename.
@@ -92,6 +95,7 @@ class Trace:
         # What it could not write or give away, since the sandbox knows only one user and group.
         self.foreign: set[str] = set()
         self._places, self._note = places, note
+        self._programs: dict[str, str] = {}
         self._reads: set[int] = set()
         self._project = tuple(map(_escaped, (places.top, *places.git_folders)))
         self._latest_folder = _escaped(places.workspace)
@@ -125,6 +129,12 @@ class Trace:
                 self._write(process, name, arguments, error)
             elif name in _ATTRIBUTES:
                 self.has_written = True
+                named = self._paths(process, arguments)[:1]
+                self.touched.update(filter(self._places.is_in_project, named))
+                # The ACL names others, whom the sandbox lacks. `sed -i` would go on without it.
+                if error == "EINVAL" and _ACL in arguments:
+                    file = _FILE.match(arguments)
+                    self._attempts["write", _text(file[1]) if file else named[0]] += 1
             elif name in _SENDS:
                 self._sent(arguments, is_through=error is None and not text.endswith("?"))
             elif name in ("bind", "getsockname") and not error:
@@ -133,6 +143,9 @@ class Trace:
             elif name == "chdir" and not error:
                 for path in self._paths(process, arguments)[:1]:
                     self._folders[process] = self._latest_folder = _escaped(path)
+            elif name == "execve" and not error:
+                for path in self._paths(process, arguments)[:1]:
+                    self._programs[process] = path.rpartition("/")[2]
             elif name in ("chdir", "execve"):
                 self._opened(process, arguments, error, "")
 
@@ -151,7 +164,7 @@ class Trace:
             and not ("O_DIRECTORY" in asked or opened.startswith(self._project))
         ):
             return True
-        is_repeat = (key := hash((cwd, asked, opened))) in self._reads
+        is_repeat = (key := hash((cwd, asked, opened, self._programs.get(process)))) in self._reads
         self._reads.add(key)
         return is_repeat
 
@@ -163,13 +176,19 @@ class Trace:
             if self._places.is_in_project(path):
                 self._note(path, is_listed)
                 if opened:
-                    self.touched.add(path)
+                    (self.searched if self._is_a_search(process) else self.touched).add(path)
                 elif is_missed and os.path.islink(path):  # noqa: PTH114 (speed)
                     self.missed.add(path)
             elif is_missed and path:
                 self.missed.add(path)
             elif is_listed and path:
                 self.listed_elsewhere.add(path)
+
+    def _is_a_search(self, process: str) -> bool:
+        """ripgrep reads in threads, which have ids of their own."""
+        if process in self._programs:
+            return self._programs[process] in _SEARCHES
+        return "rg" in self._programs.values()
 
     def _sent(self, arguments: str, *, is_through: bool) -> None:
         for target in _addresses(arguments):
@@ -187,21 +206,27 @@ class Trace:
         paths, places = self._paths(process, arguments), self._places
         if error is None:
             self._wrote([_text(opened)] if opened else paths)
-            if name in _MOVES and paths and places.is_in_project(paths[0]):
-                self.touched.add(paths[0])
+            # A new name, or any change, copies the file up without opening it.
+            if name not in _OPENS and not name.startswith("symlink"):
+                self.touched.update(filter(places.is_in_project, paths[:1]))
             return
         if error == "EXDEV" and name in _RENAMES and all(map(places.is_in_workspace, paths)):
             self.unmoved.update(paths[:1])
         for path in paths[-1:] if name in _LINKS else paths:
             path = places.followed(path, to_its_end=name in _OPENS)
-            if not places.is_writable(path) and "__pycache__" not in path.split("/"):
+            is_idle = name in _REMOVALS and not os.path.lexists(path)  # As with `rm -f`.
+            if not (places.is_writable(path) or is_idle or "__pycache__" in path.split("/")):
                 self._attempts["write", path] += 1
 
     def _wrote(self, paths: list[str]) -> None:
         self.has_written |= not paths or not all(is_under(path, "/dev") for path in paths)
         for path in paths[-1:]:
+            self.written.add(path)
             if self._places.is_private(path):
                 self.has_written_privately = True
+            elif self._places.is_the_users_own(path):
+                self.has_written_privately = True
+                self._attempts["write", path] += 1
             elif self._places.has_changed_outside(path):
                 self._attempts["write", path] += 1
                 self._got_out.add(("write", path))

@@ -6,11 +6,13 @@ An overlay is no snapshot, so a command may have seen either version of such a f
 import os
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from speculation.file_state import FOLDER, Version, version_of
+from speculation.git_index import staged_entries
 
-# Git rewrites its index whenever anyone asks for the status.
+# Git rewrites its index whenever anyone asks for the status, so only what is staged counts.
 GIT_INDEX = ".git/index"
 # The clock that stamps files runs this far behind.
 _TICK_NS = 10_000_000
@@ -23,6 +25,7 @@ class UsedFiles:
         # Each file's inode when it was first used, or None if the file was not there.
         self._inodes: dict[str, int | None] = {}
         self._folders = {""}
+        self._indexes: dict[str, bytes] = {}
         self._listings: dict[str, set[str]] = {}
         self._expected: dict[str, Version] = {}
 
@@ -30,7 +33,10 @@ class UsedFiles:
         self._since_ns = time.time_ns()
 
     def note(self, path: str, is_listed: bool = False) -> None:
-        if path not in self._inodes and path != GIT_INDEX and not _is_outer_index(path):
+        if path == GIT_INDEX or _is_outer_index(path):
+            if path not in self._indexes:
+                self._indexes[path] = self._content(path)
+        elif path not in self._inodes:
             status = self._status(path)
             self._folders.add(path.rpartition("/")[0])
             self._inodes[path] = None if status is None else status.st_ino
@@ -45,7 +51,8 @@ class UsedFiles:
         return list(self._inodes)
 
     def changed(self) -> list[str]:
-        return sorted(path for path, inode in self._inodes.items() if self._has_moved(path, inode))
+        moved = [path for path, inode in self._inodes.items() if self._has_moved(path, inode)]
+        return sorted([*moved, *filter(self._is_staged_anew, self._indexes)])
 
     def have_folders_changed(self, since_ns: int, until_ns: int) -> bool:
         """Whether a name was last added or removed between these times, beside a used file."""
@@ -64,6 +71,17 @@ class UsedFiles:
         if status is None or status.st_ino != inode:
             return status is not None or inode is not None
         return status.st_ctime_ns >= self._since_ns and version_of(file) != FOLDER
+
+    def _is_staged_anew(self, index: str) -> bool:
+        before, now = self._indexes[index], self._content(index)
+        with suppress(ValueError):
+            return before != now and staged_entries(before) != staged_entries(now)
+        return True
+
+    def _content(self, path: str) -> bytes:
+        with suppress(OSError):
+            return (self._workspace / path).read_bytes()
+        return b""
 
     def _status(self, path: str) -> os.stat_result | None:
         try:

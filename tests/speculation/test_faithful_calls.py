@@ -17,6 +17,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    HttpUrl,
     PlainSerializer,
     RootModel,
     Secret,
@@ -192,3 +193,14 @@ async def test_the_screen(text, is_refused):
             await checking
     else:
         await checking
+
+
+def test_a_url_and_an_omitted_default_are_sent_as_their_types_send_them():
+    class Update(msgspec.Struct, omit_defaults=True):
+        tags: tuple = ()
+
+    class Link(BaseModel):
+        to: HttpUrl | str
+
+    sent = exact_json([Update(), Link(to=HttpUrl("https://example.org/a"))], "it")
+    assert sent == [{}, {"to": "https://example.org/a"}]

@@ -33,6 +33,11 @@ LAYOUTS = {
     "reverted": ("", "r", "cp -p r/a a; echo 2 > r/a; cp -p a r/a"),
     "came and went": ("", "r", "touch r/new; rm r/new"),
     "ignored": ("echo out > r/.gitignore; mkdir r/out", "r", "echo 2 > r/out/a"),
+    "a given package": (
+        "mkdir r/node_modules; echo node_modules > r/.gitignore",
+        "r/node_modules",
+        "echo 2 > r/node_modules/a",
+    ),
     "tracked package": ("mkdir r/node_modules", "r", "echo 2 > r/node_modules/a"),
     "staged": (
         "",
@@ -99,3 +104,12 @@ def test_an_index_is_read_without_its_timestamps(tmp_path, version, hash):
     )
     assert len(first) == 3 and after("touch -d 2020-01-01 a ab; git status") == first
     assert after("echo 2 > ab; git add ab") != first
+
+
+def test_a_ledger_beside_the_given_subfolder_does_not_count(tmp_path):
+    sh(tmp_path, "repo r")
+    with Ledger.open(tmp_path / "r/books") as ledger:
+        ledger.publish_policy([])
+        before = (versions := git_versions(tmp_path / "r/web"))()
+        ledger.set_versions({"fares": "2"})
+        assert versions() == before

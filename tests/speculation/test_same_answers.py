@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
@@ -113,7 +114,9 @@ def test_the_callers_programs_are_there_and_what_lies_beside_them_is_not(
     for name, text in {
         "kit/bin/real": '#!/bin/sh\ncat "${0%/*}/../lib/answer" "${0%/*}/../.env"\n',
         "kit/lib/answer": "42\n",
+        "kit/share/doc": "",
         "kit/.env": "planted",
+        "scripts/lib/x": "",
         "scripts/bin/wrapper": f'#!/bin/sh\nexec {tmp_path}/kit/bin/real "$@"\n',
         "scripts/notes": "planted",
     }.items():
@@ -219,3 +222,64 @@ def test_edits_from_outside_show_between_commands(workspace):
         assert inside(sandbox, "cat a.txt new; test -e src/deep/c.txt")[1] == "replacedreplaced"
         (workspace / "src/deep/c.txt").unlink()
         assert inside(sandbox, "cat src/deep/c.txt")[:2] == (1, "")
+
+
+@pytest.mark.parametrize("script", ["chmod -R u+w src", "touch -c src/deploy", "git mv src moved"])
+def test_a_key_stays_hidden_once_the_overlay_has_copied_it(tmp_path, script):
+    project = repository(tmp_path / "project", {"src/a.txt": "one"})
+    (project / "src/deploy").write_text(KEY)
+    with Sandbox(project) as sandbox:
+        sandbox.run(["sh", "-c", script])
+        assert "planted" not in inside(sandbox, "cat src/* moved/*")[1]
+
+
+@pytest.mark.parametrize("is_before_first", [True, False])
+def test_a_path_to_hide_is_hidden_though_it_comes_late(workspace, is_before_first):
+    with Sandbox(workspace, exposure=Exposure(hide=["secrets.yaml"])) as sandbox:
+        sandbox.start() if is_before_first else sandbox.run(["true"])
+        (workspace / "secrets.yaml").write_text("planted")
+        assert inside(sandbox, "cat *.yaml")[1] == ""
+
+
+def test_a_secret_counts_where_it_is_used_and_not_where_it_is_passed(workspace):
+    (workspace / ".env").write_text("KEY=one")
+    with Sandbox(workspace) as sandbox:
+        assert tries(sandbox, "grep -rl two . | xargs sed -i s/two/2/; echo > copy") == []
+        for script in ("cat .en? >> copy", "cp .env /tmp/copy", "grep KEY .env > copy"):
+            assert tries(sandbox, script) == [("read", f"{workspace}/.env")]
+
+
+def test_what_lies_beside_a_project_in_the_home_is_a_boundary(workspace, tmp_path, monkeypatch):
+    project = shutil.copytree(workspace, (home := tmp_path / "home-of-user") / "project")
+    (home / "lib").mkdir()
+    for name in ("lib/f.txt", "notes.txt"):
+        (home / name).write_text("theirs")
+    monkeypatch.setenv("HOME", str(home))
+    with Sandbox(project) as sandbox:
+        for script in ("echo >> ../lib/f.txt", "rm -f ../lib/f.txt", "echo >> ../notes.txt"):
+            assert [kind for kind, _ in tries(sandbox, script)] == ["write"]
+        for script in ("ls ..", "ls ../lib 2>&1"):
+            assert [kind for kind, _ in tries(sandbox, script)] == ["read"]
+        assert tries(sandbox, "rm -f /opt/no-such.pid; mkdir ~/new ~/.app; ls") == []
+
+
+def test_what_others_stage_makes_a_read_of_the_index_stale(tmp_path):
+    project = repository(tmp_path / "project", {"a.txt": "one"})
+    (project / "new.txt").write_text("new")
+    with Sandbox(project) as sandbox:
+        sandbox.run(["git", "diff", "--cached"])
+        git(project, "update-index", "--really-refresh", "--force-write-index")
+        assert sandbox.used.changed() == []
+        git(project, "add", "new.txt")
+        assert sandbox.used.changed() == [".git/index"]
+
+
+@pytest.mark.parametrize("script", ["sed -i s/none/x/ a.txt", "cp -p a.txt copy", "mv src moved"])
+def test_an_acl_that_cannot_be_copied_is_a_boundary(workspace, script):
+    anyone = 2**32 - 1
+    entries = [(1, 7, anyone), (2, 7, 4321), (4, 5, anyone), (16, 7, anyone), (32, 0, anyone)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    for name in ("a.txt", "src"):
+        os.setxattr(workspace / name, "system.posix_acl_access", acl)
+    with Sandbox(workspace) as sandbox:
+        assert {kind for kind, _ in tries(sandbox, script)} == {"write"}

@@ -227,7 +227,11 @@ async def test_after_a_new_policy_only_the_chosen_patch_lands(ledger, files, wor
         ("git add -A; git commit -qm Edit", "A commit was not kept"),
         ("git add -A", "Staged changes were not kept"),
         ("git stash -q; git stash pop -q; git status", None),
-        ("git stash -q", Rejected),
+        ("git stash -q; git gc -q", Rejected),
+        (
+            "git switch -qd; git commit -qam A; git switch -q -; git commit -qm B --allow-empty",
+            Rejected,
+        ),
         ("git switch -qc aside; git commit -qam Edit; git switch -q -", Rejected),
     ],
 )
@@ -265,5 +269,13 @@ async def test_a_workspace_in_steady_use_has_a_sandbox_ready_that_is_not_stale(l
         [spare] = steady._spares._waiting
         (workspace / (secret or "a.txt")).write_text("new")
         assert await run("ls /tmp/left 2>&- || grep -rh new . || true") == "new\n"
-        assert not spare.upper.exists()
+        until(lambda used=spare: not used.upper.exists())
     until(lambda: steady._spares._waiting)
+
+
+@pytest.mark.parametrize("command", ["echo 1 >> a.txt; echo 2 >> twin", "mv a.txt b; mv twin c"])
+async def test_a_patch_never_parts_two_names_of_one_file(ledger, files, workspace, command):
+    (workspace / "twin").hardlink_to(workspace / "a.txt")
+    async with speculate(ledger, **WHO) as spec:
+        with pytest.raises(Rejected, match="hard link"):
+            await spec.promote(spec.branch("a", script(files, command)))
