@@ -202,5 +202,5 @@ def test_a_url_and_an_omitted_default_are_sent_as_their_types_send_them():
     class Link(BaseModel):
         to: HttpUrl | str
 
-    sent = exact_json([Update(), Link(to=HttpUrl("https://example.org/a"))], "it")
-    assert sent == [{}, {"to": "https://example.org/a"}]
+    sent = exact_json({"a": Update(), "b": Link(to=HttpUrl("https://example.org/a"))}, "it")
+    assert sent == {"a": {}, "b": {"to": "https://example.org/a"}}
