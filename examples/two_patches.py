@@ -34,7 +34,7 @@ FIXES = {
     "sort-first": "def median(numbers):\n    return sorted(numbers)[len(numbers) // 2]\n",
     "use-statistics": "from statistics import median\n\n__all__ = ['median']\n",
 }
-BUILD = "mkdir -p build && python -m zipfile -c build/median.zip median.py"
+BUILD = "mkdir -p build && python3 -m zipfile -c build/median.zip median.py"
 
 
 def make_repository(folder: Path) -> None:
@@ -54,7 +54,7 @@ async def main(folder: Path) -> None:
         files = branch.sandbox(workspace)
         await files.write("median.py", source)
         await files.run(["sh", "-c", BUILD])
-        return (await files.run(["python", "-m", "unittest"])).ok
+        return (await files.run(["python3", "-m", "unittest"])).ok
 
     with Ledger.open(folder / "ledger") as ledger:
         ledger.publish_policy([workspace.policy({"test": "the sandbox's own tests"})])

@@ -34,7 +34,7 @@ _READ = ("iconv", "-f", "UTF-8", "-t", "UTF-8", "--")
 _WRITE = 'mkdir -p -- "$(dirname -- "$0")" && cat > "$0"'
 _SET_ASIDE = (
     "it left work in a stash or on another branch, which no patch keeps, so applying it could lose "
-    "uncommitted edits: pop the stash, or end on the branch that has the commit"
+    "uncommitted edits: pop the stash, or stay on the commit"
 )
 
 
@@ -64,7 +64,7 @@ class Files:
         self._kept: list[Difference] = []
         self._perform_in_branch, self._add_step = perform, add_step
         self._turn = asyncio.Lock()
-        self._has_run = self._is_closed = False
+        self._has_run = self._is_closed = self._is_held_back = False
         self._home = None if self._ledger is None else self._ledger.home.path
         self._reviewed_version = -1
         self._starting = asyncio.create_task(self._start_early())
@@ -97,7 +97,10 @@ class Files:
         """A sentence for each thing that the patch leaves out, such as a commit."""
         async with self._turn:
             is_used = self.sandbox is not None and self._has_run and not self._is_closed
-            return await self._off_loop(lambda: not_kept(self._opened())) if is_used else []
+            sentences = await self._off_loop(lambda: not_kept(self._opened())) if is_used else []
+        if self._is_held_back:
+            sentences.append(f"Its latest changes were not applied: {_SET_ASIDE}.")
+        return sentences
 
     async def mark(self, name: str) -> None:
         async with self._turn:
@@ -215,7 +218,8 @@ class Files:
     def _apply_now(self) -> None:
         """After the choice, apply each command's changes to the workspace, with no ticket."""
         sandbox = self._opened()
-        if has_set_work_aside(sandbox):  # Its changes wait until a later command brings that back.
+        self._is_held_back = has_set_work_aside(sandbox)
+        if self._is_held_back:  # Its changes wait until a later command brings that back.
             return
         if self.patch is not None:
             sandbox.used.expect(self.patch.versions())

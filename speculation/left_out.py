@@ -5,12 +5,14 @@ import stat
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import dropwhile
 from pathlib import Path
 
 from speculation.file_state import FOLDER, is_file
 from speculation.git_index import staged_entries
 from speculation.sandbox.box import Sandbox
 from speculation.sandbox.overlay import Difference
+from speculation.sandbox.repository import uncommitted_in
 
 _IN_GIT = re.compile(r"((?:.*?/)??\.git)(?:/(.*))?", re.S)
 # A submodule or a linked worktree has a git folder inside the main one.
@@ -23,6 +25,7 @@ _BY_PRODUCT = re.compile(
 )
 _COMMIT_IN_REFLOG = re.compile(rb"\t(?:commit|cherry-pick|revert|am\b|rebase|merge.*: Merge made)")
 _REFLOG_ENTRY = re.compile(rb"(\w+) (\w+) [^\t]*\t([a-z]+)")
+_MOVES = (b"checkout", b"reset", b"revert", b"rebase")
 _READ_BYTES_MAX = 256 * 2**20
 _NAMES_MAX = 3
 
@@ -38,26 +41,27 @@ def not_kept(sandbox: Sandbox) -> list[str]:
 
 def has_set_work_aside(sandbox: Sandbox) -> bool:
     """Whether edits have left the files for a stash or a commit, where they would be lost."""
-    for changed in _by_git_folder(sandbox).values():
+    for folder, changed in _by_git_folder(sandbox).items():
+        if "" in changed:
+            continue
         stashes, moves = (_new_lines(sandbox, changed, log) for log in ("refs/stash", "HEAD"))
-        if "" not in changed and (stashes or _leaves_a_commit_behind(moves)):
+        if stashes or _has_committed_over_edits(sandbox, folder, moves):
             return True
     return False
 
 
-def _leaves_a_commit_behind(reflog: list[bytes]) -> bool:
-    behind, has_work = set(), False
-    for entry in filter(None, map(_REFLOG_ENTRY.match, reflog)):
-        before, after, action = entry.groups()
-        if action == b"checkout" and before != after:
-            behind |= {before} if has_work else set()
-            has_work = after in behind
-            behind.discard(after)
-        elif action in (b"merge", b"rebase", b"cherry"):
-            behind, has_work = set(), True
-        else:
-            has_work |= action == b"commit"
-    return bool(behind)
+def _has_committed_over_edits(sandbox: Sandbox, folder: str, reflog: list[bytes]) -> bool:
+    """Outside, the commit would still hold the user's edit, whatever then became of the file."""
+    entries = (entry.groups() for entry in map(_REFLOG_ENTRY.match, reflog) if entry)
+    since_commit = list(dropwhile(lambda entry: entry[2] != b"commit", entries))
+    if not since_commit:
+        return False
+    has_moved = any(old != new and verb in _MOVES for old, new, verb in since_commit)
+    top = folder.rpartition(".git")[0]
+    edited = {top + name for name in uncommitted_in(sandbox.workspace / top)}
+    return any(
+        each.path in edited and (has_moved or each.after is None) for each in sandbox.differences()
+    )
 
 
 def _new_lines(sandbox: Sandbox, changed: dict[str, Difference], ref: str) -> list[bytes]:

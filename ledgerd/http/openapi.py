@@ -56,6 +56,9 @@ def document() -> dict[str, Any]:
     # JSON Schema's patterns are JavaScript's, which has no \A or \Z.
     portable = msgspec.json.encode(schemas).replace(rb'"\\A', b'"^').replace(rb'\\Z"', b'$"')
     schemas = msgspec.json.decode(portable)
+    # Older tools stumble on `prefixItems`, and a pair of one type needs none.
+    pair = {"type": "array", "items": {"type": "integer"}, "minItems": 2, "maxItems": 2}
+    schemas["HabitCounts"]["properties"]["counts"]["additionalProperties"] = pair
     schemas |= {"Command": command, "Result": _RESULT}
     results = _one_or_many("Result")
     dated = {"type": "object", "description": "A command, with `at`: a time in RFC 3339."}

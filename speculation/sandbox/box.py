@@ -54,6 +54,7 @@ class Sandbox:
         # Since when the mounted overlay has been looking names up.
         self._warm_ns = _NEVER
         self._started_early_ns, self._has_run = 0, False
+        self._closing = threading.Lock()
         self._cleared: set[str] = set()
 
     def start(self) -> None:
@@ -149,8 +150,9 @@ class Sandbox:
             running[0].close()
 
     def close(self) -> None:
-        self.stop()
-        self._scratch.close()
+        with self._closing:  # A workspace may be closing it too, in the background.
+            self.stop()
+            self._scratch.close()
 
     def __enter__(self) -> Self:
         return self

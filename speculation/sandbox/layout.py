@@ -115,9 +115,11 @@ class Layout:
         return path, upper / path.relative_to(folder)
 
     def to_hide(self) -> list[Path]:
-        """The paths that the application has named, and that the repository now has."""
+        """The paths that the application has named, and that the machine now has."""
         named = (Path(os.path.realpath(self.workspace / name)) for name in self._exposure.hide)
-        return [path for path in named if self.top in path.parents and os.path.lexists(path)]
+        return [
+            path for path in named if os.path.lexists(path) and not self.top.is_relative_to(path)
+        ]
 
     def is_current(self) -> bool:
         """Whether `arguments` would give what it last gave."""

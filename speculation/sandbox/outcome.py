@@ -1,6 +1,7 @@
 """How a command ended, and whether its answer may differ from the one that it gives outside."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def outcome_of(ending: Ending, trace: Trace, changes: list[Change]) -> Outcome:
 def add_absences(
     outcome: Outcome, trace: Trace, layout: Layout, places: Places, words: list[str]
 ) -> None:
-    is_merged = any("2>&1" in word for word in words)
+    is_merged = any("2>&1" in word and (outcome.exit_status or "|" in word) for word in words)
     errors = f"{outcome.stderr}\n{outcome.stdout}" if is_merged else outcome.stderr
     lacking = dict.fromkeys(absences(trace, errors, layout, places))
     outcome.add_tries([Attempt("read", path, 1) for path in lacking])
@@ -58,12 +59,12 @@ def add_secrets(outcome: Outcome, trace: Trace, layout: Layout, words: list[str]
         return
     opened = sorted(path for path in trace.touched | trace.searched if mask.covers(Path(path)))
     outcome.hidden = [os.path.relpath(path, workspace) for path in opened]
-    named = [path for path in opened if any(Path(path).name in word for word in words)]
+    named = [path for path in opened if _is_named(Path(path).name, words)]
     changed = [workspace / change.path for change in outcome.changes]
     kept = (path for path in changed if _INCIDENTAL.isdisjoint(path.relative_to(workspace).parts))
     # Finding a secret empty may be why it failed, or may have gone into a file.
     has_failed = outcome.exit_status and (outcome.stdout or outcome.stderr)
-    if has_failed or any(str(path) in trace.written for path in kept):
+    if has_failed or any(_is_written(path, trace) for path in kept):
         used = [path for path in opened if path in trace.touched or path in named]
     else:
         used = named if trace.has_written_privately else []
@@ -73,3 +74,13 @@ def add_secrets(outcome: Outcome, trace: Trace, layout: Layout, words: list[str]
     for path in named:
         name = os.path.relpath(path, workspace)
         outcome.stderr += f"specledger: {name} may hold a secret, so it looks empty here\n"
+
+
+def _is_named(name: str, words: list[str]) -> bool:
+    """`os.environ` does not name `.env`."""
+    return any(re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", word) for word in words)
+
+
+def _is_written(path: Path, trace: Trace) -> bool:
+    """A build may write a folder under another name, and then rename it."""
+    return not trace.written.isdisjoint(map(str, (path, *path.parents)))

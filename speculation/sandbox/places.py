@@ -41,6 +41,8 @@ class Places:
         first = path.removeprefix(home).partition("/")[0]
         if not path.startswith(home) or first.startswith(".") or self.is_shown(path):
             return False
+        if any(is_under(str(store), home + first) for store in self._layout.stores):
+            return False
         return os.path.lexists(home + first)
 
     def is_writable(self, path: str) -> bool:

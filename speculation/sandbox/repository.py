@@ -77,6 +77,16 @@ def write_index(repository: Repository, hidden: Iterable[Path], index: Path) -> 
     return False
 
 
+def uncommitted_in(folder: Path) -> list[str]:
+    """The files whose content no commit has, by their paths from the folder."""
+    git = ("--no-optional-locks", "-C", str(folder))
+    listed = b""
+    with suppress(OSError, subprocess.CalledProcessError):  # A command made this repository.
+        listed += _git(*git, "ls-files", "-z", "--others", "--modified", "--exclude-standard")
+        listed += _git(*git, "diff", "-z", "--cached", "--name-only", "--relative")
+    return os.fsdecode(listed).split("\0")[:-1]
+
+
 def _git_folder(top: Path) -> Path | None:
     if os.path.isdir(top / ".git"):  # noqa: PTH112 (that one can raise)
         return (top / ".git").resolve()

@@ -211,7 +211,7 @@ def test_the_command_leaves_only_its_verdict(proven):
 
 
 def test_a_blocked_try_is_counted_and_fails_nothing(scene):
-    scene.given(hold("h"), command("discard", ticket="h", reason=f"{BLOCKED_TRY}: write"))
+    scene.given(hold("h", **NEXT), command("discard", ticket="h", reason=f"{BLOCKED_TRY}: write"))
     assert "unknown_egress" not in failing(scene)
     [(checks,)] = scene.rows("SELECT checks FROM gates")
     assert any("tries blocked: 1;" in check["measured"] for check in checks)

@@ -16,6 +16,7 @@ from ledgerd.http.limits import BODY_BYTES_MAX, COMMANDS_MAX, SLOW_SECONDS
 from quarter import write_quarter
 from scenario import plan
 from serving import Server, token_for
+from world import until
 
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: x\r\n"
 
@@ -164,8 +165,8 @@ def test_too_many_bodies_at_once_get_503_and_the_room_comes_back(server):
         links = [stack.enter_context(connect(server)) for _ in range(40)]
         for link in links:
             link.sendall(unfinished)
-        refused = select.select(links, [], [], 5)[0]
-        assert len(refused) >= 30
+        until(lambda: len(select.select(links, [], [], 0)[0]) >= 30)
+        refused = select.select(links, [], [], 0)[0]
         assert {status_on(link) for link in refused} == {503}
         assert resident_mb(server) < before + 100
     deadline = time.monotonic() + 5

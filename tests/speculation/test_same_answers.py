@@ -23,6 +23,8 @@ KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\n" + "planted" * 10 + "\n"
 def users_own_shell(monkeypatch):
     for name, value in GIT_ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
+    for name in ("MAKELEVEL", "MAKEFLAGS"):  # These tests may themselves run under make.
+        monkeypatch.delenv(name, raising=False)
     path = (each for each in os.environ["PATH"].split(":") if not each.startswith(sys.prefix))
     monkeypatch.setenv("PATH", ":".join(path))
 
@@ -245,7 +247,9 @@ def test_a_secret_counts_where_it_is_used_and_not_where_it_is_passed(workspace):
     (workspace / ".env").write_text("KEY=one")
     with Sandbox(workspace) as sandbox:
         assert tries(sandbox, "grep -rl two . | xargs sed -i s/two/2/; echo > copy") == []
-        for script in ("cat .en? >> copy", "cp .env /tmp/copy", "grep KEY .env > copy"):
+        assert tries(sandbox, "grep -r os.environ . > /tmp/found") == []
+        moved = "mkdir t; cat .en? > t/c; mv t dist"
+        for script in (moved, "cat .en? >> copy", "cp .env /tmp/copy", "grep KEY .env > copy"):
             assert tries(sandbox, script) == [("read", f"{workspace}/.env")]
 
 
@@ -283,3 +287,10 @@ def test_an_acl_that_cannot_be_copied_is_a_boundary(workspace, script):
         os.setxattr(workspace / name, "system.posix_acl_access", acl)
     with Sandbox(workspace) as sandbox:
         assert {kind for kind, _ in tries(sandbox, script)} == {"write"}
+
+
+def test_a_path_can_be_hidden_in_a_folder_that_is_shown(workspace, tmp_path):
+    (shown := tmp_path / "shown").mkdir()
+    (shown / "key").write_text("planted")
+    with Sandbox(workspace, exposure=Exposure(read_only=[shown], hide=[shown / "key"])) as sandbox:
+        assert inside(sandbox, f"cat {shown}/key")[:2] == (0, "")

@@ -228,6 +228,8 @@ async def test_after_a_new_policy_only_the_chosen_patch_lands(ledger, files, wor
         ("git add -A", "Staged changes were not kept"),
         ("git stash -q; git stash pop -q; git status", None),
         ("git stash -q; git gc -q", Rejected),
+        ("git commit -qam A; git branch keep; git reset -q --hard HEAD~1", Rejected),
+        ("git commit -qam A; git rm -q a.txt", Rejected),
         (
             "git switch -qd; git commit -qam A; git switch -q -; git commit -qm B --allow-empty",
             Rejected,
