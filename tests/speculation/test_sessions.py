@@ -212,7 +212,9 @@ async def test_a_cancelled_write_does_not_let_a_read_overtake_an_earlier_one(sho
         assert (await read)["version"] == 1
 
 
-async def test_a_promotion_that_hangs_is_not_waited_for(shop):
+async def test_a_promotion_that_hangs_is_not_waited_for(shop, monkeypatch):
+    monkeypatch.setattr("speculation.loop.guess._PROMOTION_SECONDS", 0.05)
+
     async def versions(_):
         return {"all": 1} if speculating() else await asyncio.Event().wait()
 
@@ -370,7 +372,7 @@ async def test_calls_go_on_while_the_ledger_is_down_and_are_recorded_later(home)
     (home / "specledger.toml").write_text("lock_timeout_ms = 300\n")
     shop = Shop(home)
     shop.allow(*shop.tools)
-    async with shop.session(patience="200ms") as tools:
+    async with shop.session() as tools:
         await started(shop, tools, "a")
         with (home / "writer.lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

@@ -271,8 +271,8 @@ async def test_a_workspace_in_steady_use_has_a_sandbox_ready_that_is_not_stale(l
         [spare] = steady._spares._waiting
         (workspace / (secret or "a.txt")).write_text("new")
         assert await run("ls /tmp/left 2>&- || grep -rh new . || true") == "new\n"
-        until(lambda used=spare: not used.upper.exists())
-    until(lambda: steady._spares._waiting)
+        until(lambda: steady._spares._waiting)
+        assert not spare.upper.exists()
 
 
 @pytest.mark.parametrize("command", ["echo 1 >> a.txt; echo 2 >> twin", "mv a.txt b; mv twin c"])
